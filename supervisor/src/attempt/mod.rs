@@ -1,0 +1,294 @@
+//! The supervisor's side of one attempt.
+
+mod rescue;
+
+use std::{
+    io::{self, Write},
+    os::{fd::OwnedFd, unix::net},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::de::IgnoredAny;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::UnixStream,
+    sync::{OnceCell, watch},
+    time::timeout,
+};
+
+use crate::{
+    AttemptId, Ending, Error, Kill, LaunchFailure, LaunchStep, Outcome, Spec, Status,
+    containment::Site,
+    keeper::{self, Errand},
+    link::{self, News, Wishes},
+    process,
+    store::{AttemptDir, Shelf, Store},
+};
+
+/// How long a kill waits for its cause to reach the disk.
+const DISK_PATIENCE: Duration = Duration::from_millis(500);
+/// An order found unstarted after longer than this may have been given to another host.
+const SHELF_LIFE: Duration = Duration::from_secs(120);
+
+/// One run of one command. Dropping this leaves the tree running, unless it is tethered.
+#[derive(Clone)]
+pub struct Attempt(Arc<Inner>);
+
+struct Inner {
+    id: AttemptId,
+    store: Arc<Store>,
+    dir: AttemptDir,
+    site: Site,
+    /// Set once the first kill is on the disk, or has failed to get there.
+    first_kill: OnceCell<()>,
+    wishes: watch::Sender<Wishes>,
+    /// The latest measurement that the keeper has answered.
+    measured: watch::Sender<u64>,
+}
+
+/// What there is to be found of an attempt.
+enum Found {
+    Keeper {
+        stream: net::UnixStream,
+        is_new: bool,
+    },
+    Outcome(Box<Outcome>),
+    Nothing(Ending),
+    /// This process could not look.
+    Unknown(io::Error),
+}
+
+impl Attempt {
+    pub(crate) fn new(id: AttemptId, store: Arc<Store>, site: Site, kill: Option<Kill>) -> Self {
+        Self(Arc::new(Inner {
+            id,
+            dir: store.dir(Shelf::Attempts, id),
+            store,
+            site,
+            first_kill: OnceCell::new_with(kill.as_ref().map(|_| ())),
+            wishes: watch::Sender::new(Wishes { kill, ..Wishes::default() }),
+            measured: watch::Sender::new(0),
+        }))
+    }
+
+    /// Its name in the state directory.
+    pub fn id(&self) -> AttemptId {
+        self.0.id
+    }
+
+    pub(crate) fn site(&self) -> &Site {
+        &self.0.site
+    }
+
+    /// Starts the keeper or finds it again, passes on its news, and returns once no process of
+    /// the tree is left. Call it once; kills reach the keeper only while it runs.
+    pub async fn supervise(&self, mut on_status: impl FnMut(Status)) -> Outcome {
+        let mut may_start = true;
+        let mut last = Status::default();
+        loop {
+            match self.blocking(move |inner| inner.find(may_start)).await {
+                Found::Outcome(outcome) => return *outcome,
+                Found::Nothing(ending) => {
+                    return rescue::rescue(self, ending, last, on_status).await;
+                }
+                Found::Unknown(cause) => {
+                    tracing::warn!(
+                        "cannot look for the keeper of {}: {cause}; retrying",
+                        self.id()
+                    );
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                Found::Keeper { stream, is_new } => {
+                    may_start &= !is_new;
+                    let tell = |status: Status| {
+                        last = status.clone();
+                        on_status(status);
+                    };
+                    // However the connection ends, the disk has the rest of the story.
+                    if let Ok(Some(outcome)) = self.follow(stream, tell).await {
+                        return outcome;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Records the cause, then has the tree killed. Only the first cause counts, though a later
+    /// memory kill cuts its grace period short. A command that has ended keeps its own result.
+    pub async fn kill(&self, kill: Kill) {
+        let hurry = kill.cause.is_memory();
+        let record = async || {
+            let copy = kill.clone();
+            let write = self.blocking(move |inner| inner.dir.kill().write_first(&copy));
+            match timeout(DISK_PATIENCE, write).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => tracing::warn!("{error}; killing with the cause in memory"),
+                Err(_) => {
+                    tracing::warn!("the state disk is slow; killing with the cause in memory")
+                }
+            }
+            self.0.wishes.send_modify(|wishes| wishes.kill = Some(kill));
+        };
+        self.0.first_kill.get_or_init(record).await;
+        self.0
+            .wishes
+            .send_if_modified(|wishes| hurry && !std::mem::replace(&mut wishes.hurry, true));
+    }
+
+    /// Returns once [`supervise`](Self::supervise) has passed on a status measured after this
+    /// call. That never happens for a tree that is not running, so use a timeout.
+    pub async fn measure(&self) {
+        // Random, so that no answer to an earlier supervisor is taken for the answer to this.
+        let mut number = fastrand::u64(1..);
+        self.0.wishes.send_if_modified(|wishes| {
+            let is_answered = wishes.measurement == *self.0.measured.borrow();
+            if is_answered {
+                wishes.measurement = number;
+            }
+            number = wishes.measurement;
+            is_answered
+        });
+        let _ = self.0.measured.subscribe().wait_for(|answered| *answered == number).await;
+    }
+
+    /// Reads back what was accepted.
+    pub async fn spec(&self) -> Result<Option<Spec>, Error> {
+        let order = self.blocking(|inner| inner.dir.order::<IgnoredAny>().read()).await;
+        Ok(order?.map(|order| order.spec))
+    }
+
+    /// Makes the outcome survive a power cut. Without this it survives any process's crash.
+    pub async fn sync(&self) -> Result<(), Error> {
+        self.blocking(|inner| inner.dir.sync()).await
+    }
+
+    /// Moves a finished attempt into the history, where recovery no longer takes it for work.
+    pub async fn archive(&self) -> Result<(), Error> {
+        self.blocking(|inner| {
+            if !inner.dir.outcome().exists() {
+                // A keeper that is holding the outcome for a full disk takes this as its leave.
+                return inner.dir.remove();
+            }
+            let place = inner.store.dir(Shelf::History, inner.id);
+            inner.dir.move_to(&place).or_else(|_| inner.dir.remove())
+        })
+        .await
+    }
+
+    async fn follow(
+        &self,
+        stream: net::UnixStream,
+        mut on_status: impl FnMut(Status),
+    ) -> io::Result<Option<Outcome>> {
+        stream.set_nonblocking(true)?;
+        let (reader, mut writer) = UnixStream::from_std(stream)?.into_split();
+        let speak = async {
+            let mut wishes = self.0.wishes.subscribe();
+            loop {
+                let line = link::encode(&*wishes.borrow_and_update());
+                if writer.write_all(&line).await.is_err() || wishes.changed().await.is_err() {
+                    // The keeper has gone, but its last words may still be unread.
+                    return std::future::pending().await;
+                }
+            }
+        };
+        let listen = async {
+            let mut lines = BufReader::with_capacity(1024, reader).lines();
+            while let Some(line) = lines.next_line().await? {
+                let Ok(news) = serde_json::from_str::<News>(&line) else { continue };
+                if news.outcome.is_some() {
+                    return Ok(news.outcome);
+                }
+                on_status(news.status);
+                self.0.measured.send_replace(news.measurement);
+            }
+            Ok(None)
+        };
+        tokio::select! {
+            heard = listen => heard,
+            never = speak => never,
+        }
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Inner) -> T + Send + 'static,
+    ) -> T {
+        let inner = self.0.clone();
+        blocking(move || work(&inner)).await
+    }
+}
+
+impl Inner {
+    fn find(&self, may_start: bool) -> Found {
+        // In this order: a keeper writes the outcome before it stops listening.
+        match self.dir.connect() {
+            Ok(stream) => return Found::Keeper { stream, is_new: false },
+            Err(cause) if is_our_own_shortage(&cause) => return Found::Unknown(cause),
+            Err(_) => {}
+        }
+        match self.dir.outcome().read() {
+            Ok(Some(outcome)) => return Found::Outcome(outcome.into()),
+            Ok(None) => {}
+            Err(error) => {
+                self.store.set_aside(self.dir.outcome().path(), &error);
+                return Found::Nothing(Ending::Lost(
+                    "the record of its outcome was damaged".into(),
+                ));
+            }
+        }
+
+        let lost = |why: &str| Found::Nothing(Ending::Lost(why.into()));
+        let failed =
+            |why| Found::Nothing(Ending::NotStarted(LaunchFailure::new(LaunchStep::Spawn, why)));
+        let Ok(Some(order)) = self.dir.order::<IgnoredAny>().read() else {
+            return lost("its records are gone from the state directory");
+        };
+        let age = SystemTime::now().duration_since(order.accepted).unwrap_or_default();
+        if order.boot_id != process::boot_id() {
+            lost("the host rebooted")
+        } else if self.dir.started().exists() {
+            lost("its keeper died")
+        } else if age > SHELF_LIFE {
+            lost("the agent was down for too long before it could start the command")
+        } else if !may_start {
+            failed("the keeper died before it started the command".into())
+        } else {
+            match self.start_keeper() {
+                Ok(stream) => Found::Keeper { stream, is_new: true },
+                Err(cause) => failed(format!("cannot start a keeper: {cause}")),
+            }
+        }
+    }
+
+    /// The socket is listening and connected before the keeper exists, so there is no moment at
+    /// which a keeper is alive and cannot be found.
+    fn start_keeper(&self) -> io::Result<net::UnixStream> {
+        let listener = self.dir.listen()?;
+        let mut stream = self.dir.connect()?;
+        // So that a kill which has already come is there before the command can start.
+        stream.write_all(&link::encode(&*self.wishes.borrow()))?;
+        // tokio reaps a child that is dropped.
+        keeper::command(Errand::Keep, &self.dir, &self.site)
+            .stdin(OwnedFd::from(listener))
+            .spawn()?;
+        Ok(stream)
+    }
+}
+
+/// Such an error says nothing about the keeper, so it must not cost the tree its life.
+fn is_our_own_shortage(error: &io::Error) -> bool {
+    use nix::libc::{EINTR, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+    matches!(error.raw_os_error(), Some(EINTR | EMFILE | ENFILE | ENOBUFS | ENOMEM))
+}
+
+/// Runs file and process work off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(done) => done,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and will drop this task.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

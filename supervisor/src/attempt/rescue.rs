@@ -1,0 +1,78 @@
+//! Ending an attempt that has no keeper to do it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
+
+use super::{Attempt, Inner};
+use crate::{
+    Bytes, Ending, Outcome, Stage, Status, Usage,
+    containment::Strays,
+    keeper::{self, Errand},
+    process,
+};
+
+const LOG_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Empties the tree and writes the outcome. `last` is the keeper's last news.
+pub(super) async fn rescue(
+    attempt: &Attempt,
+    ending: Ending,
+    last: Status,
+    mut on_status: impl FnMut(Status),
+) -> Outcome {
+    let strays = Arc::new(attempt.blocking(Inner::strays).await);
+    let mut status = Status { stage: Stage::Ending, ..last.clone() };
+    let mut leftovers = None;
+    let emptied = strays.empty(|found| {
+        leftovers.get_or_insert_with(|| found.clone());
+        status.usage.processes = found;
+        on_status(status.clone());
+    });
+    emptied.await;
+
+    let asked = last.kill.or_else(|| attempt.0.wishes.borrow().kill.clone());
+    let write = attempt.blocking(move |inner| {
+        let started = inner.dir.started().read().ok().flatten().map(|started| started.at);
+        let ending = match inner.dir.kill().read().ok().flatten().or(asked) {
+            Some(kill) => Ending::Killed { kill, exit: None },
+            None => ending,
+        };
+        let outcome = Outcome {
+            started,
+            run_time: started
+                .and_then(|at| SystemTime::now().duration_since(at).ok())
+                .unwrap_or_default(),
+            usage: Usage { rss: Bytes::ZERO, swap: Bytes::ZERO, process_count: 0, ..last.usage },
+            leftovers: leftovers.unwrap_or_default(),
+            ..Outcome::new(ending)
+        };
+        if let Err(error) = inner.dir.outcome().write(&outcome) {
+            tracing::warn!("{error}; the outcome is held in memory");
+        }
+        // Only the command's user may write the log, and this process cannot become that user.
+        (outcome, keeper::command(Errand::Epitaph, &inner.dir, &inner.site).spawn())
+    });
+    let (outcome, epitaph) = write.await;
+    if let Ok(mut epitaph) = epitaph {
+        let _ = timeout(LOG_PATIENCE, epitaph.wait()).await;
+    }
+    outcome
+}
+
+impl Inner {
+    fn strays(&self) -> Strays {
+        let order = self.dir.order::<IgnoredAny>().read().ok().flatten();
+        let is_this_boot = order.is_some_and(|order| order.boot_id == process::boot_id());
+        let name = self.site.name.clone();
+        Strays {
+            leader: self.dir.leader().read().ok().flatten().filter(|_| is_this_boot),
+            cgroups: self.site.cgroups.iter().map(|parents| parents.child(&name)).collect(),
+            is_ours: Box::new(move |marker| marker == name),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The memory controller, whose files differ between v1 and v2.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use cgroups_rs::fs::memory::MemController;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Bytes,
+    containment::Accounted,
+    error::{Doing, Error},
+    kernel_file::KernelFile,
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MemoryCgroup {
+    V1(PathBuf),
+    V2(PathBuf),
+}
+
+impl MemoryCgroup {
+    pub(crate) fn dir(&self) -> &Path {
+        let (Self::V1(dir) | Self::V2(dir)) = self;
+        dir
+    }
+
+    pub(super) fn is_v1(&self) -> bool {
+        matches!(self, Self::V1(_))
+    }
+
+    pub(super) fn child(&self, name: &str) -> Self {
+        self.at(self.dir().join(name))
+    }
+
+    /// This cgroup and those above it that have the controller.
+    pub(crate) fn lineage(&self) -> Vec<Self> {
+        let dirs = self.dir().ancestors().take_while(|dir| dir.join("cgroup.procs").exists());
+        dirs.map(|dir| self.at(dir.to_owned())).filter(|up| up.oom_counter().exists()).collect()
+    }
+
+    /// The file with an `oom_kill` line.
+    pub(crate) fn oom_counter(&self) -> PathBuf {
+        self.dir().join(self.pick("memory.oom_control", "memory.events"))
+    }
+
+    /// Sets a new cgroup up, with memory and swap together held to `limit`.
+    pub(super) fn configure(&self, limit: Option<Bytes>) -> Result<(), Error> {
+        let dir = self.dir();
+        if !self.is_v1() {
+            // Absent before Linux 4.19. Either way the keeper ends the rest of the tree.
+            let _ = super::write(&dir.join("memory.oom.group"), "1");
+        }
+        let Some(limit) = limit else { return Ok(()) };
+        let limit = i64::try_from(limit.0).unwrap_or(i64::MAX);
+        let controller = MemController::new(dir.to_owned(), PathBuf::new(), !self.is_v1());
+        let counts_swap =
+            dir.join(self.pick("memory.memsw.limit_in_bytes", "memory.swap.max")).exists();
+        let set = controller.set_limit(limit).and_then(|()| match (self, counts_swap) {
+            (Self::V1(_), true) => controller.set_memswap_limit(limit),
+            (Self::V1(_), false) => controller.set_swappiness(0),
+            // v2 has no limit on the sum, so the tree gets no swap.
+            (Self::V2(_), true) => controller.set_memswap_limit(0),
+            (Self::V2(_), false) => Ok(()),
+        });
+        set.map_err(io::Error::other).doing("set the memory limit of", dir)
+    }
+
+    pub(crate) fn accounted(&self) -> Option<Accounted> {
+        let stat = self.file("memory.stat")?;
+        let shared = stat.bytes(&[self.pick("total_shmem", "shmem")]);
+        Some(Accounted {
+            rss: stat.bytes(&[self.pick("total_rss", "anon")]) + shared,
+            swap: match self {
+                Self::V1(_) => stat.bytes(&["total_swap"]),
+                Self::V2(_) => self.amount("memory.swap.current").unwrap_or_default(),
+            },
+            page_cache: stat.bytes(&[self.pick("total_cache", "file")]) - shared,
+            peak_charge: self.amount(self.pick("memory.max_usage_in_bytes", "memory.peak")),
+        })
+    }
+
+    /// On v1 "no limit" reads as a number near 2^63.
+    pub(crate) fn limit(&self) -> Option<Bytes> {
+        self.amount(self.pick("memory.limit_in_bytes", "memory.max"))
+    }
+
+    /// What the kernel could not take back from this cgroup without swapping.
+    pub(crate) fn unreclaimable(&self) -> Option<Bytes> {
+        let stat = self.file("memory.stat")?;
+        Some(match self {
+            Self::V1(_) => {
+                stat.bytes(&["total_active_anon", "total_inactive_anon", "total_unevictable"])
+            }
+            Self::V2(_) => stat.bytes(&[
+                "active_anon",
+                "inactive_anon",
+                "unevictable",
+                "slab_unreclaimable",
+                "kernel_stack",
+                "pagetables",
+                "sock",
+            ]),
+        })
+    }
+
+    fn at(&self, dir: PathBuf) -> Self {
+        if self.is_v1() { Self::V1(dir) } else { Self::V2(dir) }
+    }
+
+    fn pick(&self, v1: &'static str, v2: &'static str) -> &'static str {
+        if self.is_v1() { v1 } else { v2 }
+    }
+
+    fn file(&self, name: &str) -> Option<KernelFile> {
+        KernelFile::read(self.dir().join(name))
+    }
+
+    fn amount(&self, name: &str) -> Option<Bytes> {
+        self.file(name)?.value().map(Bytes)
+    }
+}

@@ -1,0 +1,101 @@
+//! Where this process's own cgroups are in the file system.
+
+use std::path::{Path, PathBuf};
+
+use procfs::{
+    FromRead, ProcessCGroups,
+    process::{MountInfo, MountInfos},
+};
+
+use super::MemoryCgroup;
+
+/// This process's cgroup in each hierarchy that matters here.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct OwnCgroups {
+    pub(super) unified: Option<PathBuf>,
+    pub(super) memory_v1: Option<PathBuf>,
+    pub(super) freezer_v1: Option<PathBuf>,
+}
+
+impl OwnCgroups {
+    pub(super) fn find() -> Self {
+        let read = |path| std::fs::read(path).unwrap_or_default();
+        Self::parse(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))
+    }
+
+    fn parse(cgroups: &[u8], mountinfo: &[u8]) -> Self {
+        // One odd mount elsewhere must not hide the cgroups, so parse only their lines.
+        let mountinfo = String::from_utf8_lossy(mountinfo);
+        let lines: Vec<_> = mountinfo.lines().filter(|line| line.contains(" - cgroup")).collect();
+        let (Ok(ProcessCGroups(cgroups)), Ok(MountInfos(mounts))) = (
+            ProcessCGroups::from_read(cgroups),
+            MountInfos::from_read(lines.join("\n").as_bytes()),
+        ) else {
+            return Self::default();
+        };
+        let locate = |path: &str, is_hierarchy: &dyn Fn(&MountInfo) -> bool| {
+            // In a container, the mount's root may be our own cgroup. Later mounts hide earlier.
+            mounts.iter().rev().filter(|mount| is_hierarchy(mount)).find_map(|mount| {
+                let below = Path::new(path).strip_prefix(mount.root.replace("\\134", "\\")).ok()?;
+                (!below.starts_with("..")).then(|| mount.mount_point.iter().chain(below).collect())
+            })
+        };
+        let v1 = |controller: &str| {
+            let own = cgroups.iter().find(|own| own.controllers.iter().any(|c| c == controller))?;
+            locate(&own.pathname, &|mount| mount.super_options.contains_key(controller))
+        };
+        let unified = cgroups.iter().find(|own| own.hierarchy == 0);
+        Self {
+            unified: unified.and_then(|own| locate(&own.pathname, &|m| m.fs_type == "cgroup2")),
+            memory_v1: v1("memory"),
+            freezer_v1: v1("freezer"),
+        }
+    }
+}
+
+/// The cgroup that this process's memory is charged to.
+pub(crate) fn own_memory_cgroup() -> Option<MemoryCgroup> {
+    let own = OwnCgroups::find();
+    own.memory_v1.map(MemoryCgroup::V1).or_else(|| {
+        let nearest = own.unified?.ancestors().find(|d| d.join("memory.events").exists())?.into();
+        Some(MemoryCgroup::V2(nearest))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_each_hierarchy_of_a_hybrid_host() {
+        let own = OwnCgroups::parse(
+            b"6:freezer:/\n4:memory:/system.slice/a.service\n0::/system.slice/a.service\n",
+            b"20 1 8:1 / /odd\xff rw - ext4 /dev/sda1 rw\n\
+              30 24 0:26 / /sys/fs/cgroup/unified rw shared:5 - cgroup2 cgroup2 rw\n\
+              31 24 0:27 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n\
+              32 24 0:28 / /sys/fs/cgroup/freezer rw - cgroup cgroup rw,freezer\n",
+        );
+        assert_eq!(
+            own.unified.unwrap(),
+            Path::new("/sys/fs/cgroup/unified/system.slice/a.service")
+        );
+        assert_eq!(
+            own.memory_v1.unwrap(),
+            Path::new("/sys/fs/cgroup/memory/system.slice/a.service")
+        );
+        assert_eq!(own.freezer_v1.unwrap(), Path::new("/sys/fs/cgroup/freezer"));
+    }
+
+    #[test]
+    fn a_container_sees_its_own_cgroup_at_the_mount_point() {
+        let mount = b"31 24 0:27 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+        let own = OwnCgroups::parse(b"4:memory:/docker/abc\n", mount);
+        assert_eq!(own.memory_v1.unwrap(), Path::new("/sys/fs/cgroup/memory"));
+    }
+
+    #[test]
+    fn a_cgroup_outside_the_mount_is_out_of_reach() {
+        let mount = b"30 24 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
+        assert_eq!(OwnCgroups::parse(b"0::/../elsewhere\n", mount), OwnCgroups::default());
+    }
+}

@@ -1,0 +1,104 @@
+//! Evidence of an OOM kill for a tree that has no memory cgroup of its own.
+//!
+//! The kernel counts kills for the cgroup that the tree shares with its neighbours, or for the
+//! machine, and does not say whose process died. A kill is taken for ours when that count rises
+//! and either the command ends as a SIGKILL would end it, or a member is gone that the kernel
+//! would have chosen before any process still alive.
+
+use std::{os::fd::BorrowedFd, path::PathBuf};
+
+use nix::poll::PollFlags;
+
+use super::{OomWatch, Seen, cgroup};
+use crate::{
+    Bytes, Exit, Kill, KillCause,
+    kernel_file::KernelFile,
+    process::{Process, ProcessId},
+};
+
+const SIGKILL: i32 = 9;
+
+pub(super) struct InferredOom {
+    /// The memory cgroup that we share, or `None` for the whole machine.
+    scope: Option<PathBuf>,
+    counter: PathBuf,
+    kills: u64,
+    /// The count when the members were last listed, and the time before.
+    kills_at_listing: [u64; 2],
+    members: Vec<(ProcessId, Bytes)>,
+    oom_score_adj: i32,
+}
+
+impl InferredOom {
+    pub(super) fn new() -> Self {
+        let shared = cgroup::own_memory_cgroup()
+            .map(|memory| (memory.oom_counter(), memory.dir().to_owned()))
+            .filter(|(counter, _)| count_kills(counter).is_some());
+        let (counter, scope) = match shared {
+            Some((counter, dir)) => (counter, Some(dir)),
+            None => ("/proc/vmstat".into(), None),
+        };
+        let kills = count_kills(&counter).unwrap_or(0);
+        let members = Vec::new();
+        Self { scope, counter, kills, kills_at_listing: [kills; 2], members, oom_score_adj: 0 }
+    }
+
+    /// The size of the largest live process that the kernel values no higher than ours.
+    fn largest_survivor(&self) -> Bytes {
+        let processes = self.scope.as_deref().map_or_else(Process::all, cgroup::members);
+        let rivals = processes
+            .iter()
+            .filter(|process| process.oom_score_adj() >= self.oom_score_adj && !process.is_dying());
+        rivals.map(|process| process.resident).max().unwrap_or_default()
+    }
+
+    fn largest_missing_member(&self) -> Bytes {
+        let missing = self.members.iter().filter(|(id, _)| id.find().is_none_or(|p| p.is_dying()));
+        missing.map(|(_, size)| *size).max().unwrap_or_default()
+    }
+}
+
+impl OomWatch for InferredOom {
+    fn alarm(&self) -> Option<(BorrowedFd<'_>, PollFlags)> {
+        None
+    }
+
+    fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
+        let before = self.kills;
+        self.kills = count_kills(&self.counter).unwrap_or(before);
+
+        let mut missing = Bytes::ZERO;
+        let mut sign = None;
+        match seen {
+            // A large process takes a while to die, so its kill may predate the last listing.
+            Seen::Exit { exit, .. }
+                if [Exit::Signal(SIGKILL), Exit::Code(128 + SIGKILL)].contains(&exit)
+                    && self.kills > self.kills_at_listing[0] =>
+            {
+                sign = Some(format!("the command ended with {exit}"));
+            }
+            Seen::Exit { largest, .. } => missing = largest,
+            Seen::Nothing | Seen::Members(_) => {}
+        }
+        if sign.is_none() && self.kills > before {
+            missing = missing.max(self.largest_missing_member());
+            if missing > self.largest_survivor() {
+                sign = Some(format!("a process of {missing}, larger than any survivor, vanished"));
+            }
+        }
+
+        if let Seen::Members(members) = seen {
+            self.members = members.iter().map(|process| (process.id, process.resident)).collect();
+            self.kills_at_listing = [self.kills_at_listing[1], self.kills];
+            self.oom_score_adj = members.first().map_or(self.oom_score_adj, Process::oom_score_adj);
+        }
+        sign.map(|sign| {
+            let evidence = format!("oom_kill rose in {} as {sign}", self.counter.display());
+            Kill::new(KillCause::HostUnderOom, cgroup::OOM_KILLER, evidence)
+        })
+    }
+}
+
+fn count_kills(counter: &std::path::Path) -> Option<u64> {
+    KernelFile::read(counter)?.number("oom_kill")
+}

@@ -1,0 +1,32 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+/// What stops a supervisor from opening its state or accepting an attempt.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("another agent is using the state directory {0}")]
+    Locked(PathBuf),
+    #[error("{path} belongs to uid {owner}, who could use it to run commands as this process")]
+    NotOurs { path: PathBuf, owner: u32 },
+    #[error("{path} is damaged: {cause}")]
+    Damaged { path: PathBuf, cause: String },
+    #[error("no cgroup with a memory controller can be had: {0}")]
+    NoCgroup(String),
+}
+
+/// Names the action and the path of a failed I/O call.
+pub(crate) trait Doing<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { action, path: path.to_owned(), cause: cause.into() })
+    }
+}

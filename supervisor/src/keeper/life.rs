@@ -1,0 +1,87 @@
+//! A keeper's life: open the log, watch the tree, close the log, hand over the outcome.
+
+use std::{
+    io,
+    os::unix::net::UnixListener,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    inbox::{Event, Inbox},
+    log::{Log, Opened},
+    watch,
+};
+use crate::{
+    Ending, Label, Outcome,
+    store::{AttemptDir, Order},
+};
+
+/// How long an outcome waits for the log. Cuebot gives a kill five seconds.
+const LOG_PATIENCE: Duration = Duration::from_secs(3);
+const WRITE_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) fn live<L: Label>(
+    dir: AttemptDir,
+    order: Arc<Order<L>>,
+    listener: UnixListener,
+) -> io::Result<()> {
+    let mut inbox = Inbox::new(listener, dir.clone(), order.spec.tethered)?;
+    let log = Log::start(order.clone(), inbox.mailbox())?;
+
+    let mut outcome = match prepare(&mut inbox, &dir) {
+        Ok(opened) => watch::watch(&mut inbox, &dir, &order, &log, opened),
+        Err(ending) => Outcome::new(*ending),
+    };
+
+    log.close(order.label.log_footer(&outcome));
+    let closed = log.is_closed() || wait_for_log(&mut inbox, &log, Instant::now() + LOG_PATIENCE);
+    outcome.log_error = log.error();
+    if !closed {
+        log.abandon();
+        let (path, patience) = (order.spec.log.path.display(), LOG_PATIENCE.as_secs());
+        outcome.log_error = Some(format!("{path} did not answer for {patience} s"));
+    }
+    hand_over(&mut inbox, &dir, outcome, order.spec.tethered);
+    // The share may come back, and then the log can still be finished.
+    while !log.is_closed() && !matches!(inbox.next(None), Some(Event::Kill { .. })) {}
+    Ok(())
+}
+
+/// Waits until the command can start, or says why it never will.
+fn prepare(inbox: &mut Inbox, dir: &AttemptDir) -> Result<Opened, Box<Ending>> {
+    let mut opened = None;
+    loop {
+        // Once the log is open, take only what has already arrived.
+        match inbox.next(opened.as_ref().map(|_| Instant::now())) {
+            Some(Event::Kill { kill, .. }) => {
+                return Err(Ending::Killed { kill, exit: None }.into());
+            }
+            Some(Event::LogOpened(result)) => opened = Some(result),
+            Some(_) => {}
+            None => match (dir.kill().read(), opened.take()) {
+                (Ok(Some(kill)), _) => return Err(Ending::Killed { kill, exit: None }.into()),
+                (_, Some(result)) => return result.map_err(|why| Ending::NotStarted(why).into()),
+                (_, None) => {}
+            },
+        }
+    }
+}
+
+fn wait_for_log(inbox: &mut Inbox, log: &Log, deadline: Instant) -> bool {
+    while !log.is_closed() && inbox.next(Some(deadline)).is_some() {}
+    log.is_closed()
+}
+
+/// Leaves the outcome on the disk. If that is full, stays to tell it to whoever connects.
+fn hand_over(inbox: &mut Inbox, dir: &AttemptDir, outcome: Outcome, tethered: bool) {
+    inbox.control.news_mut().outcome = Some(outcome.clone());
+    // Nobody comes back for a tethered tree, or to a directory that was removed.
+    while dir.outcome().write(&outcome).is_err()
+        && dir.path().exists()
+        && (!tethered || inbox.control.is_connected())
+    {
+        inbox.next(Some(Instant::now() + WRITE_RETRY));
+    }
+    inbox.control.close();
+}

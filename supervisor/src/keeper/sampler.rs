@@ -1,0 +1,126 @@
+//! The thread that starts the command and then measures it, as often as its memory warrants.
+
+use std::{
+    io,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use super::{
+    inbox::{Event, Mailbox},
+    meter::Meter,
+    spawn::Launch,
+};
+use crate::{Bytes, Usage, containment::Container};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const PAUSE_WHILE_CHANGING: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Measuring may take one part in this many of a core.
+const THRIFT: u32 = 20;
+/// About what one core can touch in a second.
+const FASTEST_GROWTH: Bytes = Bytes::from_mib(2048);
+
+pub(super) struct Sampler {
+    requests: mpsc::Sender<u64>,
+    thread: JoinHandle<Usage>,
+}
+
+impl Sampler {
+    pub(super) fn start(
+        launch: Launch,
+        container: Arc<dyn Container>,
+        limit: Option<Bytes>,
+        mailbox: Mailbox,
+    ) -> io::Result<Self> {
+        let (requests, asked) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || {
+            mailbox.post(Event::Spawned(launch.spawn()));
+            sample(Meter::new(container), limit, &asked, &mailbox)
+        })?;
+        Ok(Self { requests, thread })
+    }
+
+    /// Has a sample taken now, marked as the answer to `number`.
+    pub(super) fn ask(&self, number: u64) {
+        let _ = self.requests.send(number);
+    }
+
+    /// The totals. The tree must be gone, and its container not yet.
+    pub(super) fn finish(self) -> Usage {
+        drop(self.requests);
+        self.thread.join().unwrap_or_default()
+    }
+}
+
+fn sample(
+    mut meter: Meter,
+    limit: Option<Bytes>,
+    asked: &mpsc::Receiver<u64>,
+    mailbox: &Mailbox,
+) -> Usage {
+    let (mut pause, mut answers) = (FIRST_PAUSE, 0);
+    loop {
+        let request = match asked.recv_timeout(pause) {
+            Ok(number) => Some(asked.try_iter().last().unwrap_or(number)),
+            Err(mpsc::RecvTimeoutError::Timeout) => None,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return meter.finish(),
+        };
+        answers = request.unwrap_or(answers);
+        let (began, before) = (Instant::now(), meter.footprint());
+        if let Some(mut sample) = meter.measure(request.is_some()) {
+            sample.answers = answers;
+            mailbox.post(Event::Sampled(sample.into()));
+        }
+        let headroom =
+            limit.filter(|_| !meter.has_kernel_account()).map(|limit| limit - meter.used());
+        pause = next_pause(pause, (before, meter.footprint()), headroom, began.elapsed());
+    }
+}
+
+/// `headroom` is what is left of a limit that only these samples enforce.
+fn next_pause(
+    last: Duration,
+    (before, now): (Bytes, Bytes),
+    headroom: Option<Bytes>,
+    cost: Duration,
+) -> Duration {
+    let change = (now - before).max(before - now);
+    let is_changing = change > Bytes::from_mib(1).max(before / 200);
+    let mut pause = (last * 2).min(if is_changing { PAUSE_WHILE_CHANGING } else { LONGEST_PAUSE });
+    if let Some(headroom) = headroom {
+        let time_to_limit = Duration::from_millis((headroom * 1000 / FASTEST_GROWTH.0).0);
+        pause = pause.min(time_to_limit.max(PAUSE_WHILE_CHANGING));
+    }
+    // A slow sample was probably only waiting for a CPU, which should not blind us for long.
+    pause.max((cost * THRIFT).min(LONGEST_PAUSE.max(cost * 2)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STEADY: (Bytes, Bytes) = (Bytes::from_mib(500), Bytes::from_mib(500));
+    const FREE: Duration = Duration::ZERO;
+
+    #[test]
+    fn a_steady_tree_is_measured_less_and_less() {
+        assert_eq!(next_pause(FIRST_PAUSE, STEADY, None, FREE), FIRST_PAUSE * 2);
+        assert_eq!(next_pause(LONGEST_PAUSE, STEADY, None, FREE), LONGEST_PAUSE);
+    }
+
+    #[test]
+    fn growth_or_a_near_limit_brings_the_pace_back() {
+        let growing = (Bytes::from_mib(500), Bytes::from_mib(520));
+        assert_eq!(next_pause(LONGEST_PAUSE, growing, None, FREE), PAUSE_WHILE_CHANGING);
+        let pause = next_pause(LONGEST_PAUSE, STEADY, Some(Bytes::from_mib(512)), FREE);
+        assert_eq!(pause, Duration::from_millis(250));
+    }
+
+    #[test]
+    fn a_costly_tree_is_measured_seldom() {
+        let pause = next_pause(FIRST_PAUSE, STEADY, Some(Bytes::ZERO), Duration::from_millis(10));
+        assert_eq!(pause, Duration::from_millis(200));
+    }
+}

@@ -1,0 +1,152 @@
+//! Starting the command, contained and unprivileged before its first instruction.
+
+use std::{
+    ffi::CString,
+    fs::File,
+    io::{self, Write},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, process::CommandExt},
+    },
+    process::{Command, Stdio},
+};
+
+use nix::{
+    fcntl::{self, OFlag},
+    libc,
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        signal::SigSet,
+        stat::{self, Mode},
+    },
+    unistd,
+};
+
+use super::log::Opened;
+use crate::{
+    LaunchFailure, LaunchStep, account::Credentials, containment::MARKER, kernel_file::KernelFile,
+    store::Order,
+};
+
+/// What the child does between `fork` and `exec`. Only an error number gets back from there, so
+/// the step that failed rides in its upper bits.
+#[derive(Clone, Copy)]
+enum Step {
+    Exec,
+    Contain,
+    BecomeUser,
+    EnterDirectory,
+}
+
+impl Step {
+    fn tag<E: Into<io::Error>>(self) -> impl Fn(E) -> io::Error {
+        move |error| {
+            let number = error.into().raw_os_error().unwrap_or(libc::EIO);
+            io::Error::from_raw_os_error((self as i32) << 16 | number)
+        }
+    }
+}
+
+/// A command that is ready to start.
+pub(super) struct Launch {
+    command: Command,
+    /// What each [`Step`] tries to do.
+    steps: [String; 4],
+    /// Stays open until the child has inherited it.
+    _script: Option<File>,
+}
+
+impl Launch {
+    pub(super) fn new<L>(order: &Order<L>, log: Opened, entrances: Vec<File>) -> io::Result<Self> {
+        let (spec, account) = (&order.spec, &log.account);
+        let mut command = Command::new(&spec.program);
+        command.args(&spec.args).env_clear();
+        command.env("HOME", &account.home).env("SHELL", &account.shell);
+        command.env("USER", &account.name).env("LOGNAME", &account.name);
+        command.envs(&spec.env).env(MARKER, &order.site.name);
+        command.stdin(Stdio::null()).stderr(log.output.try_clone()?).stdout(log.output);
+
+        let script = spec.script.as_deref().map(script_file).transpose()?;
+        command.args(script.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())));
+
+        let inherited = KernelFile::read("/proc/self/oom_score_adj").and_then(|file| file.value());
+        let child = Child {
+            entrances,
+            oom_score_adj: inherited.unwrap_or(0_i32).max(0).to_string(),
+            umask: log.inherited_umask,
+            credentials: account.credentials(),
+            directory: CString::new(spec.directory.as_os_str().as_bytes())?,
+        };
+        // SAFETY: `set_up` only makes system calls, on data prepared here. It neither allocates
+        // nor takes a lock that another thread may have held at the fork.
+        unsafe { command.pre_exec(move || child.set_up()) };
+
+        let steps = [
+            format!("run {} as {}", spec.program.display(), account.name),
+            "contain the command".into(),
+            format!("become user {}", account.name),
+            format!("enter the working directory {} as {}", spec.directory.display(), account.name),
+        ];
+        Ok(Self { command, steps, _script: script })
+    }
+
+    /// Returns the pid once the command is running. The caller reaps it.
+    pub(super) fn spawn(mut self) -> Result<u32, LaunchFailure> {
+        self.command.spawn().map(|child| child.id()).map_err(|error| {
+            let (step, cause) = match error.raw_os_error() {
+                Some(tagged) => (tagged >> 16, io::Error::from_raw_os_error(tagged & 0xffff)),
+                None => (Step::Exec as i32, error),
+            };
+            let step = usize::try_from(step).ok().and_then(|step| self.steps.get(step));
+            let step = step.map_or("start the command", String::as_str);
+            LaunchFailure::new(LaunchStep::Spawn, format!("cannot {step}: {cause}"))
+        })
+    }
+}
+
+/// A file in memory: nothing to clean up, and nothing for another user to read or replace.
+fn script_file(text: &str) -> io::Result<File> {
+    let mut file = File::from(memfd_create("script", MFdFlags::empty())?);
+    file.write_all(text.as_bytes())?;
+    Ok(file)
+}
+
+struct Child {
+    entrances: Vec<File>,
+    oom_score_adj: String,
+    umask: Mode,
+    credentials: Option<Credentials>,
+    directory: CString,
+}
+
+impl Child {
+    fn set_up(&self) -> io::Result<()> {
+        self.contain().map_err(Step::Contain.tag())?;
+        reset_signals()?;
+        stat::umask(self.umask);
+        if let Some(credentials) = &self.credentials {
+            credentials.assume().map_err(Step::BecomeUser.tag())?;
+        }
+        unistd::chdir(self.directory.as_c_str()).map_err(Step::EnterDirectory.tag())
+    }
+
+    fn contain(&self) -> nix::Result<()> {
+        unistd::setsid()?;
+        for entrance in &self.entrances {
+            unistd::write(entrance, b"0")?;
+        }
+        // With the agent's immunity, a limit would find nothing that it may kill.
+        let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
+        let score = fcntl::open(c"/proc/self/oom_score_adj", flags, Mode::empty())?;
+        unistd::write(score, self.oom_score_adj.as_bytes()).map(drop)
+    }
+}
+
+/// Blocked and ignored signals survive `exec`, as from an agent started with `nohup` or `&`.
+fn reset_signals() -> io::Result<()> {
+    for signal in 1..=64 {
+        // SAFETY: the default action runs no code of ours. A number that is refused does no harm.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}

@@ -1,0 +1,291 @@
+//! From spawning the command until no process of its tree is left.
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use rustix::{
+    io::Errno,
+    process::{self as sys, Signal, WaitOptions},
+};
+
+use super::{
+    inbox::{Event, Inbox, KEEPER},
+    judge::Judge,
+    log::{Log, Opened},
+    meter::{self, Sample},
+    sampler::Sampler,
+    spawn::Launch,
+};
+use crate::{
+    Bytes, Ending, Exit, Kill, KillCause, LaunchFailure, LaunchStep, Outcome, ProcessUsage, Stage,
+    containment::{self, Container, OomWatch, Seen},
+    process::{self, Process},
+    store::{AttemptDir, Order, Started},
+};
+
+/// cgroup v1 raises its alarm before the kill, so look again this often, for this long.
+const OOM_RECHECK: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+/// The shortest and the longest pause between rounds of SIGKILL.
+const KILL_ROUND: (Duration, Duration) = (Duration::from_millis(2), Duration::from_secs(1));
+
+pub(super) fn watch<L>(
+    inbox: &mut Inbox,
+    dir: &AttemptDir,
+    order: &Order<L>,
+    log: &Log,
+    opened: Opened,
+) -> Outcome {
+    let not_started = |failure| Outcome::new(Ending::NotStarted(failure));
+    let container: Arc<dyn Container> = match order.site.create(order.spec.memory_limit) {
+        Ok(container) => container.into(),
+        Err(error) => return not_started(LaunchFailure::new(LaunchStep::Spawn, error)),
+    };
+    let outcome = match Watch::start(inbox, dir, order, log, opened, container.clone()) {
+        Ok(watch) => watch.until_empty(),
+        Err(failure) => not_started(failure),
+    };
+    // A member that was not our child can take a moment more to leave.
+    for _ in 0..100 {
+        match container.remove() {
+            Ok(()) => break,
+            Err(_) => thread::sleep(Duration::from_millis(10)),
+        }
+    }
+    outcome
+}
+
+/// The command's first process.
+#[derive(PartialEq)]
+enum Leader {
+    Spawning,
+    Running(u32),
+    Reaped,
+    Failed(LaunchFailure),
+}
+
+struct Watch<'a> {
+    inbox: &'a mut Inbox,
+    dir: &'a AttemptDir,
+    log: &'a Log,
+    container: Arc<dyn Container>,
+    limit: Option<Bytes>,
+    oom: Box<dyn OomWatch>,
+    oom_expected_until: Option<Instant>,
+    sampler: Sampler,
+    judge: Judge,
+    started: (SystemTime, Instant),
+    leader: Leader,
+    has_children: bool,
+    leftovers: Vec<ProcessUsage>,
+    next_kill_round: Option<Instant>,
+}
+
+impl<'a> Watch<'a> {
+    fn start<L>(
+        inbox: &'a mut Inbox,
+        dir: &'a AttemptDir,
+        order: &Order<L>,
+        log: &'a Log,
+        opened: Opened,
+        container: Arc<dyn Container>,
+    ) -> Result<Self, LaunchFailure> {
+        let failure = |error: &dyn std::fmt::Display| LaunchFailure::new(LaunchStep::Spawn, error);
+        let limit = order.spec.memory_limit;
+        let oom = container.watch_oom(limit);
+        let started = (SystemTime::now(), Instant::now());
+        let record = Started { at: started.0, log_inode: opened.inode };
+        let entrances = container.entrances().map_err(|error| failure(&error))?;
+        let launch = Launch::new(order, opened, entrances).map_err(|error| failure(&error))?;
+        dir.started().write(&record).map_err(|error| failure(&error))?;
+        let sampler = Sampler::start(launch, container.clone(), limit, inbox.mailbox());
+        Ok(Self {
+            sampler: sampler.map_err(|error| failure(&error))?,
+            inbox,
+            dir,
+            log,
+            container,
+            limit,
+            oom,
+            oom_expected_until: None,
+            judge: Judge::new(order.spec.grace),
+            started,
+            leader: Leader::Spawning,
+            has_children: true,
+            leftovers: Vec::new(),
+            next_kill_round: None,
+        })
+    }
+
+    fn until_empty(mut self) -> Outcome {
+        while self.has_children || !self.container.members().is_empty() {
+            self.kill_if_due();
+            let oom_recheck = self.oom_expected_until.map(|_| Instant::now() + OOM_RECHECK.0);
+            let deadline = self.next_kill_round.or(self.judge.force_at()).into_iter();
+            match self.inbox.next_or_alarm(deadline.chain(oom_recheck).min(), self.oom.alarm()) {
+                Some(event) => self.handle(event),
+                None if oom_recheck.is_some() => {
+                    self.oom_expected_until.take_if(|until| *until < Instant::now());
+                    self.check_oom(Seen::Nothing);
+                }
+                None => {}
+            }
+        }
+
+        let (ended, run_time) = (SystemTime::now(), self.started.1.elapsed());
+        let mut usage = self.sampler.finish();
+        let status = &self.inbox.control.news().status;
+        usage.last_output = match status.kill {
+            Some(_) => status.usage.last_output,
+            None => self.log.last_output(),
+        };
+        let ending = match (self.judge.ending(), self.leader) {
+            (Some(ending), _) => ending,
+            (None, Leader::Failed(failure)) => return Outcome::new(Ending::NotStarted(failure)),
+            (None, _) => Ending::Lost("the command's exit status could not be collected".into()),
+        };
+        let (started, leftovers) = (Some(self.started.0), self.leftovers);
+        Outcome { ending, started, ended, run_time, usage, leftovers, log_error: None }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Spawned(Ok(pid)) => self.spawned(pid),
+            Event::Spawned(Err(failure)) => {
+                self.leader = Leader::Failed(failure);
+                self.has_children = false;
+            }
+            Event::ChildEnded => self.reap(),
+            Event::Kill { kill, hurry } => {
+                // Whatever has already happened came first.
+                self.reap();
+                self.check_oom(Seen::Nothing);
+                self.decide(kill, hurry);
+            }
+            Event::OomAlarm => {
+                self.oom_expected_until = Some(Instant::now() + OOM_RECHECK.1);
+                self.check_oom(Seen::Nothing);
+            }
+            Event::Sampled(sample) => self.sampled(*sample),
+            Event::Measure(number) if number != self.inbox.control.news().measurement => {
+                self.sampler.ask(number);
+            }
+            Event::Output => self.note_output(),
+            Event::Measure(_) | Event::LogOpened(_) | Event::LogClosed => {}
+        }
+    }
+
+    fn spawned(&mut self, pid: u32) {
+        self.leader = Leader::Running(pid);
+        if let Some(leader) = Process::read(pid) {
+            // Only one of several ways to find the tree if this keeper dies.
+            let _ = self.dir.leader().write(&leader.id);
+        }
+        self.note_output();
+        let status = &mut self.inbox.control.news_mut().status;
+        (status.pid, status.started) = (Some(pid), Some(self.started.0));
+        if status.stage == Stage::Preparing {
+            status.stage = Stage::Running;
+        }
+        self.reap();
+    }
+
+    fn sampled(&mut self, Sample { mut usage, members, answers }: Sample) {
+        self.check_oom(Seen::Members(&members));
+        let used = usage.rss + usage.swap;
+        if let Some(limit) = self.limit.filter(|limit| used > *limit) {
+            self.reap();
+            let evidence = format!("the frame held {used}, over its limit of {limit}");
+            self.decide(Kill::new(KillCause::FrameOverboard, KEEPER, evidence), true);
+        }
+        let known = self.inbox.control.news();
+        usage.last_output = known.status.usage.last_output;
+        if (&usage, answers) != (&known.status.usage, known.measurement) {
+            let news = self.inbox.control.news_mut();
+            (news.status.usage, news.measurement) = (usage, answers);
+        }
+    }
+
+    /// A scheduler that killed for a silent log must not then be told that the log is fresh.
+    fn note_output(&mut self) {
+        let status = &mut self.inbox.control.news_mut().status;
+        if status.kill.is_none() {
+            status.usage.last_output = self.log.last_output();
+        }
+    }
+
+    fn reap(&mut self) {
+        // A failed spawn reaps its own child.
+        if self.leader == Leader::Spawning {
+            return;
+        }
+        let mut exit = None;
+        self.has_children = loop {
+            match sys::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    if self.leader == Leader::Running(pid.as_raw_pid().cast_unsigned()) {
+                        let signal = status.terminating_signal().map(Exit::Signal);
+                        exit = signal.or(status.exit_status().map(Exit::Code));
+                    }
+                }
+                Err(Errno::INTR) => {}
+                Ok(None) => break true,
+                Err(_) => break false,
+            }
+        };
+        let Some(exit) = exit else { return };
+
+        // The kernel counts an OOM kill before it signals, so one that caused this exit shows now.
+        self.check_oom(Seen::Exit { exit, largest: meter::reaped().largest });
+        self.leader = Leader::Reaped;
+        self.judge.handle_exit(exit, Instant::now());
+        if self.has_children && matches!(self.judge.ending(), Some(Ending::Exited(_))) {
+            self.leftovers = process::describe(&self.container.members());
+        }
+        self.inbox.control.news_mut().status.stage = Stage::Ending;
+    }
+
+    fn check_oom(&mut self, seen: Seen<'_>) {
+        if let Some(kill) = self.oom.check(seen) {
+            self.decide(kill, true);
+        }
+    }
+
+    fn decide(&mut self, kill: Kill, hurry: bool) {
+        let now = Instant::now();
+        let Some(kill) = self.judge.handle_kill(kill, hurry, now).cloned() else { return };
+        // On the disk before any signal; but a full disk must not stop the kill.
+        if self.dir.kill().read().ok().flatten().as_ref() != Some(&kill) {
+            let _ = self.dir.kill().write(&kill);
+        }
+        self.note_output();
+        let status = &mut self.inbox.control.news_mut().status;
+        (status.kill, status.stage) = (Some(kill), Stage::Ending);
+
+        if self.judge.force_at().is_some_and(|at| at > now) {
+            for member in self.container.members() {
+                member.id.signal(Signal::TERM);
+                // A stopped process could not act on it.
+                member.id.signal(Signal::CONT);
+            }
+        }
+    }
+
+    fn kill_if_due(&mut self) {
+        let now = Instant::now();
+        let Some(since) = self.judge.force_at() else { return };
+        if self.next_kill_round.unwrap_or(since) > now {
+            return;
+        }
+        self.container.kill();
+        if self.next_kill_round.is_some() {
+            // Still here: perhaps a root process has left the container, or one is stuck.
+            containment::kill_own_descendants();
+            let survivors = process::describe(&self.container.members());
+            self.inbox.control.news_mut().status.usage.processes = survivors;
+        }
+        self.next_kill_round = Some(now + (now - since).clamp(KILL_ROUND.0, KILL_ROUND.1));
+    }
+}

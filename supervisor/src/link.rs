@@ -1,0 +1,36 @@
+//! What a supervisor and a keeper say to each other: one JSON value a line.
+//!
+//! Each side sends its whole state rather than changes to it. So a new connection needs no replay,
+//! a slow reader costs no queue, and fields that a peer of another version lacks do no harm.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Kill, Outcome, Status};
+
+/// Everything that the supervisor wants of a keeper.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Wishes {
+    pub(crate) kill: Option<Kill>,
+    /// Cut short the grace period of that kill.
+    pub(crate) hurry: bool,
+    /// Each new number asks for a measurement now.
+    pub(crate) measurement: u64,
+}
+
+/// Everything that a keeper knows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct News {
+    pub(crate) status: Status,
+    /// The latest [`Wishes::measurement`] that `status` answers.
+    pub(crate) measurement: u64,
+    pub(crate) outcome: Option<Outcome>,
+}
+
+pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
+    // Only a time before 1970 fails to encode, and an empty line is skipped.
+    let mut line = serde_json::to_vec(message).unwrap_or_default();
+    line.push(b'\n');
+    line
+}

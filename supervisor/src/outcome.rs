@@ -1,0 +1,126 @@
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+use crate::{Kill, ProcessUsage, Usage};
+
+/// How an attempt ended. It exists only once no process of the tree is left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The verdict.
+    pub ending: Ending,
+    /// When the command started, if it did.
+    pub started: Option<SystemTime>,
+    /// When the tree was found empty.
+    pub ended: SystemTime,
+    /// The time between those, by a clock that is never set.
+    pub run_time: Duration,
+    /// Totals and peaks, with the processes as they were at the peak.
+    pub usage: Usage,
+    /// Processes that outlived the command's first one, and were killed for it.
+    pub leftovers: Vec<ProcessUsage>,
+    /// Why the log is incomplete, if it is.
+    pub log_error: Option<String>,
+}
+
+impl Outcome {
+    /// An attempt that ends now without having been seen to run.
+    pub fn new(ending: Ending) -> Self {
+        Self {
+            ending,
+            started: None,
+            ended: SystemTime::now(),
+            run_time: Duration::ZERO,
+            usage: Usage::default(),
+            leftovers: Vec::new(),
+            log_error: None,
+        }
+    }
+}
+
+/// The verdict on an attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// The command ended before any kill.
+    Exited(Exit),
+    /// A kill came first. However the command then ended, it was no success.
+    Killed {
+        /// The first kill.
+        kill: Kill,
+        /// How the command ended, unless it never started or nobody saw.
+        exit: Option<Exit>,
+    },
+    /// The command could not be started.
+    NotStarted(LaunchFailure),
+    /// Nobody saw the end, for the reason given.
+    Lost(String),
+}
+
+impl Ending {
+    /// How the command's first process ended, where that is known.
+    pub fn exit(&self) -> Option<Exit> {
+        match self {
+            Self::Exited(exit) => Some(*exit),
+            Self::Killed { exit, .. } => *exit,
+            Self::NotStarted(_) | Self::Lost(_) => None,
+        }
+    }
+}
+
+/// A wait status, as the kernel gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    /// The process exited with this code.
+    Code(i32),
+    /// This signal ended the process.
+    Signal(i32),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(number) => match Signal::try_from(number) {
+                Ok(name) => write!(f, "signal {number} ({name})"),
+                Err(_) => write!(f, "signal {number}"),
+            },
+        }
+    }
+}
+
+/// Why a command could not be started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LaunchFailure {
+    /// Which step failed.
+    pub step: LaunchStep,
+    /// The thing, the cause and the remedy.
+    pub detail: String,
+}
+
+impl LaunchFailure {
+    /// A failure of `step`.
+    pub fn new(step: LaunchStep, detail: impl ToString) -> Self {
+        Self { step, detail: detail.to_string() }
+    }
+}
+
+/// The steps of a launch that can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LaunchStep {
+    /// Finding an account that may run the command.
+    User,
+    /// Opening the log.
+    Log,
+    /// Containing and starting the process.
+    Spawn,
+}

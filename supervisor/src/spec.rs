@@ -1,0 +1,101 @@
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Account, Bytes, Outcome};
+
+/// What to run, as whom, and within which bounds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Spec {
+    /// The executable.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Text that the program receives as a file, named by one more argument.
+    pub script: Option<String>,
+    /// The whole environment, but for `HOME`, `USER`, `LOGNAME` and `SHELL`, which default to
+    /// the account's. Only the command sees it, and only once it runs as that account.
+    pub env: BTreeMap<String, String>,
+    /// The working directory.
+    pub directory: PathBuf,
+    /// Whose account runs the command and writes its log.
+    pub run_as: RunAs,
+    /// Where standard output and standard error go.
+    pub log: LogSpec,
+    /// The tree is killed when its memory and swap together pass this.
+    pub memory_limit: Option<Bytes>,
+    /// How long a tree has between SIGTERM and SIGKILL. Zero sends no SIGTERM.
+    pub grace: Duration,
+    /// Kill the tree if the supervising process dies, rather than wait for another.
+    pub tethered: bool,
+}
+
+impl Spec {
+    /// Runs `program` in `/` under the caller's account, without limits.
+    pub fn new(program: impl Into<PathBuf>, log: impl Into<PathBuf>) -> Self {
+        Self {
+            program: program.into(),
+            args: Vec::new(),
+            script: None,
+            env: BTreeMap::new(),
+            directory: "/".into(),
+            run_as: RunAs::Supervisor,
+            log: LogSpec::new(log),
+            memory_limit: None,
+            grace: Duration::ZERO,
+            tethered: false,
+        }
+    }
+}
+
+/// The choice of account.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunAs {
+    /// The supervisor's own account, even if that is root.
+    Supervisor,
+    /// A named account, which may not be root.
+    User {
+        /// The login name.
+        name: String,
+        /// Stands in when the host does not know `name`.
+        fallback: Option<String>,
+    },
+}
+
+/// Where and how output is kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LogSpec {
+    /// The file. Missing directories are created.
+    pub path: PathBuf,
+    /// Start each line with `[HH:MM:SS] `, in local time.
+    pub timestamps: bool,
+    /// A log that is in the way becomes `.1`, `.2` and so on up to this; then the last is reused.
+    pub old_logs: u32,
+    /// Permission bits withheld from new logs and directories.
+    pub umask: u32,
+}
+
+impl LogSpec {
+    /// A log without timestamps that only its owner can write.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), timestamps: false, old_logs: 15, umask: 0o022 }
+    }
+}
+
+/// The caller's own record of an attempt. It is stored beside the [`Spec`], comes back after a
+/// restart, and words the log's opening and closing lines.
+pub trait Label: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Written before the command starts.
+    fn log_header(&self, _spec: &Spec, _account: &Account) -> String {
+        String::new()
+    }
+
+    /// Written once the tree is gone.
+    fn log_footer(&self, _outcome: &Outcome) -> String {
+        String::new()
+    }
+}

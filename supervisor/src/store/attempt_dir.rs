@@ -1,0 +1,116 @@
+//! The files of one attempt.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::net::{UnixListener, UnixStream},
+    },
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::record::Record;
+use crate::{
+    Kill, Outcome, Spec,
+    containment::Site,
+    error::{Doing, Error},
+    process::ProcessId,
+};
+
+/// All that a keeper needs. Once it is written, the attempt is accepted.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Order<L> {
+    pub(crate) spec: Spec,
+    pub(crate) label: L,
+    pub(crate) site: Site,
+    pub(crate) boot_id: String,
+    pub(crate) accepted: SystemTime,
+}
+
+/// Written before the command is spawned, so that it is never spawned again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Started {
+    pub(crate) at: SystemTime,
+    /// Tells this attempt's log from that of a retry elsewhere.
+    pub(crate) log_inode: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct AttemptDir(PathBuf);
+
+impl AttemptDir {
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn create(&self) -> Result<(), Error> {
+        super::create_private(&self.0)
+    }
+
+    pub(crate) fn order<L>(&self) -> Record<Order<L>> {
+        Record::at(self.0.join("order.json"))
+    }
+
+    pub(crate) fn started(&self) -> Record<Started> {
+        Record::at(self.0.join("started.json"))
+    }
+
+    pub(crate) fn leader(&self) -> Record<ProcessId> {
+        Record::at(self.0.join("leader.json"))
+    }
+
+    pub(crate) fn kill(&self) -> Record<Kill> {
+        Record::at(self.0.join("kill.json"))
+    }
+
+    pub(crate) fn outcome(&self) -> Record<Outcome> {
+        Record::at(self.0.join("outcome.json"))
+    }
+
+    /// Makes the socket that a keeper will listen on.
+    pub(crate) fn listen(&self) -> io::Result<UnixListener> {
+        self.with_socket_path(|path| {
+            let _ = fs::remove_file(path);
+            UnixListener::bind(path)
+        })
+    }
+
+    /// Succeeds only while a keeper holds the socket, so no pid has to be trusted.
+    pub(crate) fn connect(&self) -> io::Result<UnixStream> {
+        self.with_socket_path(|path| UnixStream::connect(path))
+    }
+
+    /// A socket's path may have 107 bytes; going through a descriptor makes any directory fit.
+    fn with_socket_path<T>(&self, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
+        let dir = File::open(&self.0)?;
+        act(&format!("/proc/self/fd/{}/keeper.sock", dir.as_raw_fd()))
+    }
+
+    /// Makes the order and the outcome survive a power cut.
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        let (order, outcome) = (self.order::<()>(), self.outcome());
+        let mut paths = [order.path(), outcome.path(), &self.0].into_iter().chain(self.0.parent());
+        paths.try_for_each(|path| File::open(path).and_then(|f| f.sync_all()).doing("sync", path))
+    }
+
+    pub(crate) fn move_to(&self, place: &Self) -> Result<(), Error> {
+        fs::rename(&self.0, &place.0).doing("move", &self.0)
+    }
+
+    pub(crate) fn remove(&self) -> Result<(), Error> {
+        // Without its order, what a crash leaves of the rest is plainly rubbish.
+        let _ = fs::remove_file(self.order::<()>().path());
+        match fs::remove_dir_all(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.doing("remove", &self.0),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The state directory. `docs/state.md` describes the format.
+
+mod attempt_dir;
+mod record;
+
+use std::{
+    fmt,
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub(crate) use attempt_dir::{AttemptDir, Order, Started};
+use nix::unistd::Uid;
+
+use crate::error::{Doing, Error};
+
+/// Names one attempt. It is random, so a short prefix tells it from its neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct AttemptId(u64);
+
+impl AttemptId {
+    pub(crate) fn random() -> Self {
+        Self(fastrand::u64(..))
+    }
+
+    /// The reverse of `to_string`.
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self).filter(|id| id.to_string() == text)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// The folders that an attempt's directory moves between.
+#[derive(Clone, Copy)]
+pub(crate) enum Shelf {
+    /// Running, or ended and still wanted by the caller.
+    Attempts,
+    History,
+    Damaged,
+}
+
+impl Shelf {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Attempts => "attempts",
+            Self::History => "history",
+            Self::Damaged => "damaged",
+        }
+    }
+}
+
+/// A state directory that this process has locked.
+pub(crate) struct Store {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl Store {
+    pub(crate) fn open(root: &Path) -> Result<Self, Error> {
+        create_private(root)?;
+        let root = root.canonicalize().doing("resolve", root)?;
+        let store = Self { _lock: lock(&root)?, root };
+        for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
+            store.prepare(shelf)?;
+        }
+        Ok(store)
+    }
+
+    /// Tells this directory's cgroups and processes from another agent's. It depends on the path
+    /// alone, so that they are still recognised after the directory has been wiped.
+    pub(crate) fn owner_tag(&self) -> String {
+        // FNV-1a, because the value must be the same in every release.
+        let hash =
+            self.root.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+                (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3)
+            });
+        format!("framewarden-{hash:016x}-")
+    }
+
+    pub(crate) fn dir(&self, shelf: Shelf, id: AttemptId) -> AttemptDir {
+        AttemptDir::at(self.root.join(shelf.name()).join(id.to_string()))
+    }
+
+    /// The attempts on a shelf. Anything else found there is set aside.
+    pub(crate) fn list(&self, shelf: Shelf) -> Vec<AttemptId> {
+        let entries = fs::read_dir(self.root.join(shelf.name())).into_iter().flatten().flatten();
+        let ids = entries.filter_map(|entry| {
+            let id = entry.file_name().to_str().and_then(AttemptId::parse);
+            if id.is_none() {
+                let cause = "it is not an attempt's directory".into();
+                self.set_aside(&entry.path(), &Error::Damaged { path: entry.path(), cause });
+            }
+            id
+        });
+        ids.collect()
+    }
+
+    /// Moves something unreadable out of the way, where a person can look at it.
+    pub(crate) fn set_aside(&self, path: &Path, why: &Error) {
+        let name =
+            path.strip_prefix(&self.root).unwrap_or(path).to_string_lossy().replace('/', "-");
+        let shelf = self.root.join(Shelf::Damaged.name());
+        let place = shelf.join(format!("{name}-{:08x}", fastrand::u32(..)));
+        match create_private(&shelf).and_then(|()| fs::rename(path, &place).doing("move", path)) {
+            Ok(()) => tracing::warn!("{why}; set aside as {}", place.display()),
+            Err(error) => tracing::warn!("{why}; {error}"),
+        }
+    }
+
+    /// Keepers run what these folders hold, so nobody else may write to them.
+    fn prepare(&self, shelf: Shelf) -> Result<(), Error> {
+        let path = self.root.join(shelf.name());
+        if path.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+            let place = path.with_extension(format!("{:08x}", fastrand::u32(..)));
+            fs::rename(&path, &place).doing("move", &path)?;
+            tracing::warn!(
+                "{} is not a directory; set aside as {}",
+                path.display(),
+                place.display()
+            );
+        }
+        create_private(&path)?;
+        check_owner(&path, &path.symlink_metadata().doing("inspect", &path)?)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o700)).doing("protect", &path)
+    }
+}
+
+fn create_private(path: &Path) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create", path)
+}
+
+fn check_owner(path: &Path, metadata: &fs::Metadata) -> Result<(), Error> {
+    if metadata.uid() == Uid::effective().as_raw() {
+        return Ok(());
+    }
+    Err(Error::NotOurs { path: path.to_owned(), owner: metadata.uid() })
+}
+
+fn lock(root: &Path) -> Result<File, Error> {
+    let path = root.join("lock");
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(nix::libc::O_NOFOLLOW)
+        .open(&path)
+        .doing("open", &path)?;
+    // A predecessor that was killed a moment ago may still be on its way out.
+    let deadline = Instant::now() + Duration::from_secs(1);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(cause)) => return Err(cause).doing("lock", &path),
+            Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                return Err(Error::Locked(root.to_owned()));
+            }
+            Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}

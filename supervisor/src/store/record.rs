@@ -1,0 +1,121 @@
+//! One versioned JSON file, which readers see whole or not at all.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    marker::PhantomData,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::error::{Doing, Error};
+
+/// Rises only when an older reader would misread a record. A new optional field leaves it alone.
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    record: T,
+}
+
+pub(crate) struct Record<T> {
+    path: PathBuf,
+    holds: PhantomData<fn() -> T>,
+}
+
+impl<T> Record<T> {
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self { path, holds: PhantomData }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// In doubt, yes: this guards against running a command twice.
+    pub(crate) fn exists(&self) -> bool {
+        !matches!(self.path.symlink_metadata(), Err(e) if e.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+impl<T: Serialize> Record<T> {
+    pub(crate) fn write(&self, record: &T) -> Result<(), Error> {
+        self.publish(record, |draft| fs::rename(draft, &self.path))
+    }
+
+    /// Writes the record unless there is one.
+    pub(crate) fn write_first(&self, record: &T) -> Result<(), Error> {
+        self.publish(record, |draft| match fs::hard_link(draft, &self.path) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => fs::remove_file(draft),
+        })
+    }
+
+    fn publish(&self, record: &T, place: impl Fn(&Path) -> io::Result<()>) -> Result<(), Error> {
+        let text = serde_json::to_vec(&Envelope { format: FORMAT, record });
+        let text = text.doing("encode", &self.path)?;
+        let draft = self.path.with_extension(format!("{:08x}.draft", fastrand::u32(..)));
+        let written = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft)
+            .and_then(|mut file| file.write_all(&text))
+            .and_then(|()| place(&draft));
+        if written.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        written.doing("write", &self.path)
+    }
+}
+
+impl<T: DeserializeOwned> Record<T> {
+    pub(crate) fn read(&self) -> Result<Option<T>, Error> {
+        let path = &self.path;
+        // Without O_NONBLOCK, a FIFO in a record's place would hang the reader.
+        let mut file =
+            match File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                opened => opened.doing("open", path)?,
+            };
+        super::check_owner(path, &file.metadata().doing("inspect", path)?)?;
+        let mut text = Vec::new();
+        file.read_to_end(&mut text).doing("read", path)?;
+
+        let damaged = |cause: String| Error::Damaged { path: path.clone(), cause };
+        match serde_json::from_slice::<Envelope<T>>(&text) {
+            Ok(Envelope { format: FORMAT, record }) => Ok(Some(record)),
+            Ok(Envelope { format, .. }) => {
+                Err(damaged(format!("its format is {format}, and this version reads {FORMAT}")))
+            }
+            Err(cause) => Err(damaged(cause.to_string())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_writer_wins_and_no_draft_is_left() {
+        let dir = tempfile::tempdir().unwrap();
+        let record = Record::at(dir.path().join("kill.json"));
+        assert_eq!(record.read().unwrap(), None);
+        record.write_first(&1).unwrap();
+        record.write_first(&2).unwrap();
+        assert_eq!(record.read().unwrap(), Some(1));
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_later_format_is_not_guessed_at() {
+        let dir = tempfile::tempdir().unwrap();
+        let record = Record::<u32>::at(dir.path().join("order.json"));
+        fs::write(record.path(), r#"{"format":2,"record":1}"#).unwrap();
+        assert!(record.read().unwrap_err().to_string().contains("its format is 2"));
+    }
+}

@@ -1,0 +1,206 @@
+//! Accepting attempts, and finding them again after a restart.
+
+use std::{
+    collections::HashSet,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use crate::{
+    Attempt, AttemptId, Containment, Error, Label, Outcome, Preference, Spec,
+    attempt::blocking,
+    containment::{Site, Strays, cgroup::Home},
+    process,
+    store::{Order, Shelf, Store},
+};
+
+/// How long recovery waits for strays to die before it leaves them to the background.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The owner of a state directory, and of every cgroup and process named after it.
+pub struct Supervisor {
+    store: Arc<Store>,
+    home: Home,
+    uses_cgroups: bool,
+    boot_id: String,
+}
+
+/// What a state directory held.
+#[non_exhaustive]
+pub struct Recovery<L> {
+    /// Accepted and not yet archived.
+    pub attempts: Vec<Recovered<L>>,
+    /// Archived and not yet forgotten.
+    pub history: Vec<Archived<L>>,
+}
+
+/// An attempt that an earlier supervisor accepted.
+#[non_exhaustive]
+pub struct Recovered<L> {
+    /// To be supervised again, unless it has an outcome.
+    pub attempt: Attempt,
+    /// As given to [`Supervisor::accept`].
+    pub label: L,
+    /// How it ended, if it has.
+    pub outcome: Option<Outcome>,
+}
+
+/// An attempt in the history.
+#[non_exhaustive]
+pub struct Archived<L> {
+    /// For [`Supervisor::forget`].
+    pub id: AttemptId,
+    /// As given to [`Supervisor::accept`].
+    pub label: L,
+    /// How it ended.
+    pub outcome: Outcome,
+}
+
+impl Supervisor {
+    /// Creates and locks `state_dir`, and settles on a containment.
+    ///
+    /// On cgroup v2 this process may move into a child of its cgroup, until this is dropped.
+    pub fn open(state_dir: &Path, preference: Preference) -> Result<Self, Error> {
+        let store = Arc::new(Store::open(state_dir)?);
+        let uses_cgroups = preference != Preference::ProcessGroup;
+        let trial = store.owner_tag() + "trial";
+        let home = if uses_cgroups { Home::settle(&trial) } else { Home::default() };
+        match home.shortfall() {
+            Some(why) if preference == Preference::Cgroup => Err(Error::NoCgroup(why.into())),
+            _ => Ok(Self { store, home, uses_cgroups, boot_id: process::boot_id() }),
+        }
+    }
+
+    /// What new attempts run in.
+    pub fn containment(&self) -> Containment {
+        self.home.containment()
+    }
+
+    /// What that containment cannot promise, and why there is none better.
+    pub fn caveat(&self) -> Option<String> {
+        let mut caveat = match (self.uses_cgroups, self.home.shortfall()) {
+            (true, None) => return None,
+            (true, Some(why)) => format!("There is no memory cgroup: {why}. "),
+            (false, _) => String::new(),
+        };
+        caveat += "Memory is sampled, so a limit acts late and a kernel OOM kill is inferred.";
+        if self.containment() == Containment::ProcessGroup {
+            caveat += " If a keeper is killed, a daemon that has cleared its environment escapes.";
+        }
+        Some(caveat)
+    }
+
+    /// Names an attempt, so that it can be known and killed before it is accepted.
+    pub fn new_attempt(&self) -> Attempt {
+        let id = AttemptId::random();
+        let site = Site { name: self.name_of(id), cgroups: self.home.parents().cloned() };
+        Attempt::new(id, self.store.clone(), site, None)
+    }
+
+    /// Records an attempt. After success it runs at most once and gets exactly one outcome, from
+    /// this supervisor or a later one. After failure nothing has started.
+    pub async fn accept<L: Label + Clone>(
+        &self,
+        attempt: &Attempt,
+        spec: Spec,
+        label: &L,
+    ) -> Result<(), Error> {
+        let dir = self.store.dir(Shelf::Attempts, attempt.id());
+        let (site, boot_id) = (attempt.site().clone(), self.boot_id.clone());
+        let order =
+            Order { spec, label: label.clone(), site, boot_id, accepted: SystemTime::now() };
+        blocking(move || {
+            let written = dir.create().and_then(|()| dir.order().write(&order));
+            written.inspect_err(|_| drop(dir.remove()))
+        })
+        .await
+    }
+
+    /// Reads the state directory, before any new attempt. What is damaged is set aside with a
+    /// warning, and every process and cgroup of ours that no record accounts for is removed.
+    pub async fn recover<L: Label>(&self) -> Recovery<L> {
+        let attempts = self.store.list(Shelf::Attempts).into_iter();
+        let attempts: Vec<_> = attempts.filter_map(|id| self.recover_attempt(id)).collect();
+        let history = self.store.list(Shelf::History).into_iter();
+        let history: Vec<_> = history.filter_map(|id| self.recover_archived(id)).collect();
+
+        let known = attempts.iter().map(|found| found.attempt.id());
+        self.sweep(known.chain(history.iter().map(|found| found.id))).await;
+        Recovery { attempts, history }
+    }
+
+    /// Removes an attempt from the history.
+    pub async fn forget(&self, id: AttemptId) -> Result<(), Error> {
+        let dir = self.store.dir(Shelf::History, id);
+        blocking(move || dir.remove()).await
+    }
+
+    fn recover_attempt<L: Label>(&self, id: AttemptId) -> Option<Recovered<L>> {
+        let Order { label, site, .. } = self.read_order(Shelf::Attempts, id)?;
+        let dir = self.store.dir(Shelf::Attempts, id);
+        let kill =
+            dir.kill().read().inspect_err(|why| self.store.set_aside(dir.kill().path(), why));
+        // The name is derived and not read, so no record can point us at another agent's cgroups.
+        let site = Site { name: self.name_of(id), ..site };
+        let attempt = Attempt::new(id, self.store.clone(), site, kill.ok().flatten());
+        Some(Recovered { attempt, label, outcome: dir.outcome().read().ok().flatten() })
+    }
+
+    fn recover_archived<L: Label>(&self, id: AttemptId) -> Option<Archived<L>> {
+        let label = self.read_order(Shelf::History, id)?.label;
+        let dir = self.store.dir(Shelf::History, id);
+        match dir.outcome().read() {
+            Ok(Some(outcome)) => return Some(Archived { id, label, outcome }),
+            Ok(None) => drop(dir.remove()),
+            Err(why) => self.store.set_aside(dir.path(), &why),
+        }
+        None
+    }
+
+    fn read_order<L: Label>(&self, shelf: Shelf, id: AttemptId) -> Option<Order<L>> {
+        let dir = self.store.dir(shelf, id);
+        match dir.order().read() {
+            Ok(Some(order)) => return Some(order),
+            Ok(None) if matches!(shelf, Shelf::Attempts) && dir.started().exists() => {
+                let (path, cause) = (dir.path().to_owned(), "its order is missing".into());
+                self.store.set_aside(dir.path(), &Error::Damaged { path, cause });
+            }
+            // A crash came while it was being accepted or forgotten.
+            Ok(None) => drop(dir.remove()),
+            Err(why) => self.store.set_aside(dir.path(), &why),
+        }
+        None
+    }
+
+    async fn sweep(&self, known: impl Iterator<Item = AttemptId>) {
+        let known: HashSet<String> = known.map(|id| self.name_of(id)).collect();
+        let (tag, store) = (self.store.owner_tag(), self.store.clone());
+        let names = self.home.names_starting(&tag).into_iter().filter(|name| !known.contains(name));
+        let cgroups = names.filter_map(|name| Some(self.home.parents()?.child(&name))).collect();
+        let is_ours = Box::new(move |marker: &str| {
+            // A sweep that outlasts recovery must spare the attempts accepted since.
+            let id = marker.strip_prefix(&tag).and_then(AttemptId::parse);
+            !known.contains(marker)
+                && id.is_some_and(|id| !store.dir(Shelf::Attempts, id).order::<()>().exists())
+        });
+        let mut warned = false;
+        let sweep = Arc::new(Strays { is_ours, leader: None, cgroups }).empty(move |found| {
+            if !std::mem::replace(&mut warned, true) {
+                let names: Vec<_> =
+                    found.iter().map(|p| format!("{} ({})", p.name, p.pid)).collect();
+                tracing::warn!(
+                    "killing processes that no record accounts for: {}",
+                    names.join(", ")
+                );
+            }
+        });
+        if tokio::time::timeout(SWEEP_PATIENCE, tokio::spawn(sweep)).await.is_err() {
+            tracing::warn!("processes of an earlier run are slow to die; carrying on meanwhile");
+        }
+    }
+
+    fn name_of(&self, id: AttemptId) -> String {
+        format!("{}{id}", self.store.owner_tag())
+    }
+}
