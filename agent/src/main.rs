@@ -1,1 +1,20 @@
-fn main() {}
+//! The `framewarden` program: the agent, the scheduler stub, and the commands that talk to them.
+
+mod agent;
+mod api;
+mod cause;
+mod cli;
+mod config;
+mod frames;
+mod machine;
+mod net;
+mod opencue;
+mod serve;
+mod stub;
+mod text;
+mod units;
+
+fn main() -> std::process::ExitCode {
+    framewarden_supervisor::keeper::run_if_asked::<frames::Launch>();
+    cli::main()
+}

@@ -1,0 +1,131 @@
+//! The agent's state as `framewarden.v1` messages.
+
+use framewarden_proto::v1::{self, FrameState, outcome::RawExit};
+use framewarden_supervisor::{Bytes, Exit, Outcome, ProcessUsage, Stage, Usage};
+
+use crate::{
+    agent::Agent,
+    cause,
+    frames::{Frame, Launch, Phase, Report},
+    net::Caller,
+    opencue::ExitReport,
+    units::epoch_millis,
+};
+
+pub(super) fn host(agent: &Agent) -> v1::Host {
+    let (memory, table) = (agent.memory(), agent.table());
+    v1::Host {
+        name: agent.name.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        containment: agent.supervisor.containment().to_string(),
+        containment_caveat: agent.supervisor.caveat().unwrap_or_default(),
+        total_cores: table.ledger.total().as_f64(),
+        idle_cores: table.ledger.idle().as_f64(),
+        locked_cores: table.ledger.locked().as_f64(),
+        total_memory_kib: memory.total.kib(),
+        available_memory_kib: memory.available.kib(),
+        undelivered_reports: table.undelivered().try_into().unwrap_or(u32::MAX),
+    }
+}
+
+/// Without the processes, so that a list of thousands fits in one message.
+pub(super) fn summary(of: &Frame, caller: &Caller) -> v1::Frame {
+    let mut view = frame(of, caller);
+    view.usage.iter_mut().for_each(|usage| usage.processes.clear());
+    view
+}
+
+pub(super) fn frame(Frame { id, launch, phase, .. }: &Frame, caller: &Caller) -> v1::Frame {
+    let common = v1::Frame {
+        attempt_id: id.to_string(),
+        frame_id: launch.key.frame_id.clone(),
+        resource_id: launch.key.resource_id.clone(),
+        dispatch_time_ms: launch.key.start_time,
+        job_name: launch.job_name.clone(),
+        frame_name: launch.frame_name.clone(),
+        user_name: launch.user_name.clone(),
+        command: command(&launch.command, caller),
+        log_path: launch.log_path.to_string_lossy().into(),
+        cores: launch.cores.as_f64(),
+        reserved_memory_kib: launch.reserved_memory.map_or(0, Bytes::kib),
+        memory_limit_kib: launch.enforced_limit.map_or(0, Bytes::kib),
+        ..v1::Frame::default()
+    };
+    match phase {
+        Phase::Live(status) => v1::Frame {
+            state: state(status.stage).into(),
+            pid: status.pid.unwrap_or(0),
+            start_time_ms: epoch_millis(status.started),
+            run_seconds: status
+                .started
+                .and_then(|at| at.elapsed().ok())
+                .unwrap_or_default()
+                .as_secs_f64(),
+            usage: Some(usage(&status.usage, caller)),
+            cause: status.kill.as_ref().map(cause::of_kill),
+            ..common
+        },
+        Phase::Finished(ended, report) => v1::Frame {
+            state: FrameState::Finished.into(),
+            start_time_ms: epoch_millis(ended.started),
+            run_seconds: ended.run_time.as_secs_f64(),
+            usage: Some(usage(&ended.usage, caller)),
+            cause: cause::of_outcome(ended),
+            outcome: Some(outcome(launch, ended, *report, caller)),
+            ..common
+        },
+    }
+}
+
+fn state(stage: Stage) -> FrameState {
+    match stage {
+        Stage::Preparing => FrameState::Preparing,
+        Stage::Running => FrameState::Running,
+        Stage::Ending => FrameState::Ending,
+        _ => FrameState::Unspecified,
+    }
+}
+
+fn outcome(launch: &Launch, outcome: &Outcome, report: Report, caller: &Caller) -> v1::Outcome {
+    let exit = ExitReport::of(&outcome.ending, launch.memory_exit);
+    v1::Outcome {
+        exit_status: exit.status,
+        exit_signal: exit.signal,
+        raw_exit: outcome.ending.exit().map(|exit| match exit {
+            Exit::Code(code) => RawExit::RawExitCode(code.into()),
+            Exit::Signal(signal) => RawExit::RawSignal(signal),
+        }),
+        end_time_ms: epoch_millis(outcome.ended),
+        leftovers: processes(&outcome.leftovers, caller),
+        log_error: outcome.log_error.clone().unwrap_or_default(),
+        settled: report == Report::Settled,
+    }
+}
+
+fn usage(usage: &Usage, caller: &Caller) -> v1::Usage {
+    v1::Usage {
+        rss_kib: usage.rss.kib(),
+        max_rss_kib: usage.peak_rss.kib(),
+        swap_kib: usage.swap.kib(),
+        user_seconds: usage.user_time.as_secs_f64(),
+        system_seconds: usage.system_time.as_secs_f64(),
+        last_output_time_ms: epoch_millis(usage.last_output),
+        process_count: usage.process_count,
+        processes: processes(&usage.processes, caller),
+    }
+}
+
+fn processes(processes: &[ProcessUsage], caller: &Caller) -> Vec<v1::Process> {
+    let view = |process: &ProcessUsage| v1::Process {
+        pid: process.pid,
+        name: process.name.clone(),
+        command: command(&process.command, caller),
+        state: process.state.into(),
+        rss_kib: process.rss.kib(),
+    };
+    processes.iter().map(view).collect()
+}
+
+fn command(text: &str, caller: &Caller) -> String {
+    if caller.may_see_commands() { text.into() } else { String::new() }
+}

@@ -1,0 +1,55 @@
+//! A stream of frames as they change. It remembers only a revision, so it needs no queue.
+
+use framewarden_proto::v1::WatchFramesResponse;
+use framewarden_supervisor::AttemptId;
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::view;
+use crate::{
+    frames::{Frame, Table},
+    net::Caller,
+};
+
+pub(super) type Changes = ReceiverStream<Result<WatchFramesResponse, Status>>;
+
+pub(super) fn changes(
+    mut table: watch::Receiver<Table>,
+    only: Option<AttemptId>,
+    caller: Caller,
+) -> Changes {
+    let (sender, receiver) = mpsc::channel(1);
+    let mut seen = None;
+    let mut catch_up = move |table: &Table| {
+        let is_wanted = |frame: &&Frame| match (only, seen) {
+            (Some(id), _) if id != frame.id => false,
+            (_, Some(revision)) => frame.revision > revision,
+            (_, None) => only.is_some() || frame.status().is_some(),
+        };
+        let mut changed: Vec<_> = table.frames().filter(is_wanted).collect();
+        changed.sort_by_key(|frame| frame.revision);
+        seen = Some(table.revision());
+        let is_over = only.is_some_and(|id| table.get(id).and_then(Frame::status).is_none());
+        (changed.into_iter().map(|frame| view::frame(frame, &caller)).collect::<Vec<_>>(), is_over)
+    };
+    // Before the call is answered, so that no later launch can finish unseen.
+    let mut next = catch_up(&table.borrow_and_update());
+    tokio::spawn(async move {
+        loop {
+            let (frames, is_over) = next;
+            for frame in frames {
+                sender.send(Ok(WatchFramesResponse { frame: Some(frame) })).await.ok()?;
+            }
+            if is_over {
+                return Some(());
+            }
+            tokio::select! {
+                changed = table.changed() => changed.ok()?,
+                () = sender.closed() => return None,
+            }
+            next = catch_up(&table.borrow_and_update());
+        }
+    });
+    ReceiverStream::new(receiver)
+}

@@ -1,0 +1,54 @@
+//! The supervisor's causes and endings, as the `KillCause` enum of the wire.
+
+use framewarden_proto::v1;
+use framewarden_supervisor::{Ending, Kill, KillCause, Outcome};
+
+use crate::units::epoch_millis;
+
+/// The causes that a caller may ask for.
+pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 8] = [
+    (v1::KillCause::FrameOverboard, KillCause::FrameOverboard),
+    (v1::KillCause::HostUnderOom, KillCause::HostUnderOom),
+    (v1::KillCause::FrameTimedOut, KillCause::FrameTimedOut),
+    (v1::KillCause::FrameLluTimedOut, KillCause::FrameLluTimedOut),
+    (v1::KillCause::FrameVerificationFailure, KillCause::FrameVerificationFailure),
+    (v1::KillCause::UserRequest, KillCause::UserRequest),
+    (v1::KillCause::BookingWithdrawn, KillCause::BookingWithdrawn),
+    (v1::KillCause::Shutdown, KillCause::Shutdown),
+];
+
+/// `None` if the number is unspecified, unknown, or no cause that can be asked for.
+pub(crate) fn requested(number: i32) -> Option<KillCause> {
+    REQUESTABLE.iter().find(|(wire, _)| *wire as i32 == number).map(|(_, cause)| *cause)
+}
+
+pub(crate) fn to_wire(cause: KillCause) -> v1::KillCause {
+    let known = REQUESTABLE.iter().find(|(_, known)| *known == cause);
+    known.map_or(v1::KillCause::UserRequest, |(wire, _)| *wire)
+}
+
+/// As in `frame_overboard`.
+pub(crate) fn name(cause: v1::KillCause) -> String {
+    cause.as_str_name().trim_start_matches("KILL_CAUSE_").to_lowercase()
+}
+
+pub(crate) fn of_kill(kill: &Kill) -> v1::Cause {
+    v1::Cause {
+        kind: to_wire(kill.cause).into(),
+        by: kill.by.clone(),
+        evidence: kill.evidence.clone(),
+        time_ms: epoch_millis(kill.at),
+    }
+}
+
+/// `None` for a command that ran to its own end.
+pub(crate) fn of_outcome(outcome: &Outcome) -> Option<v1::Cause> {
+    let (kind, evidence) = match &outcome.ending {
+        Ending::Exited(_) => return None,
+        Ending::Killed { kill, .. } => return Some(of_kill(kill)),
+        Ending::NotStarted(failure) => (v1::KillCause::LaunchFailed, failure.detail.clone()),
+        Ending::Lost(why) => (v1::KillCause::Lost, why.clone()),
+    };
+    let time_ms = epoch_millis(outcome.ended);
+    Some(v1::Cause { kind: kind.into(), by: "the agent".into(), evidence, time_ms })
+}

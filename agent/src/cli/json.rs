@@ -1,0 +1,87 @@
+//! What `--json` prints. Scripts depend on these keys: add to them, and change none.
+
+use framewarden_proto::v1::{self, outcome::RawExit};
+use serde_json::{Value, json};
+
+use super::show::state_name;
+use crate::cause;
+
+pub(super) fn host(host: &v1::Host) -> Value {
+    json!({
+        "name": host.name,
+        "version": host.version,
+        "containment": host.containment,
+        "containment_caveat": set(&host.containment_caveat),
+        "total_cores": host.total_cores,
+        "idle_cores": host.idle_cores,
+        "locked_cores": host.locked_cores,
+        "total_memory_kib": host.total_memory_kib,
+        "available_memory_kib": host.available_memory_kib,
+        "undelivered_reports": host.undelivered_reports,
+    })
+}
+
+pub(super) fn frame(frame: &v1::Frame) -> Value {
+    let usage = frame.usage.clone().unwrap_or_default();
+    let (cause, outcome) = (frame.cause.as_ref(), frame.outcome.as_ref());
+    let (raw_exit_code, raw_signal) = match outcome.and_then(|outcome| outcome.raw_exit) {
+        Some(RawExit::RawExitCode(code)) => (Some(code), None),
+        Some(RawExit::RawSignal(signal)) => (None, Some(signal)),
+        None => (None, None),
+    };
+    json!({
+        "attempt_id": frame.attempt_id,
+        "frame_id": frame.frame_id,
+        "resource_id": frame.resource_id,
+        "dispatch_time_ms": frame.dispatch_time_ms,
+        "job_name": frame.job_name,
+        "frame_name": frame.frame_name,
+        "user_name": frame.user_name,
+        "command": set(&frame.command),
+        "log": frame.log_path,
+        "state": state_name(frame.state()),
+        "cores": frame.cores,
+        "reserved_memory_kib": set(&frame.reserved_memory_kib),
+        "memory_limit_kib": set(&frame.memory_limit_kib),
+        "pid": set(&frame.pid),
+        "start_time_ms": set(&frame.start_time_ms),
+        "seconds": frame.run_seconds,
+        "rss_kib": usage.rss_kib,
+        "max_rss_kib": usage.max_rss_kib,
+        "swap_kib": usage.swap_kib,
+        "user_seconds": usage.user_seconds,
+        "system_seconds": usage.system_seconds,
+        "last_output_time_ms": set(&usage.last_output_time_ms),
+        "process_count": usage.process_count,
+        "processes": processes(&usage.processes),
+        "cause": cause.map(|cause| cause::name(cause.kind())),
+        "decided_by": cause.map(|cause| &cause.by),
+        "evidence": cause.map(|cause| &cause.evidence),
+        "exit_status": outcome.map(|outcome| outcome.exit_status),
+        "exit_signal": outcome.map(|outcome| outcome.exit_signal),
+        "raw_exit_code": raw_exit_code,
+        "raw_signal": raw_signal,
+        "end_time_ms": outcome.map(|outcome| outcome.end_time_ms),
+        "leftovers": processes(outcome.map_or(&[], |outcome| &outcome.leftovers)),
+        "log_error": outcome.and_then(|outcome| set(&outcome.log_error)),
+        "settled": outcome.is_some_and(|outcome| outcome.settled),
+    })
+}
+
+fn processes(processes: &[v1::Process]) -> Value {
+    let process = |process: &v1::Process| {
+        json!({
+            "pid": process.pid,
+            "name": process.name,
+            "command": set(&process.command),
+            "state": process.state,
+            "rss_kib": process.rss_kib,
+        })
+    };
+    processes.iter().map(process).collect()
+}
+
+/// Where protobuf has only zero or the empty string for "none", JSON has null.
+fn set<T: Default + PartialEq>(value: &T) -> Option<&T> {
+    Some(value).filter(|value| **value != T::default())
+}

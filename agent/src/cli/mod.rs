@@ -1,0 +1,121 @@
+//! The command line.
+
+mod client;
+mod json;
+mod run;
+mod serve;
+mod show;
+mod signals;
+mod stub;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
+pub(crate) use signals::StopSignals;
+
+use crate::{
+    config::{Settings, layers},
+    stub::JobArgs,
+};
+
+/// Runs the frames of render and batch jobs, watches their memory, and says why each one ended.
+#[derive(Parser)]
+#[command(name = "framewarden", version, max_term_width = 100)]
+enum Cli {
+    /// Run a job on this machine, with no set-up
+    Run(run::Args),
+    /// Be this host's agent for a scheduler
+    Serve(serve::Args),
+    /// Schedule a job on agents that were started separately
+    Stub(stub::Args),
+    /// List an agent's running and recently finished frames
+    Ps(client::PsArgs),
+    /// Show one frame, or the host
+    Status(client::StatusArgs),
+    /// Kill a frame and all its processes
+    Kill(client::KillArgs),
+}
+
+/// As clap's own, for a mistake in a flag.
+const BAD_INPUT: u8 = 2;
+
+pub(crate) fn main() -> ExitCode {
+    let result = parse().map_err(|error| (error, BAD_INPUT)).and_then(|cli| {
+        match cli {
+            Cli::Run(args) => run::main(args),
+            Cli::Serve(args) => block_on(serve::main(args)),
+            Cli::Stub(args) => block_on(stub::main(args)),
+            Cli::Ps(args) => block_on(client::ps(args)),
+            Cli::Status(args) => block_on(client::status(args)),
+            Cli::Kill(args) => block_on(client::kill(args)),
+        }
+        .map_err(|error| (error, 1))
+    });
+    ExitCode::from(result.unwrap_or_else(|(error, code)| {
+        let _ = writeln!(io::stderr(), "framewarden: {error:#}");
+        code
+    }))
+}
+
+/// Parses twice: first to learn which file is meant, then with that file's values as defaults.
+fn parse() -> Result<Cli> {
+    let mut command = Cli::command();
+    let matches = command.clone().get_matches();
+    let (Some(name), first) = (matches.subcommand_name(), Cli::from_arg_matches(&matches)?) else {
+        return Ok(Cli::from_arg_matches(&matches)?);
+    };
+    let mut layered = command.find_subcommand(name).cloned().unwrap_or_default();
+    match &first {
+        Cli::Serve(serve::Args { config, .. }) => {
+            if let Some(path) = config {
+                layered = layers::with_file::<Settings>(layered, path)?;
+            }
+            layered = layers::with_environment::<Settings>(layered)?;
+        }
+        Cli::Run(run::Args { file: Some(path), .. })
+        | Cli::Stub(stub::Args { file: Some(path), .. }) => {
+            layered = layers::with_file::<JobArgs>(layered, path)?;
+        }
+        _ => return Ok(first),
+    }
+    command = command.mut_subcommand(name, |_| layered);
+    Ok(Cli::from_arg_matches(&command.get_matches())?)
+}
+
+/// One thread is plenty: keepers do the work, and what may block goes to a pool.
+fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A thread that is stuck on a hung mount must not keep the process alive.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}
+
+fn start_logging(level: tracing::Level) {
+    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    // By default a failed write is reported on the same stream, which panics if that is closed.
+    log.log_internal_errors(false).with_writer(io::stderr).init();
+}
+
+/// A reader that has gone, as `head` does, is no error.
+fn print(text: &str) -> Result<u8> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,168 @@
+//! `framewarden run`: the stub and an agent in one process, talking over loopback.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use framewarden_supervisor::{Account, Bytes};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+
+use super::StopSignals;
+use crate::{
+    config::{Containment, RunAs, Settings, values},
+    net::{self, Address, Allowed},
+    serve::Server,
+    stub::{self, Job, JobArgs, Options},
+    units::Cores,
+};
+
+const STATE_PREFIX: &str = "framewarden-run-";
+/// What makes a command behave as it does in the caller's shell, and nothing that is private.
+const PASSED_ON: [&str; 6] = ["PATH", "HOME", "TMPDIR", "TZ", "LANG", "LC_ALL"];
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A job file; flags override its keys
+    #[arg(value_name = "JOB.toml")]
+    pub(super) file: Option<PathBuf>,
+
+    /// Print one line of JSON for each attempt
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten, next_help_heading = "Job")]
+    job: JobArgs,
+
+    #[command(flatten, next_help_heading = "This host")]
+    host: HostArgs,
+}
+
+#[derive(clap::Args)]
+struct HostArgs {
+    /// Cores for all frames together [default: the physical cores]
+    #[arg(long, value_name = "N")]
+    host_cores: Option<Cores>,
+
+    /// Memory for all frames together [default: the machine's, or its cgroup's limit]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    host_memory: Option<Bytes>,
+
+    /// What holds a frame's processes together
+    #[arg(long, value_name = "KIND", value_enum, default_value_t, ignore_case = true)]
+    #[arg(env = "FRAMEWARDEN_CONTAINMENT")]
+    containment: Containment,
+
+    /// Time between SIGTERM and SIGKILL, except for memory kills
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = values::duration)]
+    kill_grace: Duration,
+}
+
+pub(super) fn main(args: Args) -> Result<u8> {
+    super::start_logging(tracing::Level::ERROR);
+    let job = args.job.into_job(args.file.as_deref())?;
+    check(&job)?;
+    remove_abandoned_state();
+    let state = tempfile::Builder::new()
+        .prefix(STATE_PREFIX)
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir()
+        .context("cannot create a state directory (TMPDIR says where)")?;
+
+    let mut kept = None;
+    let code = super::block_on(async {
+        let stop = StopSignals::catch()?;
+        let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
+        let listener = net::bind(&any_port).await?;
+        let mut settings = args.host.settings(state.path())?;
+        (settings.listen, settings.scheduler) =
+            (Some(any_port), vec![listener.local_addr()?.into()]);
+
+        let server = Server::start(settings).await?;
+        let agent = kept.insert(server.agent.clone());
+        let _ = writeln!(
+            io::stderr(),
+            "Running {}; containment: {}.",
+            job.name,
+            agent.supervisor.containment()
+        );
+        tokio::spawn(server.run(std::future::pending::<()>()));
+        let options = Options { allowed: Allowed::default(), agents: 1, json: args.json };
+        Ok(stub::drive(job, listener, options, stop).await)
+    });
+    // The agent can put its cgroup back as it was only after the keepers have left.
+    wait_for_keepers();
+    drop(kept);
+    code
+}
+
+impl HostArgs {
+    fn settings(&self, state_dir: &Path) -> Result<Settings> {
+        let mut settings = Settings {
+            state_dir: Some(state_dir.into()),
+            cores: self.host_cores,
+            memory: self.host_memory,
+            containment: self.containment,
+            run_as: RunAs::Agent,
+            report_interval: Duration::from_millis(500),
+            tethered: true,
+            ..Settings::defaults()?
+        };
+        let frames = &mut settings.frames;
+        frames.kill_grace = self.kill_grace;
+        frames.pass_env = PASSED_ON.map(String::from).into();
+        frames.log_umask = 0o022;
+        frames.failed_launch_delay = Duration::ZERO;
+        Ok(settings)
+    }
+}
+
+/// One error now, in place of the same error for every frame.
+fn check(job: &Job) -> Result<()> {
+    let (own, directory, logs) = (Account::current().name, &job.directory, &job.log_dir);
+    ensure!(
+        job.user == own,
+        "`run` runs frames as {own}, and the job names user {}; remove `user`",
+        job.user
+    );
+    ensure!(
+        Path::new(directory).is_dir(),
+        "{directory} is not a directory; choose another with --directory"
+    );
+    let usable = fs::create_dir_all(logs).and_then(|()| tempfile::tempfile_in(logs));
+    usable
+        .map(drop)
+        .with_context(|| format!("cannot write logs in {logs} (choose another --log-dir)"))
+}
+
+/// A run that was killed outright leaves its state directory behind.
+fn remove_abandoned_state() {
+    let own = nix::unistd::geteuid().as_raw();
+    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        // A new one is not locked for its first moments.
+        let is_old = |dir: fs::Metadata| {
+            let age = dir.modified().ok().and_then(|at| at.elapsed().ok());
+            dir.is_dir() && dir.uid() == own && age > Some(Duration::from_secs(60))
+        };
+        if entry.file_name().to_string_lossy().starts_with(STATE_PREFIX)
+            && entry.metadata().is_ok_and(is_old)
+            && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
+        {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+/// A keeper exits just after its report, or just after it finds its agent gone.
+fn wait_for_keepers() {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+}

@@ -1,0 +1,40 @@
+use std::{io, mem, ptr};
+
+use nix::libc;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// The signals that ask a program to stop. They are caught from the moment that this is made.
+pub(crate) struct StopSignals {
+    /// `None` under `nohup`, whose user wants us to outlive the terminal.
+    hangup: Option<Signal>,
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl StopSignals {
+    pub(super) fn catch() -> io::Result<Self> {
+        Ok(Self {
+            hangup: (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?,
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
+    }
+
+    /// The number of the next one.
+    pub(crate) async fn next(&mut self) -> u8 {
+        tokio::select! {
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => 1,
+            _ = self.interrupt.recv() => 2,
+            _ = self.terminate.recv() => 15,
+        }
+    }
+}
+
+fn ignores_hangup() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut current: libc::sigaction = mem::zeroed();
+        libc::sigaction(libc::SIGHUP, ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -1,0 +1,75 @@
+//! Readers of single values. Each error says what would have been right.
+
+use std::time::Duration;
+
+use framewarden_supervisor::Bytes;
+
+/// `512M`, `16 GiB`, `1.5g`. Every unit is a power of 1024, as memory always is.
+pub(crate) fn size(text: &str) -> Result<Bytes, &'static str> {
+    let text = text.trim();
+    let has_unit = text.ends_with(char::is_alphabetic);
+    match parse_size::Config::new().with_binary().parse_size(text).map(Bytes) {
+        Ok(_) if !has_unit => Err("a size needs a unit, as in 512M or 16G"),
+        Ok(size) if size < Bytes::from_mib(1) => Err("nothing runs in less than 1M"),
+        Ok(size) if size <= Bytes(1 << 50) => Ok(size),
+        Ok(_) | Err(parse_size::Error::PosOverflow) => Err("no host has more than 1024T"),
+        Err(_) => Err("expected a size such as 512M or 16G"),
+    }
+}
+
+/// `0`, `500ms`, `5s`, `1h 30m`.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    // In lower case, "5M" is the five minutes that was meant, and not five months.
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(time) if time > YEAR => Err("that is more than a year"),
+        Ok(time) => Ok(time),
+        Err(_) => Err("expected a time with its unit, such as 500ms, 5s or 2h"),
+    }
+}
+
+pub(crate) fn interval(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|time| time.as_millis() >= 10).ok_or("the least is 10ms")
+}
+
+pub(crate) fn umask(text: &str) -> Result<u32, &'static str> {
+    let mask = u32::from_str_radix(text.trim(), 8).ok().filter(|mask| *mask <= 0o077);
+    mask.ok_or("expected an octal mask from 000 to 077, such as 022")
+}
+
+pub(crate) fn word(text: &str) -> Result<String, &'static str> {
+    let word = text.trim();
+    let is_word = !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || c.is_control());
+    is_word.then(|| word.into()).ok_or("expected one word")
+}
+
+pub(crate) fn log_level(text: &str) -> Result<tracing::Level, &'static str> {
+    text.trim().parse().map_err(|_| "expected error, warn, info or debug")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_write_them() {
+        for text in ["16G", "16g", " 16 GiB ", "16GB", "16384M", "0.015625T"] {
+            assert_eq!(size(text), Ok(Bytes(16 << 30)), "{text}");
+        }
+    }
+
+    #[test]
+    fn impossible_sizes_are_refused() {
+        for text in ["", "512", "0G", "-1G", "16Q", "G", "1,5G", "10K", "99999999999T", "2P"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn times_need_a_unit_unless_zero() {
+        assert_eq!(duration("0"), Ok(Duration::ZERO));
+        assert_eq!(duration("5M"), Ok(Duration::from_secs(300)));
+        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
+        assert!(duration("5").is_err() && duration("-5s").is_err() && interval("0s").is_err());
+    }
+}

@@ -1,0 +1,103 @@
+//! What the agent knows of the machine that it runs on.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use framewarden_supervisor::{
+    Bytes,
+    host::{Memory, MemoryGauge},
+};
+use sysinfo::System;
+use tokio::sync::watch;
+
+use crate::{config::Settings, units::Cores};
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DiskSpace {
+    pub(crate) total: Bytes,
+    pub(crate) free: Bytes,
+}
+
+pub(crate) struct Machine {
+    /// What is on offer, which may be more or less than there is.
+    pub(crate) cores: Cores,
+    pub(crate) boot_time: u64,
+    pub(crate) scratch_dir: PathBuf,
+    threads_per_core: usize,
+    memory_budget: Option<Bytes>,
+    gauge: MemoryGauge,
+    scratch_space: Arc<watch::Sender<DiskSpace>>,
+}
+
+impl Machine {
+    pub(crate) fn survey(settings: &Settings) -> Result<Self> {
+        let usable_threads = thread::available_parallelism().map_or(1, usize::from);
+        let physical = System::physical_core_count().unwrap_or(usable_threads).max(1);
+        let online = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
+        let online =
+            online.ok().flatten().and_then(|n| usize::try_from(n).ok()).unwrap_or(physical);
+
+        let usual = if Path::new("/mcp").is_dir() { "/mcp".into() } else { std::env::temp_dir() };
+        let scratch_dir =
+            std::path::absolute(settings.frames.scratch_dir.as_ref().unwrap_or(&usual))?;
+        let unusable =
+            || format!("cannot use {} (choose another scratch-dir)", scratch_dir.display());
+        let space = disk_space(&scratch_dir).with_context(unusable)?;
+        ensure!(scratch_dir.is_dir(), "{}: it is not a directory", unusable());
+
+        let scratch_space = Arc::new(watch::Sender::new(space));
+        let (dir, reading) = (scratch_dir.clone(), Arc::downgrade(&scratch_space));
+        thread::Builder::new().spawn(move || probe_space(&dir, &reading))?;
+
+        Ok(Self {
+            cores: settings.cores.unwrap_or(Cores::whole(physical.min(usable_threads))),
+            boot_time: System::boot_time().unwrap_or(0),
+            scratch_dir,
+            threads_per_core: (online / physical).max(1),
+            memory_budget: settings.memory,
+            gauge: MemoryGauge::here(),
+            scratch_space,
+        })
+    }
+
+    /// The host's memory, of which frames may have no more than `--memory`.
+    pub(crate) fn memory(&self, used_by_frames: Bytes) -> Memory {
+        let mut memory = self.gauge.read();
+        if let Some(budget) = self.memory_budget {
+            memory.total = memory.total.min(budget);
+            memory.available = memory.available.min(budget - used_by_frames);
+        }
+        memory
+    }
+
+    /// The one-minute load, in physical cores.
+    pub(crate) fn load(&self) -> Cores {
+        let load = System::load_average().map_or(0.0, |load| load.one);
+        Cores::from_f64(load / self.threads_per_core as f64).unwrap_or_default()
+    }
+
+    /// The last reading. A thread of its own takes them, because the directory's mount may hang.
+    pub(crate) fn scratch_space(&self) -> DiskSpace {
+        *self.scratch_space.borrow()
+    }
+}
+
+fn probe_space(dir: &Path, reading: &Weak<watch::Sender<DiskSpace>>) {
+    while let Some(reading) = reading.upgrade() {
+        // No space at all is what makes Cuebot rest a host whose scratch disk has gone.
+        reading.send_replace(disk_space(dir).unwrap_or_default());
+        drop(reading);
+        thread::sleep(Duration::from_secs(5));
+    }
+}
+
+fn disk_space(dir: &Path) -> nix::Result<DiskSpace> {
+    let space = nix::sys::statvfs::statvfs(dir)?;
+    let block = Bytes(space.fragment_size());
+    Ok(DiskSpace { total: block * space.blocks(), free: block * space.blocks_available() })
+}

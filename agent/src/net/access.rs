@@ -1,0 +1,168 @@
+//! What a caller may do, given who it is.
+
+use std::{fmt, net::IpAddr};
+
+use clap::Args;
+use ipnet::IpNet;
+
+use crate::config::values;
+
+#[derive(Args, Clone, Debug, Default)]
+pub(crate) struct Allowed {
+    /// A network or address whose hosts may make any call
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',', value_parser = network)]
+    pub(crate) allow: Vec<IpNet>,
+
+    /// A local user, by name or uid, who may make any call
+    #[arg(long, value_name = "USER", value_delimiter = ',', value_parser = values::word)]
+    pub(crate) allow_users: Vec<String>,
+
+    /// A local group whose members may make any call
+    #[arg(long, value_name = "GROUP", value_delimiter = ',', value_parser = group)]
+    pub(crate) allow_groups: Vec<String>,
+}
+
+/// The other end of a connection.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Peer {
+    Local {
+        uid: u32,
+        name: Option<String>,
+        groups: Vec<String>,
+    },
+    /// On this host, but its socket could not be traced to a user.
+    Anonymous,
+    Remote {
+        ip: IpAddr,
+        is_scheduler: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Rights {
+    None,
+    /// Status, without commands, environments or log text.
+    Read,
+    All,
+}
+
+/// Rides in the extensions of every request that is let in.
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub(super) peer: Peer,
+    pub(super) rights: Rights,
+}
+
+impl Caller {
+    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
+        let nobody = Self { peer: Peer::Anonymous, rights: Rights::None };
+        request.extensions().get().cloned().unwrap_or(nobody)
+    }
+
+    pub(crate) fn may_see_commands(&self) -> bool {
+        self.rights == Rights::All
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.peer {
+            Peer::Local { uid, name: Some(name), .. } => write!(f, "local user {name} (uid {uid})"),
+            Peer::Local { uid, name: None, .. } => write!(f, "local uid {uid}"),
+            Peer::Anonymous => f.write_str("an unidentified local caller"),
+            Peer::Remote { ip, is_scheduler: true } => write!(f, "the scheduler at {ip}"),
+            Peer::Remote { ip, is_scheduler: false } => write!(f, "{ip}"),
+        }
+    }
+}
+
+impl Allowed {
+    /// `allow` never admits a local caller: any user here can connect from any of our addresses.
+    pub(super) fn rights(&self, peer: &Peer, own_uid: u32) -> Rights {
+        match peer {
+            Peer::Local { uid, name, groups } => {
+                let is_user =
+                    |user: &String| Some(user) == name.as_ref() || *user == uid.to_string();
+                let is_allowed = [0, own_uid].contains(uid)
+                    || self.allow_users.iter().any(is_user)
+                    || self.allow_groups.iter().any(|group| groups.contains(group));
+                if is_allowed { Rights::All } else { Rights::Read }
+            }
+            Peer::Anonymous => Rights::Read,
+            Peer::Remote { is_scheduler: true, .. } => Rights::All,
+            Peer::Remote { ip, .. } if self.allow.iter().any(|net| net.contains(ip)) => Rights::All,
+            Peer::Remote { .. } => Rights::None,
+        }
+    }
+
+    /// The config line that would admit `peer`, and everyone who is admitted now.
+    pub(super) fn line_admitting(&self, peer: &Peer) -> Option<String> {
+        let (key, mut values, new): (_, Vec<_>, _) = match peer {
+            Peer::Local { uid, name, .. } => {
+                ("allow-users", self.allow_users.clone(), name.clone().unwrap_or(uid.to_string()))
+            }
+            Peer::Remote { ip, .. } => {
+                ("allow", self.allow.iter().map(IpNet::to_string).collect(), ip.to_string())
+            }
+            Peer::Anonymous => return None,
+        };
+        values.push(new);
+        Some(format!("{key} = {values:?}"))
+    }
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let single = || text.trim().parse::<IpAddr>().map(IpNet::from);
+    let network = text.trim().parse().or_else(|_| single());
+    network.map_err(|_| "expected an address or a network, such as 10.0.0.5 or 10.0.0.0/24")
+}
+
+/// A directory's group names may have spaces in them.
+fn group(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("expected a group's name")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allowed() -> Allowed {
+        Allowed {
+            allow: vec![network("10.1.0.0/16").unwrap(), network("127.0.0.1").unwrap()],
+            allow_users: vec!["cuebot".into(), "77".into()],
+            allow_groups: vec!["wranglers".into()],
+        }
+    }
+
+    fn user(uid: u32, name: &str, group: &str) -> Peer {
+        Peer::Local { uid, name: Some(name.into()), groups: vec![group.into()] }
+    }
+
+    fn host(ip: &str, is_scheduler: bool) -> Peer {
+        Peer::Remote { ip: ip.parse().unwrap(), is_scheduler }
+    }
+
+    #[test]
+    fn rights_follow_from_who_calls() {
+        for (peer, rights) in [
+            (user(0, "root", "root"), Rights::All),
+            (user(500, "agent", "agent"), Rights::All),
+            (user(60, "cuebot", "users"), Rights::All),
+            (user(77, "numbered", "users"), Rights::All),
+            (user(61, "lead", "wranglers"), Rights::All),
+            (user(62, "artist", "users"), Rights::Read),
+            (Peer::Anonymous, Rights::Read),
+            (host("10.9.0.1", true), Rights::All),
+            (host("10.1.2.3", false), Rights::All),
+            (host("10.9.0.2", false), Rights::None),
+        ] {
+            assert_eq!(allowed().rights(&peer, 500), rights, "{peer:?}");
+        }
+    }
+
+    #[test]
+    fn the_suggested_line_keeps_those_already_admitted() {
+        let line = allowed().line_admitting(&user(62, "artist", "users")).unwrap();
+        assert_eq!(line, r#"allow-users = ["cuebot", "77", "artist"]"#);
+    }
+}

@@ -1,0 +1,91 @@
+use std::{
+    fmt, io,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use tonic::transport::{Channel, Endpoint};
+
+/// A host, by name or IP address, and a port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    pub(crate) fn new(host: &str, port: u16) -> Result<Self, &'static str> {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        if host.parse::<IpAddr>().is_err() && (host.is_empty() || !host.chars().all(is_name)) {
+            return Err("expected HOST or HOST:PORT, such as cuebot, 10.0.0.5:8443 or [::1]:8443");
+        }
+        Ok(Self { host: host.into(), port })
+    }
+
+    /// Reads `HOST`, `HOST:PORT` and `[IPV6]:PORT`.
+    pub(crate) fn parser(default_port: u16) -> impl Fn(&str) -> Result<Self, &'static str> + Clone {
+        move |text| {
+            let text = text.trim().trim_start_matches("http://");
+            let bare =
+                |host: &'_ str| host.trim_start_matches('[').trim_end_matches(']').to_owned();
+            match text.rsplit_once(':') {
+                Some((host, port)) if bare(text).parse::<IpAddr>().is_err() => {
+                    let port = port.parse().map_err(|_| "a port is a number up to 65535")?;
+                    Self::new(&bare(host), port)
+                }
+                _ => Self::new(&bare(text), default_port),
+            }
+        }
+    }
+
+    /// Gives up on a name server that does not answer.
+    pub(crate) async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let lookup = tokio::net::lookup_host((self.host.as_str(), self.port));
+        Ok(tokio::time::timeout(Duration::from_secs(5), lookup).await??.collect())
+    }
+
+    /// Connects on first use, and again after a failure.
+    pub(crate) fn channel(&self) -> Result<Channel, tonic::Status> {
+        let endpoint = Endpoint::from_shared(format!("http://{self}"))
+            .map_err(|error| tonic::Status::invalid_argument(format!("{self}: {error}")))?;
+        Ok(endpoint.connect_timeout(Duration::from_secs(3)).connect_lazy())
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_port_is_optional_in_every_form() {
+        let read = |text| Address::parser(9)(text).map(|address| address.to_string());
+        for (text, full) in [
+            ("cuebot", "cuebot:9"),
+            (" cuebot.example:1", "cuebot.example:1"),
+            ("http://127.0.0.1:1", "127.0.0.1:1"),
+            ("::1", "[::1]:9"),
+            ("[::1]", "[::1]:9"),
+            ("[::]:1", "[::]:1"),
+        ] {
+            assert_eq!(read(text).unwrap(), full);
+        }
+        for text in ["", ":1", "a:", "a:65536", "a b", "a/b:1", "https://a", "a:1:2"] {
+            assert!(read(text).is_err(), "{text}");
+        }
+    }
+}

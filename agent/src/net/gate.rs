@@ -1,0 +1,114 @@
+//! Finding out who is behind a connection, and turning calls away.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use framewarden_supervisor::{Account, host::tcp_socket_owner};
+use nix::unistd::{Gid, Group, Uid};
+use tokio::sync::Mutex;
+use tonic::Status;
+
+use super::{
+    Address, Allowed, Caller,
+    access::{Peer, Rights},
+    local::is_local,
+};
+use crate::text::{excerpt, printable};
+
+/// The calls that show only status. Any other, a new one included, takes full rights.
+const READ_ONLY: [&str; 10] = [
+    "/framewarden.v1.Agent/GetHost",
+    "/framewarden.v1.Agent/ListFrames",
+    "/framewarden.v1.Agent/GetFrame",
+    "/framewarden.v1.Agent/WatchFrames",
+    "/rqd.RqdInterface/GetRunningFrameStatus",
+    "/rqd.RqdInterface/ReportStatus",
+    "/rqd.RunningFrame/Status",
+    "/grpc.health.v1.Health/",
+    "/grpc.reflection.v1.ServerReflection/",
+    "/grpc.reflection.v1alpha.ServerReflection/",
+];
+
+/// How often a stranger can make us look the schedulers up again.
+const RESOLVE_PAUSE: Duration = Duration::from_secs(2);
+/// How often one caller's refusals are logged, and for how many callers at a time.
+const COMPLAINTS: (Duration, usize) = (Duration::from_secs(60), 256);
+
+pub(crate) struct Gate {
+    allowed: Allowed,
+    schedulers: Vec<Address>,
+    resolved: Mutex<Resolved>,
+    complained: Mutex<HashMap<String, Instant>>,
+}
+
+#[derive(Default)]
+struct Resolved {
+    /// Each scheduler's last known addresses.
+    known: HashMap<usize, Vec<IpAddr>>,
+    looked_up: Option<Instant>,
+}
+
+impl Gate {
+    pub(crate) fn new(allowed: Allowed, schedulers: Vec<Address>) -> Self {
+        Self { allowed, schedulers, resolved: Mutex::default(), complained: Mutex::default() }
+    }
+
+    pub(super) async fn identify(&self, from: SocketAddr, to: SocketAddr) -> Caller {
+        let ip = from.ip().to_canonical();
+        let peer = if is_local(ip) {
+            let trace = tokio::task::spawn_blocking(move || local_peer(from, to));
+            trace.await.unwrap_or(Peer::Anonymous)
+        } else {
+            Peer::Remote { ip, is_scheduler: self.is_scheduler(ip).await }
+        };
+        Caller { rights: self.allowed.rights(&peer, Uid::effective().as_raw()), peer }
+    }
+
+    pub(super) async fn admit(&self, caller: &Caller, path: &str) -> Result<(), Status> {
+        let is_listed =
+            |call: &&str| path == *call || call.ends_with('/') && path.starts_with(call);
+        let needed = if READ_ONLY.iter().any(is_listed) { Rights::Read } else { Rights::All };
+        if caller.rights >= needed {
+            return Ok(());
+        }
+        let call = printable(&excerpt(path.rsplit('/').next().unwrap_or(path), 64));
+        let mut refusal = format!("{caller} may not call {call}");
+        if let Some(line) = self.allowed.line_admitting(&caller.peer) {
+            refusal += &format!("; this config line would allow it: {line}");
+        }
+
+        let mut complained = self.complained.lock().await;
+        complained.retain(|_, at| at.elapsed() < COMPLAINTS.0);
+        if complained.len() < COMPLAINTS.1 && !complained.contains_key(&caller.to_string()) {
+            complained.insert(caller.to_string(), Instant::now());
+            tracing::warn!("refused: {refusal}");
+        }
+        Err(Status::permission_denied(refusal))
+    }
+
+    async fn is_scheduler(&self, ip: IpAddr) -> bool {
+        let mut resolved = self.resolved.lock().await;
+        let Resolved { known, looked_up } = &mut *resolved;
+        if looked_up.is_none_or(|at| at.elapsed() > RESOLVE_PAUSE) {
+            for (index, scheduler) in self.schedulers.iter().enumerate() {
+                // A name server's outage does not lock the scheduler out.
+                if let Ok(found) = scheduler.resolve().await {
+                    known.insert(index, found.iter().map(|at| at.ip().to_canonical()).collect());
+                }
+            }
+            *looked_up = Some(Instant::now());
+        }
+        known.values().flatten().any(|known| *known == ip)
+    }
+}
+
+fn local_peer(from: SocketAddr, to: SocketAddr) -> Peer {
+    let Some(uid) = tcp_socket_owner(from, to) else { return Peer::Anonymous };
+    let account = Account::by_uid(uid).ok().flatten();
+    let gids = account.iter().flat_map(|account| &account.groups);
+    let groups = gids.filter_map(|gid| Group::from_gid(Gid::from_raw(*gid)).ok().flatten());
+    Peer::Local { uid, groups: groups.map(|g| g.name).collect(), name: account.map(|a| a.name) }
+}

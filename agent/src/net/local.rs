@@ -1,0 +1,94 @@
+//! This host's own addresses: which to listen on, and which to give the scheduler.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use anyhow::{Result, bail};
+
+use super::Address;
+
+/// Every address of this host counts, not only loopback.
+pub(super) fn is_local(ip: IpAddr) -> bool {
+    ip.is_loopback() || ip.is_unspecified() || interface_addresses().contains(&ip)
+}
+
+/// Loopback, unless a scheduler has to reach us from elsewhere.
+pub(crate) async fn default_listen(schedulers: &[Address], port: u16) -> SocketAddr {
+    let mut ip = IpAddr::from(Ipv4Addr::LOCALHOST);
+    for scheduler in schedulers {
+        match scheduler.resolve().await {
+            Ok(found) if found.iter().all(|address| is_local(address.ip())) => {}
+            Ok(found) if found.iter().all(SocketAddr::is_ipv6) => {
+                return (Ipv6Addr::UNSPECIFIED, port).into();
+            }
+            // A name that does not resolve yet is hardly this host's.
+            _ => ip = Ipv4Addr::UNSPECIFIED.into(),
+        }
+    }
+    (ip, port).into()
+}
+
+/// A name for this host that leads to `listening`.
+pub(crate) async fn reported_name(
+    chosen: Option<&str>,
+    listening: SocketAddr,
+    schedulers: &[Address],
+) -> Result<String> {
+    match chosen {
+        Some(name) => check_name(name, listening).await.map(|()| name.into()),
+        None if listening.ip().is_unspecified() => {
+            Ok(address_facing(schedulers, listening).await.to_string())
+        }
+        None => Ok(listening.ip().to_string()),
+    }
+}
+
+async fn check_name(name: &str, listening: SocketAddr) -> Result<()> {
+    let Ok(address) = Address::new(name, listening.port()) else {
+        bail!("hostname {name:?} is neither a host name nor an IP address");
+    };
+    let Ok(found) = address.resolve().await else {
+        tracing::warn!(
+            "hostname {name} does not resolve here; the scheduler must be able to dial it"
+        );
+        return Ok(());
+    };
+    let ips: Vec<_> = found.iter().map(SocketAddr::ip).collect();
+    if !listening.ip().is_unspecified() && !ips.contains(&listening.ip()) {
+        bail!(
+            "hostname {name} leads to {ips:?}, but the agent listens on {listening}, so the \
+             scheduler could not reach it; change `listen`, or leave `hostname` unset"
+        );
+    }
+    if !ips.iter().copied().any(is_local) {
+        tracing::warn!("hostname {name} leads to {ips:?}, which must forward to {listening}");
+    }
+    Ok(())
+}
+
+/// The address that packets to the first reachable scheduler would come from.
+async fn address_facing(schedulers: &[Address], listening: SocketAddr) -> IpAddr {
+    let is_heard = |ip: &IpAddr| ip.is_ipv4() || listening.is_ipv6();
+    for scheduler in schedulers {
+        let found = scheduler.resolve().await.unwrap_or_default();
+        let mut sources = found.into_iter().filter_map(|target| {
+            // Connecting a UDP socket looks up the route and sends nothing.
+            let socket =
+                UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+            socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+        });
+        if let Some(ip) = sources.find(is_heard) {
+            return ip;
+        }
+    }
+    let outward = interface_addresses().into_iter().find(|ip| ip.is_ipv4() && !ip.is_loopback());
+    outward.unwrap_or(Ipv4Addr::LOCALHOST.into())
+}
+
+fn interface_addresses() -> Vec<IpAddr> {
+    let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|i| i.address);
+    let ips = addresses.filter_map(|address| {
+        let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+        v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    });
+    ips.collect()
+}

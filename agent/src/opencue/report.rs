@@ -1,0 +1,152 @@
+//! Boot, host and completion reports.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use framewarden_proto::{host::HardwareState, report::*, v1};
+use framewarden_supervisor::{AttemptId, Outcome, ProcessUsage, Usage};
+
+use super::{ExitReport, extension};
+use crate::{
+    agent::Agent,
+    cause,
+    frames::{Frame, Launch},
+    text::local_time,
+    units::{epoch_millis, signed_kib},
+};
+
+pub(crate) fn boot_report(agent: &Agent) -> BootReport {
+    BootReport { host: Some(render_host(agent)), core_info: Some(core_detail(agent)) }
+}
+
+pub(crate) fn host_report(agent: &Agent) -> HostReport {
+    let frames = agent.table().live().map(running_frame).collect();
+    HostReport { host: Some(render_host(agent)), frames, core_info: Some(core_detail(agent)) }
+}
+
+pub(crate) fn completion_report(
+    agent: &Agent,
+    id: AttemptId,
+    launch: &Launch,
+    outcome: &Outcome,
+) -> FrameCompleteReport {
+    let mut frame = frame_info(id, launch, &outcome.usage, cause::of_outcome(outcome));
+    let facts = [
+        (extension::RUN_SECONDS, Some(format!("{:.3}", outcome.run_time.as_secs_f64()))),
+        (extension::RAW_EXIT, outcome.ending.exit().map(|exit| exit.to_string())),
+        (extension::LOG_ERROR, outcome.log_error.clone()),
+    ];
+    frame.attributes.extend(facts.into_iter().filter_map(|(key, fact)| Some((key.into(), fact?))));
+    let exit = ExitReport::of(&outcome.ending, launch.memory_exit);
+    // Rounded up, or a frame that was killed just past its timeout would seem to be within it.
+    let run_time = outcome.run_time.saturating_add(Duration::from_millis(999)).as_secs();
+    FrameCompleteReport {
+        host: Some(render_host(agent)),
+        frame: Some(frame),
+        exit_status: exit.status,
+        exit_signal: exit.signal,
+        run_time: run_time.try_into().unwrap_or(i32::MAX),
+    }
+}
+
+pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
+    let cause = frame.status().and_then(|status| status.kill.as_ref()).map(cause::of_kill);
+    frame_info(frame.id, &frame.launch, frame.usage(), cause)
+}
+
+/// Leaves what a caller who may only read status can see.
+pub(super) fn hide_commands(frame: &mut RunningFrameInfo) {
+    for process in frame.children.iter_mut().flat_map(|children| &mut children.children) {
+        process.cmdline.clear();
+    }
+}
+
+fn frame_info(
+    id: AttemptId,
+    launch: &Launch,
+    usage: &Usage,
+    cause: Option<v1::Cause>,
+) -> RunningFrameInfo {
+    let mut attributes = BTreeMap::from([(extension::ATTEMPT.into(), id.to_string())]);
+    if let Some(cause) = cause {
+        attributes.insert(extension::CAUSE.into(), cause::name(cause.kind()));
+        attributes.insert(extension::DECIDED_BY.into(), cause.by);
+        attributes.insert(extension::EVIDENCE.into(), cause.evidence);
+    }
+    RunningFrameInfo {
+        resource_id: launch.key.resource_id.clone(),
+        frame_id: launch.key.frame_id.clone(),
+        start_time: launch.key.start_time,
+        job_id: launch.job_id.clone(),
+        job_name: launch.job_name.clone(),
+        layer_id: launch.layer_id.clone(),
+        frame_name: launch.frame_name.clone(),
+        num_cores: launch.cores.hundredths(),
+        rss: signed_kib(usage.rss),
+        max_rss: signed_kib(usage.peak_rss),
+        // Shared pages already count once.
+        pss: signed_kib(usage.rss),
+        max_pss: signed_kib(usage.peak_rss),
+        vsize: signed_kib(usage.virtual_size),
+        max_vsize: signed_kib(usage.peak_virtual_size),
+        used_swap_memory: signed_kib(usage.swap),
+        llu_time: epoch_millis(usage.last_output) / 1000,
+        children: Some(ChildrenProcStats { children: usage.processes.iter().map(child).collect() }),
+        attributes,
+        ..RunningFrameInfo::default()
+    }
+}
+
+fn child(process: &ProcessUsage) -> ProcStats {
+    let (rss, vsize) = (signed_kib(process.rss), signed_kib(process.virtual_size));
+    let (name, state, pid) = (process.name.clone(), process.state.into(), process.pid.to_string());
+    ProcStats {
+        stat: Some(Stat { rss, vsize, name, state, pid, ..Stat::default() }),
+        statm: Some(Statm { rss, size: vsize }),
+        status: None,
+        cmdline: process.command.clone(),
+        start_time: process
+            .started
+            .map(|at| local_time(at, "%Y-%m-%d %H:%M:%S"))
+            .unwrap_or_default(),
+    }
+}
+
+fn render_host(agent: &Agent) -> RenderHost {
+    let (machine, identity) = (&agent.machine, &agent.settings.identity);
+    let (memory, scratch) = (agent.memory(), machine.scratch_space());
+    // With "64bit", Cuebot rounds the memory up to whole GiB rather than down.
+    let own_tags = [concat!("framewarden-", env!("CARGO_PKG_VERSION")), "64bit"].map(String::from);
+    RenderHost {
+        name: agent.name.clone(),
+        facility: identity.facility.clone(),
+        tags: identity.tags.iter().cloned().chain(own_tags).collect(),
+        state: HardwareState::Up.into(),
+        num_procs: 1,
+        cores_per_proc: machine.cores.hundredths(),
+        load: machine.load().hundredths(),
+        boot_time: machine.boot_time.try_into().unwrap_or(i32::MAX),
+        total_mem: signed_kib(memory.total),
+        free_mem: signed_kib(memory.available),
+        total_swap: signed_kib(memory.total_swap),
+        free_swap: signed_kib(memory.free_swap),
+        total_mcp: signed_kib(scratch.total),
+        free_mcp: signed_kib(scratch.free),
+        attributes: BTreeMap::from([
+            ("SP_OS".into(), identity.os.clone()),
+            (extension::PORT.into(), agent.port.to_string()),
+            (extension::CONTAINMENT.into(), agent.supervisor.containment().to_string()),
+        ]),
+        ..RenderHost::default()
+    }
+}
+
+fn core_detail(agent: &Agent) -> CoreDetail {
+    let ledger = &agent.table().ledger;
+    CoreDetail {
+        total_cores: ledger.total().hundredths(),
+        idle_cores: ledger.idle().hundredths(),
+        locked_cores: ledger.locked().hundredths(),
+        booked_cores: ledger.booked().hundredths(),
+        ..CoreDetail::default()
+    }
+}

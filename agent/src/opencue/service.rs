@@ -1,0 +1,269 @@
+//! OpenCue's two agent services.
+
+use std::sync::Arc;
+
+use framewarden_proto::{
+    report::RunningFrameInfo,
+    rqd::{rqd_interface_server::RqdInterface, running_frame_server::RunningFrame, *},
+};
+use framewarden_supervisor::{AttemptId, Kill};
+use tonic::{Request, Response, Status};
+
+use super::{kill_message, report, run_frame};
+use crate::{
+    agent::{Agent, LaunchError},
+    cause,
+    frames::Refusal,
+    net::Caller,
+    text::{excerpt, printable},
+    units::Cores,
+};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub(crate) struct Rqd(pub(crate) Arc<Agent>);
+
+impl Rqd {
+    /// Cuebot takes NOT_FOUND, and nothing else, to mean that a frame is gone.
+    fn live(&self, frame_id: &str) -> Result<AttemptId, Status> {
+        self.0.table().live_frame(frame_id).map(|frame| frame.id).ok_or_else(|| gone(frame_id))
+    }
+
+    async fn launch(&self, frame: RunFrame) -> Result<(), Status> {
+        if frame.num_gpus > 0 {
+            return Err(Status::aborted("the frame needs a GPU, and this host offers none"));
+        }
+        let (launch, spec) = run_frame::read(&self.0, frame).map_err(Status::invalid_argument)?;
+        // In a task of its own, which a caller that hangs up cannot cut short.
+        let launched = tokio::spawn(self.0.clone().launch(launch, spec)).await;
+        launched.map_err(|error| Status::internal(error.to_string()))?.map_err(
+            |error| match error {
+                LaunchError::Refused(Refusal::Duplicate(_)) => {
+                    Status::invalid_argument(error.to_string())
+                }
+                LaunchError::Refused(_) => Status::aborted(error.to_string()),
+                LaunchError::Unrecorded(_) => Status::failed_precondition(error.to_string()),
+            },
+        )
+    }
+
+    async fn kill_frame(
+        &self,
+        caller: Caller,
+        frame_id: &str,
+        message: &str,
+        cause: i32,
+    ) -> Result<(), Status> {
+        let cause = cause::requested(cause).unwrap_or_else(|| kill_message::cause_of(message));
+        let kill = Kill::new(cause, caller.to_string(), excerpt(message, 2048));
+        self.0.kill(self.live(frame_id)?, kill).await;
+        Ok(())
+    }
+
+    async fn frame_info(&self, caller: Caller, frame_id: &str) -> Result<RunningFrameInfo, Status> {
+        self.0.measure(self.live(frame_id)?).await;
+        let info = self.0.table().live_frame(frame_id).map(report::running_frame);
+        let mut info = info.ok_or_else(|| gone(frame_id))?;
+        if !caller.may_see_commands() {
+            report::hide_commands(&mut info);
+        }
+        Ok(info)
+    }
+}
+
+#[tonic::async_trait]
+impl RqdInterface for Rqd {
+    async fn launch_frame(
+        &self,
+        request: Request<RqdStaticLaunchFrameRequest>,
+    ) -> Answer<RqdStaticLaunchFrameResponse> {
+        let frame = request.into_inner().run_frame.unwrap_or_default();
+        let title = excerpt(&format!("{}.{}", frame.job_name, frame.frame_name), 200);
+        self.launch(frame).await.inspect_err(|refusal| {
+            tracing::warn!(
+                "refused to launch {}: {}",
+                printable(&title),
+                printable(refusal.message())
+            );
+        })?;
+        done()
+    }
+
+    async fn kill_running_frame(
+        &self,
+        request: Request<RqdStaticKillRunningFrameRequest>,
+    ) -> Answer<RqdStaticKillRunningFrameResponse> {
+        let kill = request.get_ref();
+        self.kill_frame(Caller::of(&request), &kill.frame_id, &kill.message, kill.kill_cause)
+            .await?;
+        done()
+    }
+
+    async fn get_run_frame(
+        &self,
+        request: Request<RqdStaticGetRunFrameRequest>,
+    ) -> Answer<RqdStaticGetRunFrameResponse> {
+        let frame_id = &request.get_ref().frame_id;
+        let spec = self.0.spec(self.live(frame_id)?).await;
+        let frame = self.0.table().live_frame(frame_id).cloned().ok_or_else(|| gone(frame_id))?;
+        let spec = spec.ok_or_else(|| Status::unavailable("the frame's record cannot be read"))?;
+        let pid = frame.status().and_then(|status| status.pid);
+        let run_frame = Some(run_frame::write(&frame.launch, spec, pid));
+        Ok(Response::new(RqdStaticGetRunFrameResponse { run_frame }))
+    }
+
+    async fn get_running_frame_status(
+        &self,
+        request: Request<RqdStaticGetRunningFrameStatusRequest>,
+    ) -> Answer<RqdStaticGetRunningFrameStatusResponse> {
+        let info = self.frame_info(Caller::of(&request), &request.get_ref().frame_id).await?;
+        Ok(Response::new(RqdStaticGetRunningFrameStatusResponse { running_frame_info: Some(info) }))
+    }
+
+    async fn report_status(
+        &self,
+        request: Request<RqdStaticReportStatusRequest>,
+    ) -> Answer<RqdStaticReportStatusResponse> {
+        let mut host_report = report::host_report(&self.0);
+        if !Caller::of(&request).may_see_commands() {
+            host_report.frames.iter_mut().for_each(report::hide_commands);
+        }
+        Ok(Response::new(RqdStaticReportStatusResponse { host_report: Some(host_report) }))
+    }
+
+    async fn lock(&self, request: Request<RqdStaticLockRequest>) -> Answer<RqdStaticLockResponse> {
+        let cores = cores(request.get_ref().cores)?;
+        self.0.change_locks(|ledger| ledger.lock(cores));
+        done()
+    }
+
+    async fn lock_all(
+        &self,
+        _: Request<RqdStaticLockAllRequest>,
+    ) -> Answer<RqdStaticLockAllResponse> {
+        self.0.change_locks(|ledger| ledger.lock(Cores::ALL));
+        done()
+    }
+
+    async fn unlock(
+        &self,
+        request: Request<RqdStaticUnlockRequest>,
+    ) -> Answer<RqdStaticUnlockResponse> {
+        let cores = cores(request.get_ref().cores)?;
+        self.0.change_locks(|ledger| ledger.unlock(cores));
+        done()
+    }
+
+    async fn unlock_all(
+        &self,
+        _: Request<RqdStaticUnlockAllRequest>,
+    ) -> Answer<RqdStaticUnlockAllResponse> {
+        self.0.change_locks(|ledger| ledger.unlock(Cores::ALL));
+        done()
+    }
+
+    /// It is off.
+    async fn nimby_off(
+        &self,
+        _: Request<RqdStaticNimbyOffRequest>,
+    ) -> Answer<RqdStaticNimbyOffResponse> {
+        done()
+    }
+
+    async fn nimby_on(
+        &self,
+        _: Request<RqdStaticNimbyOnRequest>,
+    ) -> Answer<RqdStaticNimbyOnResponse> {
+        Err(Status::unimplemented(
+            "framewarden does not watch for desktop activity; lock the host instead",
+        ))
+    }
+
+    async fn reboot_idle(
+        &self,
+        _: Request<RqdStaticRebootIdleRequest>,
+    ) -> Answer<RqdStaticRebootIdleResponse> {
+        no_host_control()
+    }
+
+    async fn reboot_now(
+        &self,
+        _: Request<RqdStaticRebootNowRequest>,
+    ) -> Answer<RqdStaticRebootNowResponse> {
+        no_host_control()
+    }
+
+    async fn restart_rqd_idle(
+        &self,
+        _: Request<RqdStaticRestartIdleRequest>,
+    ) -> Answer<RqdStaticRestartIdleResponse> {
+        no_host_control()
+    }
+
+    async fn restart_rqd_now(
+        &self,
+        _: Request<RqdStaticRestartNowRequest>,
+    ) -> Answer<RqdStaticRestartNowResponse> {
+        no_host_control()
+    }
+
+    async fn shutdown_rqd_idle(
+        &self,
+        _: Request<RqdStaticShutdownIdleRequest>,
+    ) -> Answer<RqdStaticShutdownIdleResponse> {
+        no_host_control()
+    }
+
+    async fn shutdown_rqd_now(
+        &self,
+        _: Request<RqdStaticShutdownNowRequest>,
+    ) -> Answer<RqdStaticShutdownNowResponse> {
+        no_host_control()
+    }
+}
+
+#[tonic::async_trait]
+impl RunningFrame for Rqd {
+    async fn kill(
+        &self,
+        request: Request<RunningFrameKillRequest>,
+    ) -> Answer<RunningFrameKillResponse> {
+        let kill = request.get_ref();
+        let frame_id = frame_id(kill.run_frame.as_ref());
+        self.kill_frame(Caller::of(&request), frame_id, &kill.message, kill.kill_cause).await?;
+        done()
+    }
+
+    async fn status(
+        &self,
+        request: Request<RunningFrameStatusRequest>,
+    ) -> Answer<RunningFrameStatusResponse> {
+        let frame_id = frame_id(request.get_ref().run_frame.as_ref());
+        let info = self.frame_info(Caller::of(&request), frame_id).await?;
+        Ok(Response::new(RunningFrameStatusResponse { running_frame_info: Some(info) }))
+    }
+}
+
+fn done<T: Default>() -> Answer<T> {
+    Ok(Response::new(T::default()))
+}
+
+fn gone(frame_id: &str) -> Status {
+    Status::not_found(format!("frame {:?} is not running here", excerpt(frame_id, 100)))
+}
+
+fn no_host_control<T>() -> Answer<T> {
+    Err(Status::unimplemented(
+        "framewarden does not stop or restart itself or its host; use the service manager",
+    ))
+}
+
+fn frame_id(frame: Option<&RunFrame>) -> &str {
+    frame.map_or("", |frame| &frame.frame_id)
+}
+
+fn cores(hundredths: i32) -> Result<Cores, Status> {
+    let negative = || Status::invalid_argument(format!("cores is {hundredths}, which is negative"));
+    Cores::from_hundredths(hundredths).ok_or_else(negative)
+}

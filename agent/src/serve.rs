@@ -1,0 +1,118 @@
+//! Putting an agent together from its settings.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use framewarden_proto::{
+    DESCRIPTORS,
+    rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
+    v1::agent_server::AgentServer,
+};
+use framewarden_supervisor::{Account, Error, Supervisor};
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+
+use crate::{
+    agent::Agent,
+    api::Api,
+    config::{AGENT_PORT, RunAs, Settings},
+    machine::Machine,
+    net::{self, Gate},
+    opencue::Rqd,
+};
+
+/// An agent that has adopted its frames and is about to answer calls.
+pub(crate) struct Server {
+    pub(crate) agent: Arc<Agent>,
+    pub(crate) address: SocketAddr,
+    listener: TcpListener,
+    routes: Routes,
+}
+
+impl Server {
+    pub(crate) async fn start(settings: Settings) -> Result<Self> {
+        ensure!(
+            !settings.scheduler.is_empty(),
+            "the list of schedulers is empty; name at least one"
+        );
+        check_accounts(&settings)?;
+        let supervisor =
+            Supervisor::open(&settings.state_dir(), settings.containment.into()).map_err(advise)?;
+        let machine = Machine::survey(&settings)?;
+
+        let listen = match &settings.listen {
+            Some(address) => address.clone(),
+            None => net::default_listen(&settings.scheduler, AGENT_PORT).await.into(),
+        };
+        // Callers queue here until recovery is over, so none is told that a live frame is unknown.
+        let listener = net::bind(&listen).await?;
+        let address = listener.local_addr()?;
+        let name =
+            net::reported_name(settings.identity.hostname.as_deref(), address, &settings.scheduler)
+                .await?;
+
+        let agent = Agent::start(settings, (name, address.port()), machine, supervisor).await;
+        Ok(Self { routes: routes(&agent).await?, agent, address, listener })
+    }
+
+    /// Answers calls until `stop`. Frames keep running after that, unless they are tethered.
+    pub(crate) async fn run(self, stop: impl Future) {
+        let settings = &self.agent.settings;
+        let gate = Gate::new(settings.allowed.clone(), settings.scheduler.clone());
+        net::serve(self.listener, self.routes, gate, stop).await;
+    }
+}
+
+async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
+    let (health, health_service) = tonic_health::server::health_reporter();
+    health.set_serving::<AgentServer<Api>>().await;
+    health.set_serving::<RqdInterfaceServer<Rqd>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name("framewarden.v1.Agent")
+            .with_service_name("rqd.RqdInterface")
+            .with_service_name("rqd.RunningFrame")
+            .with_service_name("grpc.health.v1.Health")
+    };
+    Ok(Routes::new(AgentServer::new(Api(agent.clone())))
+        .add_service(RqdInterfaceServer::new(Rqd(agent.clone())))
+        .add_service(RunningFrameServer::new(Rqd(agent.clone())))
+        .add_service(health_service)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+fn check_accounts(settings: &Settings) -> Result<()> {
+    let own = Account::current();
+    match (settings.run_as, own.uid) {
+        (RunAs::Job, 1..) => tracing::warn!(
+            "not root, so only jobs of {} can run; `--run-as agent` would run every job as that user",
+            own.name
+        ),
+        (RunAs::Agent, 0) if !settings.tethered => {
+            tracing::warn!("`--run-as agent` as root: whoever may submit a job can run it as root");
+        }
+        _ => {}
+    }
+    if let Some(name) = &settings.frames.fallback_user {
+        match Account::by_name(name).with_context(|| format!("cannot look up fallback-user {name}"))
+        {
+            Ok(Some(account)) => {
+                ensure!(account.uid != 0, "fallback-user {name} is root; name another")
+            }
+            // A directory server may not be up yet.
+            Ok(None) => tracing::warn!("fallback-user {name} is not known on this host"),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+    }
+    Ok(())
+}
+
+fn advise(error: Error) -> anyhow::Error {
+    match error {
+        Error::NoCgroup(_) => anyhow!("{error}. `--containment auto` would run without one"),
+        _ => anyhow!("{error}; choose another directory with --state-dir"),
+    }
+}

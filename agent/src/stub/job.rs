@@ -1,0 +1,163 @@
+//! A job, from flags and a job file. Each flag is also a key of the file.
+
+use std::{
+    collections::BTreeMap,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueHint};
+use framewarden_supervisor::{Account, Bytes};
+
+use super::range::FrameRange;
+use crate::{config::values, units::Cores};
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct JobArgs {
+    /// The frames to run, as in 1-24, 1-99x2 or 1,5,9
+    #[arg(long, value_name = "RANGE", default_value = "1", allow_hyphen_values = true)]
+    frames: FrameRange,
+
+    /// Each frame's memory limit, which doubles when a frame outgrows it [default: none]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    memory: Option<Bytes>,
+
+    /// Cores to book for each frame
+    #[arg(long, value_name = "N", default_value = "1")]
+    cores: Cores,
+
+    /// How often to retry a frame that fails; retries for memory are not counted
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    retries: u32,
+
+    /// Kill a frame that runs for longer than this
+    #[arg(long, value_name = "TIME", value_parser = values::interval)]
+    timeout: Option<Duration>,
+
+    /// Kill a frame whose log is silent for longer than this
+    #[arg(long, value_name = "TIME", value_parser = values::interval)]
+    llu_timeout: Option<Duration>,
+
+    /// The job's name [default: the job file's, or the program's]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+
+    /// Where logs go
+    #[arg(long, value_name = "DIR", default_value = "framewarden-logs")]
+    #[arg(value_hint = ValueHint::DirPath)]
+    log_dir: PathBuf,
+
+    /// Where frames start [default: the job file's directory, or this one]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    directory: Option<PathBuf>,
+
+    /// A variable for the frames; without a value, it is copied from here
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    env: Vec<(String, String)>,
+
+    /// Whom the job belongs to, for agents that switch user [default: you]
+    #[arg(long, value_parser = values::word)]
+    user: Option<String>,
+
+    /// A program and its arguments, or one argument of shell text. #IFRAME# is the frame number
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Job {
+    pub(super) id: String,
+    pub(crate) name: String,
+    pub(super) command: Vec<String>,
+    pub(super) frames: FrameRange,
+    pub(super) cores: Cores,
+    pub(super) memory: Option<Bytes>,
+    pub(super) retries: u32,
+    pub(super) timeout: Option<Duration>,
+    pub(super) llu_timeout: Option<Duration>,
+    pub(crate) log_dir: String,
+    pub(crate) directory: String,
+    pub(super) env: BTreeMap<String, String>,
+    pub(crate) user: String,
+}
+
+impl JobArgs {
+    pub(crate) fn into_job(self, file: Option<&Path>) -> Result<Job> {
+        let Some(program) = self.command.first().filter(|first| !first.trim().is_empty()) else {
+            bail!("the job has no command; give one after `--`, or as `command` in a job file");
+        };
+        ensure!(!self.command.concat().contains('\0'), "the command has a NUL character in it");
+        let program = Path::new(program.split_whitespace().next().unwrap_or_default());
+        let default_name =
+            file.unwrap_or(program).file_stem().unwrap_or_default().to_string_lossy();
+        let default_name: String =
+            default_name.chars().filter(is_name_character).take(64).collect();
+
+        let folder = file.and_then(Path::parent).filter(|folder| *folder != Path::new(""));
+        let directory = self.directory.as_deref().or(folder).unwrap_or(Path::new("."));
+        Ok(Job {
+            id: uuid::Uuid::new_v4().to_string(),
+            name: self.name.or(name(&default_name).ok()).unwrap_or_else(|| "job".into()),
+            log_dir: absolute(&self.log_dir)?,
+            directory: absolute(directory)?,
+            command: self.command,
+            frames: self.frames,
+            cores: self.cores,
+            memory: self.memory,
+            retries: self.retries,
+            timeout: self.timeout,
+            llu_timeout: self.llu_timeout,
+            env: self.env.into_iter().collect(),
+            user: self.user.unwrap_or_else(|| Account::current().name),
+        })
+    }
+}
+
+fn absolute(path: &Path) -> Result<String> {
+    let mut whole =
+        path::absolute(path).with_context(|| format!("cannot resolve {}", path.display()))?;
+    // Only to be rid of `..`: other hosts may know a share by its link and not by its target.
+    if let Some(climb) = whole.ancestors().find(|start| start.ends_with(".."))
+        && let (Ok(real), Ok(rest)) = (climb.canonicalize(), whole.strip_prefix(climb))
+    {
+        whole = real.iter().chain(rest).collect();
+    }
+    let text = whole.to_str().with_context(|| format!("{} is not UTF-8", whole.display()))?;
+    Ok(text.into())
+}
+
+fn is_name_character(c: &char) -> bool {
+    c.is_alphanumeric() || "-_.".contains(*c)
+}
+
+/// The name goes into file names, and through `#JOB#` into shell text.
+fn name(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_name = text.chars().all(|c| is_name_character(&c)) && (1..=200).contains(&text.len());
+    if is_name && !text.starts_with('.') {
+        return Ok(text.into());
+    }
+    Err(
+        "a job's name becomes part of its logs' file names, so it takes letters, digits, \"-\", \"_\" \
+         and \".\", and does not start with a dot",
+    )
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = match text.split_once('=') {
+        Some((name, value)) => (name, value.to_owned()),
+        None => (text, std::env::var(text).map_err(|_| "there is no such variable here to copy")?),
+    };
+    let is_usable = !name.is_empty() && !text.contains('\0');
+    is_usable.then(|| (name.into(), value)).ok_or("expected NAME or NAME=VALUE")
+}
+
+#[cfg(test)]
+impl Job {
+    pub(super) fn from_flags(flags: &[&str]) -> Self {
+        use clap::FromArgMatches;
+        let command = JobArgs::augment_args(clap::Command::new("run").no_binary_name(true));
+        JobArgs::from_arg_matches(&command.get_matches_from(flags)).unwrap().into_job(None).unwrap()
+    }
+}

@@ -1,0 +1,125 @@
+//! OpenCue's frame ranges: `7`, `1-10`, `1-10x3`, `1-10y3`, `1-10:5`, and lists of those.
+
+use std::{collections::HashSet, str::FromStr, sync::Arc};
+
+const MOST_FRAMES: i64 = 10_000_000;
+
+/// Frame numbers in the order given, each once.
+#[derive(Clone, Debug)]
+pub(crate) struct FrameRange {
+    pub(super) text: String,
+    pub(super) numbers: Arc<[i32]>,
+}
+
+impl FromStr for FrameRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut numbers = Vec::new();
+        for part in text.split(',').map(str::trim) {
+            expand(part, &mut numbers).map_err(|why| format!("in {part:?}, {why}"))?;
+        }
+        if text.contains([',', ':']) {
+            let mut seen = HashSet::new();
+            numbers.retain(|number| seen.insert(*number));
+        }
+        if numbers.is_empty() {
+            return Err("the range has no frames in it".into());
+        }
+        Ok(Self { text: text.trim().into(), numbers: numbers.into() })
+    }
+}
+
+fn expand(part: &str, numbers: &mut Vec<i32>) -> Result<(), String> {
+    let number = |text: &str| {
+        let parsed = text.trim().parse::<i32>().map(i64::from);
+        parsed
+            .map_err(|_| "expected 32-bit frame numbers, as in 7, 1-24, 1-24x2 or 1,5,9".to_owned())
+    };
+    let part = part.to_lowercase();
+    let kind = part.chars().find(|c| "xy:".contains(*c));
+    let (span, step) = kind.and_then(|kind| part.split_once(kind)).unwrap_or((&part, ""));
+    // A leading minus is a sign.
+    let dash = span.match_indices('-').map(|(at, _)| at).find(|at| *at > 0);
+    let (first, last) = match dash.map(|at| span.split_at(at)) {
+        Some((first, last)) => (number(first)?, number(last.get(1..).unwrap_or_default())?),
+        None => (number(span)?, number(span)?),
+    };
+    let direction = if last < first { -1 } else { 1 };
+    let step = if kind.is_some() { number(step)? } else { direction };
+    if step.signum() != direction {
+        return Err(format!("a step of {step} never gets from {first} to {last}"));
+    }
+
+    let (length, stride) = ((last - first).abs() + 1, step.abs());
+    let count = if kind == Some('x') { length / stride } else { length };
+    if count.saturating_add_unsigned(numbers.len() as u64) > MOST_FRAMES {
+        return Err(format!("there are more than {MOST_FRAMES} frames"));
+    }
+    let every = |stride: i64, from: i64| (from..length).step_by(stride.try_into().unwrap_or(1));
+    let offsets: Box<dyn Iterator<Item = i64>> = match kind {
+        Some('y') => Box::new(every(1, 0).filter(|offset| offset % stride != 0)),
+        // Each pass starts one frame later, with half the step.
+        Some(':') => {
+            Box::new((0..=stride.ilog2()).flat_map(|pass| every(stride >> pass, pass.into())))
+        }
+        _ => Box::new(every(stride, 0)),
+    };
+    numbers.extend(offsets.filter_map(|offset| i32::try_from(first + offset * direction).ok()));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn numbers(text: &str) -> Result<Vec<i32>, String> {
+        text.parse::<FrameRange>().map(|range| range.numbers.to_vec())
+    }
+
+    #[test]
+    fn every_form_gives_the_frames_that_opencue_gives() {
+        let cases: [(&str, &[i32]); 9] = [
+            ("7", &[7]),
+            ("1-4", &[1, 2, 3, 4]),
+            ("3-1", &[3, 2, 1]),
+            ("-2--1, 0", &[-2, -1, 0]),
+            ("1-10x3", &[1, 4, 7, 10]),
+            ("10-1x-4", &[10, 6, 2]),
+            ("1-10y3", &[2, 3, 5, 6, 8, 9]),
+            ("1-10:5", &[1, 6, 2, 4, 8, 10, 3, 5, 7, 9]),
+            ("1-3,2-4", &[1, 2, 3, 4]),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(numbers(text).unwrap(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn impossible_ranges_are_refused() {
+        let texts = ["", "a", "1-", "1,,2", "1-5x0", "5-1x2", "1-5x-1", "1-5y1", "1.5", "1-5x2x2"];
+        for text in texts.into_iter().chain(["1-2000000000", "1-99999999999"]) {
+            assert!(numbers(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn interleaving_only_reorders(first in -50..50, length in 0..100, step in 1..200) {
+            let mut interleaved = numbers(&format!("{first}-{}:{step}", first + length)).unwrap();
+            interleaved.sort_unstable();
+            prop_assert_eq!(interleaved, (first..=first + length).collect::<Vec<_>>());
+        }
+
+        #[test]
+        fn any_text_gives_distinct_frames_or_an_error(text in "([-,xy: é]|[0-9]{1,2}[-,]|2147483648?){0,8}[0-9]") {
+            if let Ok(numbers) = numbers(&text) {
+                prop_assert_eq!(numbers.iter().collect::<HashSet<_>>().len(), numbers.len());
+            }
+        }
+    }
+}
