@@ -67,6 +67,7 @@ async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AgentServer<Api>>().await;
     health.set_serving::<RqdInterfaceServer<Rqd>>().await;
+    health.set_serving::<RunningFrameServer<Rqd>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)

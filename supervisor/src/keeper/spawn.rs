@@ -144,9 +144,12 @@ impl Child {
 
 /// Blocked and ignored signals survive `exec`, as from an agent started with `nohup` or `&`.
 fn reset_signals() -> io::Result<()> {
-    for signal in 1..=64 {
-        // SAFETY: the default action runs no code of ours. A number that is refused does no harm.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    // The kernel's `sigaction` with every field zero: the default action, on any architecture.
+    let default = [0_u64; 8];
+    for signal in 1..=64_i64 {
+        // Not through libc, which refuses the signals that its own `posix_spawn` leaves ignored.
+        // SAFETY: the kernel reads less than `default` holds, and writes nothing.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0_usize, 8_usize) };
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }

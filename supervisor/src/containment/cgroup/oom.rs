@@ -76,11 +76,14 @@ impl OomWatch for CgroupOom {
 
         let ran_into_own_limit = match &mut self.alarm {
             // The parent is told first, so read it last.
-            Some(Alarm::V1 { own, parent }) => {
-                own.total() > parent.as_mut().map_or(0, Notices::total)
-            }
+            Some(Alarm::V1 { own, parent: Some(parent) }) => own.total() > parent.total(),
             Some(Alarm::V2(_)) => counters.number("oom").is_some_and(|times| times > 0),
-            None => true,
+            // Recent kernels let only a cgroup's owner subscribe to it.
+            _ => {
+                let peak =
+                    self.cgroup.accounted().and_then(|used| Some(used.peak_charge? + used.swap));
+                peak >= self.limit.map(|limit| limit - limit / 32)
+            }
         };
         let (cause, why) = match self.limit.filter(|_| ran_into_own_limit) {
             Some(limit) => {

@@ -1,0 +1,152 @@
+//! Who may call, and where the agent listens.
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpStream},
+    os::unix::fs::MetadataExt,
+};
+
+use framewarden_proto::{
+    report::{RqdReportStatusRequest, rqd_report_interface_client::RqdReportInterfaceClient},
+    rqd::*,
+    v1,
+};
+use tonic::{Code, Status};
+
+use crate::rig::*;
+
+crate::cases! {
+    Once, Root:
+        another_local_user_may_only_read_status,
+        a_configured_user_or_group_may_do_anything,
+        remote_callers_must_be_a_scheduler_or_allowed,
+        with_a_local_scheduler_only_loopback_is_open,
+        the_stub_checks_its_callers;
+    Once, Nothing:
+        state_is_private;
+}
+
+fn bobs_client(address: SocketAddr) -> Client {
+    Client::over(as_user(&BOB, || TcpStream::connect(address).unwrap()))
+}
+
+#[track_caller]
+fn assert_denied<T: std::fmt::Debug>(answer: Result<T, Status>) {
+    assert_eq!(answer.unwrap_err().code(), Code::PermissionDenied);
+}
+
+fn another_local_user_may_only_read_status(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let frame = rig.sleeping("sleep 600; : confidential");
+    wait_until("the command to show", || {
+        format!("{:?}", rig.client.status(&frame)).contains("confidential")
+    });
+    let (bob, id) = (bobs_client(rig.agent.address), frame.frame_id.clone());
+
+    let listed = block_on(bob.api().list_frames(v1::ListFramesRequest::default())).unwrap();
+    let mut watch =
+        block_on(bob.api().watch_frames(v1::WatchFramesRequest::default())).unwrap().into_inner();
+    let seen = [
+        format!("{:?}", bob.status(&frame).unwrap()),
+        format!("{:?}", bob.host()),
+        format!("{:?}", bob.own_frame(&frame)),
+        format!("{listed:?}"),
+        format!("{:?}", block_on(watch.message()).unwrap()),
+    ];
+    for answer in seen {
+        assert!(answer.contains(&id) && !answer.contains("confidential"), "{answer}");
+    }
+
+    assert_denied(bob.launch(&rig.frame("true")));
+    assert_denied(bob.kill(&frame, ""));
+    assert_denied(block_on(
+        bob.api().kill_frame(v1::KillFrameRequest { id: id.clone(), ..Default::default() }),
+    ));
+    assert_denied(block_on(
+        bob.rqd().get_run_frame(RqdStaticGetRunFrameRequest { frame_id: id, ..Default::default() }),
+    ));
+    assert_denied(block_on(bob.rqd().lock_all(RqdStaticLockAllRequest {})));
+    assert_denied(block_on(bob.rqd().reboot_now(RqdStaticRebootNowRequest {})));
+    assert_eq!((rig.sleepers(), rig.client.booked_cores()), (1, 100));
+    assert_eq!(rig.agent.log().matches(r#"allow-users = ["test-b"]"#).count(), 1);
+}
+
+fn a_configured_user_or_group_may_do_anything(setup: Setup) {
+    for flags in [["--allow-users", BOB.name], ["--allow-groups", LIGHTING.0]] {
+        let rig = Rig::start(setup, &flags);
+        bobs_client(rig.agent.address).launch(&rig.frame("true")).unwrap();
+        let alice =
+            Client::over(as_user(&ALICE, || TcpStream::connect(rig.agent.address).unwrap()));
+        assert_denied(alice.launch(&rig.frame("true")));
+    }
+}
+
+/// An agent with no `--listen`.
+fn agent_on(host: &Network, site: &Site, scheduler: SocketAddr, flags: &[&str]) -> Agent {
+    let mut agent = Agent::new(site, "state", scheduler, flags);
+    let at = agent.flags.iter().position(|flag| flag == "--listen").unwrap();
+    agent.flags.drain(at..at + 2);
+    host.run(|| agent.start(site));
+    agent
+}
+
+fn remote_callers_must_be_a_scheduler_or_allowed(setup: Setup) {
+    let site = Site::new(setup);
+    let (node, farm) =
+        Network::pair(&["10.7.0.1/16"], &["10.7.0.2/16", "10.7.1.3/16", "10.7.2.4/16"]);
+    let scheduler = farm.run(|| Scheduler::start("10.7.0.2:8443".parse().unwrap()));
+    let agent = agent_on(&node, &site, scheduler.address, &["--allow", "10.7.1.0/24,10.7.0.1"]);
+    let name = scheduler.next_status().host.unwrap().name;
+    assert_eq!(name, "10.7.0.1");
+
+    let address = SocketAddr::new(name.parse().unwrap(), 8444);
+    let from = |source: &str| {
+        let socket = farm.run(|| tokio::net::TcpSocket::new_v4().unwrap());
+        socket.bind(SocketAddr::new(source.parse().unwrap(), 0)).unwrap();
+        Client::over(block_on(async { socket.connect(address).await.unwrap().into_std().unwrap() }))
+    };
+    from("10.7.0.2").launch(&site.frame("true", 64)).unwrap();
+    from("10.7.1.3").launch(&site.frame("true", 64)).unwrap();
+    assert_denied(from("10.7.2.4").launch(&site.frame("true", 64)));
+    assert_denied(from("10.7.2.4").status(&site.frame("true", 64)));
+    assert_has(&agent.log(), r#"allow = ["10.7.1.0/24", "10.7.0.1/32", "10.7.2.4"]"#);
+
+    // The host's own address is local even though `allow` lists it.
+    let local = Client::over(node.run(|| as_user(&BOB, || TcpStream::connect(address).unwrap())));
+    assert_denied(local.launch(&site.frame("true", 64)));
+    assert_eq!(local.own_host().name, name);
+}
+
+fn with_a_local_scheduler_only_loopback_is_open(setup: Setup) {
+    let site = Site::new(setup);
+    let (node, farm) = Network::pair(&["10.7.0.1/16"], &["10.7.0.2/16"]);
+    let scheduler = node.run(|| Scheduler::start("10.7.0.1:8443".parse().unwrap()));
+    let _agent = agent_on(&node, &site, scheduler.address, &[]);
+    assert_eq!(scheduler.next_status().host.unwrap().name, "127.0.0.1");
+    node.run(|| TcpStream::connect("127.0.0.1:8444")).unwrap();
+    let refused = farm.run(|| TcpStream::connect("10.7.0.1:8444")).unwrap_err();
+    assert_eq!(refused.kind(), std::io::ErrorKind::ConnectionRefused);
+}
+
+fn the_stub_checks_its_callers(setup: Setup) {
+    let (site, address) = (Site::new(setup), fresh_address());
+    let mut command = site.command(&["stub", "--listen", &address.to_string(), "--", "true"]);
+    let mut stub =
+        command.stderr(fs::File::create(site.path("stub.log")).unwrap()).spawn().unwrap();
+    wait_until("the stub", || site.read("stub.log").contains("waiting for"));
+    let mut bob = RqdReportInterfaceClient::new(bobs_client(address).0);
+    assert_denied(block_on(bob.report_status(RqdReportStatusRequest::default())));
+    assert_has(&site.read("stub.log"), "allow-users");
+    stub.kill().unwrap();
+    stub.wait().unwrap();
+}
+
+fn state_is_private(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let record = rig.record(&rig.sleeping("sleep 600"));
+    for path in
+        [&rig.agent.state, &record, &record.join("order.json"), &record.join("started.json")]
+    {
+        assert_eq!(path.metadata().unwrap().mode() & 0o077, 0, "{path:?}");
+    }
+}

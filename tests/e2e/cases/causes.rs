@@ -1,0 +1,174 @@
+//! The report says why a frame ended.
+
+use framewarden_proto::{rqd::*, v1::KillCause};
+
+use super::{ENFORCE, OVERBOARD, TIMED_OUT};
+use crate::{hog, rig::*};
+
+crate::cases! {
+    Everywhere, Nothing:
+        only_the_wait_status_gives_a_signal,
+        the_cause_is_in_the_log_the_status_and_the_report,
+        an_enforced_limit_is_33_whatever_the_wrapper_does,
+        the_limit_is_the_larger_of_the_hard_limit_and_the_reservation;
+    Everywhere, Cgroups:
+        a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does;
+    Everywhere, Swap:
+        swap_counts_against_an_enforced_limit;
+    Once, Nothing:
+        each_kill_message_has_its_status,
+        the_cause_field_beats_the_message,
+        the_first_cause_wins,
+        a_memory_kill_can_be_reported_as_a_signal,
+        limits_are_not_enforced_by_default;
+}
+
+fn only_the_wait_status_gives_a_signal(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    for (command, expected) in [
+        ("true", (0, 0)),
+        ("exit 7", (7, 0)),
+        ("exit 33", (33, 0)),
+        ("exit 255", (255, 0)),
+        ("ulimit -c 0; kill -SEGV $$", (1, 11)),
+        ("ulimit -c 0; sh -c 'kill -SEGV $$'; exit $?", (139, 0)),
+        ("kill -KILL $$", (1, 9)),
+        ("sh -c 'kill -KILL $$'; exit $?", (1, 9)),
+        ("kill -40 $$", (1, 40)),
+    ] {
+        let report = rig.run(command);
+        assert_eq!((exit(&report), attribute(&report, "cause")), (expected, ""), "{command}");
+    }
+}
+
+fn the_cause_is_in_the_log_the_status_and_the_report(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let frame = rig.sleeping("sleep 600");
+    let report = rig.killed(&frame, OVERBOARD);
+    assert_eq!(exit(&report), (33, 9));
+    let facts = ["cause", "evidence", "raw_exit"].map(|name| attribute(&report, name));
+    assert_eq!(facts, ["frame_overboard", OVERBOARD, "signal 9 (SIGKILL)"]);
+
+    for line in [
+        "exitStatus          33",
+        "killCause           frame_overboard",
+        "rawExit             signal 9",
+        OVERBOARD,
+    ] {
+        assert_has(&rig.log(&frame), line);
+    }
+    let status = rig.client.own_frame(&frame);
+    let cause = status.cause.unwrap();
+    assert_eq!((cause.kind(), &*cause.evidence), (KillCause::FrameOverboard, OVERBOARD));
+    assert_eq!(status.outcome.unwrap().exit_status, 33);
+}
+
+fn an_enforced_limit_is_33_whatever_the_wrapper_does(setup: Setup) {
+    let rig = Rig::start(setup, ENFORCE);
+    let neighbour = rig.sleeping("sleep 600");
+    for wrapper in ["HOG; exit 0", "HOG & sleep 600"] {
+        let frame = rig.send(rig.site.frame(&wrapper.replace("HOG", &hog::hold(200, 600.0)), 32));
+        let report = rig.done(&frame);
+        assert_eq!((exit(&report), attribute(&report, "cause")), ((33, 9), "frame_overboard"));
+        assert_has(attribute(&report, "evidence"), "limit of 64 MiB");
+        assert!(report.frame.unwrap().max_rss > 48 * MIB);
+    }
+    assert_eq!(rig.sleepers(), 1);
+    rig.client.status(&neighbour).unwrap();
+}
+
+fn the_limit_is_the_larger_of_the_hard_limit_and_the_reservation(setup: Setup) {
+    let rig = Rig::start(setup, ENFORCE);
+    let mut raised = rig.site.frame(&hog::hold(60, 0.3), 128);
+    raised.hard_memory_limit = 16 * MIB;
+    assert_eq!(rig.output_of(raised), ["holding"]);
+    let mut unlimited = rig.site.frame(&hog::hold(60, 0.3), 0);
+    unlimited.hard_memory_limit = -1;
+    assert_eq!(rig.output_of(unlimited), ["holding"]);
+}
+
+fn a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does(setup: Setup) {
+    // The frames' own limit is far off, so the cause must not be put down to it.
+    let rig = Rig::at(Site::capped(setup, 200), ENFORCE);
+    let neighbour = rig.sleeping("sleep 600");
+    for wrapper in ["exec HOG", "HOG", "HOG; exit 0"] {
+        let report = rig.run(&wrapper.replace("HOG", &hog::hold(400, 600.0)));
+        assert_eq!(
+            (exit(&report), attribute(&report, "cause")),
+            ((33, 9), "host_under_oom"),
+            "{wrapper}"
+        );
+    }
+    assert_eq!(exit(&rig.killed(&neighbour, "")), (1, 9));
+}
+
+fn swap_counts_against_an_enforced_limit(setup: Setup) {
+    let rig = Rig::at(Site::capped(setup, 100), ENFORCE);
+    rig.site.sandbox.as_ref().unwrap().allow_swap(400);
+    let report = rig.done(&rig.send(rig.site.frame(&hog::hold(200, 600.0), 70)));
+    assert_eq!(exit(&report), (33, 9));
+}
+
+fn each_kill_message_has_its_status(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let quoting = format!("User: , Pid: , Hostname: , Reason: \n{OVERBOARD}");
+    for (message, status, cause) in [
+        (OVERBOARD, 33, "frame_overboard"),
+        ("This frame is using way more than it had reserved.", 33, "frame_overboard"),
+        ("Frame killed by host under OOM pressure", 33, "host_under_oom"),
+        ("Frame killed by host under Oom pressure", 33, "host_under_oom"),
+        (TIMED_OUT, 1, "frame_timed_out"),
+        ("Frame LLU timed out", 1, "frame_llu_timed_out"),
+        ("Frame failed to be verified on the database", 286, "frame_verification_failure"),
+        ("An accounting error occured when booking this frame.", 286, "booking_withdrawn"),
+        ("Compensation: RQD launch failed after DB commit", 286, "booking_withdrawn"),
+        ("kill-before-release: host1 was marked as down.", 286, "booking_withdrawn"),
+        ("kill-before-reset: clearing orphaned frame", 286, "booking_withdrawn"),
+        (&quoting, 1, "user_request"),
+        ("", 1, "user_request"),
+    ] {
+        let report = rig.killed(&rig.launch("sleep 600"), message);
+        assert_eq!((exit(&report), attribute(&report, "cause")), ((status, 9), cause), "{message}");
+    }
+}
+
+fn the_cause_field_beats_the_message(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let mut frames = running_frame_client::RunningFrameClient::new(rig.client.0.clone());
+    // A number from some later version falls back on the message.
+    for (kill_cause, status) in [(KillCause::HostUnderOom.into(), 33), (999, 1)] {
+        let (first, second) = (rig.launch("sleep 600"), rig.launch("sleep 600"));
+        let (frame_id, message) = (first.frame_id.clone(), TIMED_OUT.to_owned());
+        let request =
+            RqdStaticKillRunningFrameRequest { frame_id, message: message.clone(), kill_cause };
+        block_on(rig.client.rqd().kill_running_frame(request)).unwrap();
+        block_on(frames.kill(RunningFrameKillRequest {
+            run_frame: Some(second.clone()),
+            message,
+            kill_cause,
+        }))
+        .unwrap();
+        assert_eq!([exit(&rig.done(&first)), exit(&rig.done(&second))], [(status, 9); 2]);
+    }
+}
+
+fn the_first_cause_wins(setup: Setup) {
+    let rig = Rig::start(setup, &["--kill-grace", "1h"]);
+    let frame = rig.sleeping("trap '' TERM; sleep 600");
+    rig.client.kill(&frame, TIMED_OUT).unwrap();
+    // The memory kill ends the grace period, and does not replace the cause.
+    let report = rig.killed(&frame, OVERBOARD);
+    assert_eq!((exit(&report), attribute(&report, "cause")), ((1, 9), "frame_timed_out"));
+}
+
+fn a_memory_kill_can_be_reported_as_a_signal(setup: Setup) {
+    let rig = Rig::start(setup, &["--memory-exit", "signal"]);
+    let frame = rig.sleeping("sleep 600");
+    assert_eq!(exit(&rig.killed(&frame, OVERBOARD)), (1, 33));
+    assert_has(&rig.log(&frame), "exitSignal          33");
+}
+
+fn limits_are_not_enforced_by_default(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    assert_eq!(rig.output_of(rig.site.frame(&hog::hold(100, 0.3), 16)), ["holding"]);
+}

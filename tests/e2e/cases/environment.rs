@@ -1,0 +1,79 @@
+//! What a frame's first process starts with.
+
+use crate::rig::*;
+
+crate::cases! {
+    Everywhere, Nothing:
+        a_frame_inherits_nothing_from_the_agent;
+    Once, Nothing:
+        variables_follow_the_contract,
+        scripts_and_long_commands_run,
+        a_command_that_cannot_start_is_a_failed_launch;
+}
+
+fn a_frame_inherits_nothing_from_the_agent(setup: Setup) {
+    // Lowering the score takes a privilege that even root may lack.
+    let script = "echo -1000 >/proc/self/oom_score_adj; trap '' INT HUP; exec \"$@\" 7</dev/null";
+    let rig = Rig::started_by(Site::new(setup), &[], |site, args| {
+        site.wrapped(&["sh", "-c", script, "sh"], args)
+    });
+    let command = "cat /proc/self/oom_score_adj; echo \"[$AGENT_SECRET]\"; echo $(ls /proc/self/fd); \
+                   exec grep -E 'Sig(Blk|Ign)' /proc/self/status";
+    let output = rig.output_of(rig.frame(command));
+    assert!(output[0].parse::<i32>().unwrap() >= 0);
+    // The fourth descriptor is the one that `ls` reads with.
+    assert_eq!(
+        output[1..],
+        ["[]", "0 1 2 3", "SigBlk:\t0000000000000000", "SigIgn:\t0000000000000000"]
+    );
+}
+
+fn variables_follow_the_contract(setup: Setup) {
+    let rig = Rig::start(setup, &["--pass-env", "AGENT_SECRET,ABSENT"]);
+    let mut frame = rig.frame("env; pwd");
+    frame
+        .environment
+        .extend([("PATH", "/opt/maya"), ("TERM", "xterm")].map(|(k, v)| (k.into(), v.into())));
+    let output = rig.output_of(frame.clone());
+    for expected in [
+        "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/maya",
+        "TERM=xterm",
+        "AGENT_SECRET=hunter2",
+        "CUE3=True",
+        "show=show",
+        "jobid=job",
+        &format!("frame={}", frame.frame_name),
+        &format!("logfile=job.{}.rqlog", frame.frame_name),
+        &format!("jobhost={}", rig.agent.address.ip()),
+        rig.site.dir().to_str().unwrap(),
+    ] {
+        assert!(output.iter().any(|line| line == expected), "no {expected} in {output:?}");
+    }
+    for start in ["HOME=/", "USER=", "LOGNAME="] {
+        assert!(output.iter().any(|line| line.starts_with(start)), "no {start} in {output:?}");
+    }
+}
+
+fn scripts_and_long_commands_run(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    assert_eq!(rig.output_of(rig.frame("#!/bin/sed 1d\nnot shell text")), ["not shell text"]);
+    assert_eq!(
+        rig.output_of(rig.frame(&format!("true {}; echo \"it's\"", "x".repeat(300_000)))),
+        ["it's"]
+    );
+}
+
+fn a_command_that_cannot_start_is_a_failed_launch(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let mut elsewhere = rig.frame("true");
+    elsewhere.attributes.insert("framewarden.directory".into(), "/no/such/place".into());
+    for (frame, why) in [
+        (rig.frame("#!/no/python\n"), "cannot run /no/python"),
+        (elsewhere, "working directory /no/such/place"),
+    ] {
+        assert_eq!(exit(&rig.done(&rig.send(frame.clone()))), (256, 0));
+        assert_has(&rig.log(&frame), why);
+        assert_has(&rig.log(&frame), "No such file or directory");
+    }
+    assert!(rig.site.frame_cgroups().is_empty());
+}

@@ -1,0 +1,38 @@
+mod access;
+mod causes;
+mod commands;
+mod config;
+mod environment;
+mod kills;
+mod logs;
+mod measurement;
+mod protocol;
+mod recovery;
+mod restarts;
+mod run;
+mod schedulers;
+mod users;
+
+const OVERBOARD: &str = "This frame is using more memory than it had reserved.";
+const TIMED_OUT: &str = "Frame timed out";
+const ENFORCE: &[&str] = &["--hard-limit", "enforce"];
+
+pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
+    let groups = [
+        access::CASES,
+        causes::CASES,
+        commands::CASES,
+        config::CASES,
+        environment::CASES,
+        kills::CASES,
+        logs::CASES,
+        measurement::CASES,
+        protocol::CASES,
+        recovery::CASES,
+        restarts::CASES,
+        run::CASES,
+        schedulers::CASES,
+        users::CASES,
+    ];
+    groups.into_iter().flatten()
+}

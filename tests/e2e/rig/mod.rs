@@ -1,0 +1,298 @@
+//! One agent, a recording scheduler, and the means to watch both from outside.
+
+mod calls;
+mod host;
+mod network;
+mod sandbox;
+mod scheduler;
+mod setup;
+
+use std::{
+    fs::{self, File, Permissions},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub(crate) use calls::{Client, MIB, attribute, block_on, exit};
+pub(crate) use host::{
+    ALICE, BOB, LIGHTING, Process, as_user, is_root, own_executable, remove_copies,
+};
+pub(crate) use network::Network;
+use nix::sys::signal::Signal;
+pub(crate) use sandbox::{Sandbox, has_cgroups};
+pub(crate) use scheduler::Scheduler;
+pub(crate) use setup::{Backend, Setup, Who};
+use tempfile::TempDir;
+
+/// Long enough for an emulated guest; a test that passes never waits it out.
+const PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_CAP_MIB: u64 = 2048;
+
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+/// A loopback address that no other test uses, so that a port can be closed and opened again.
+pub(crate) fn fresh_address() -> SocketAddr {
+    static NEXT: AtomicU32 = AtomicU32::new(2);
+    let number = NEXT.fetch_add(1, Ordering::Relaxed);
+    let ip = Ipv4Addr::from_bits(127 << 24 | (std::process::id() % 1000 + 1) << 14 | number);
+    (ip, 18444).into()
+}
+
+/// Where a test's processes run: a folder, and a capped cgroup if the host allows one.
+pub(crate) struct Site {
+    pub(crate) setup: Setup,
+    pub(crate) sandbox: Option<Sandbox>,
+    folder: TempDir,
+}
+
+impl Site {
+    pub(crate) fn new(setup: Setup) -> Self {
+        Self::capped(setup, DEFAULT_CAP_MIB)
+    }
+
+    pub(crate) fn capped(setup: Setup, cap_mib: u64) -> Self {
+        // Not /tmp, which may be tmpfs: some cases need page cache that can be dropped.
+        let folder =
+            tempfile::Builder::new().prefix("framewarden-test-").tempdir_in("/var/tmp").unwrap();
+        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
+        let sandbox = has_cgroups().then(|| Sandbox::new(cap_mib, setup.switches_user()));
+        Self { setup, sandbox, folder }
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.dir().join(name)
+    }
+
+    /// Empty if there is no such file yet.
+    pub(crate) fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+    }
+
+    pub(crate) fn touch(&self, name: &str) {
+        File::create(self.path(name)).unwrap();
+    }
+
+    /// `framewarden ARGS`, in the sandbox and under the setup's account.
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
+        self.wrapped(&[], args)
+    }
+
+    pub(crate) fn wrapped(&self, wrapper: &[&str], args: &[&str]) -> Command {
+        let binary = host::framewarden();
+        let mut words = wrapper.iter().copied().chain(binary.to_str()).chain(args.iter().copied());
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).current_dir(self.dir()).stdin(Stdio::null());
+        command.env("TMPDIR", self.dir()).env("FRAMEWARDEN_CONTAINMENT", self.setup.backend.flag());
+        command.env("AGENT_SECRET", "hunter2");
+        self.setup.confine(&mut command, self);
+        command
+    }
+
+    /// Runs `framewarden ARGS` to its end.
+    pub(crate) fn output(&self, args: &[&str]) -> Finished {
+        self.command(args).output().unwrap().into()
+    }
+
+    /// Every live process started from here: agents, keepers and frames.
+    pub(crate) fn processes(&self) -> Vec<Process> {
+        Process::all().filter(|process| process.belongs_to(self.dir())).collect()
+    }
+
+    pub(crate) fn running(&self, command_line: &str) -> Vec<Process> {
+        self.processes().into_iter().filter(|process| process.command == command_line).collect()
+    }
+
+    pub(crate) fn keepers(&self) -> Vec<Process> {
+        self.processes()
+            .into_iter()
+            .filter(|p| p.command.starts_with("framewarden-keeper"))
+            .collect()
+    }
+
+    pub(crate) fn frame_cgroups(&self) -> Vec<PathBuf> {
+        self.sandbox.iter().flat_map(Sandbox::frame_cgroups).collect()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        drop(self.sandbox.take());
+        for process in self.processes() {
+            process.signal(Signal::SIGKILL);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Finished {
+    pub(crate) code: Option<i32>,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    }
+}
+
+/// A `framewarden serve` that can be stopped and started again with the same flags.
+pub(crate) struct Agent {
+    pub(crate) address: SocketAddr,
+    pub(crate) state: PathBuf,
+    pub(crate) flags: Vec<String>,
+    log: PathBuf,
+    process: Option<Child>,
+}
+
+impl Agent {
+    /// Not yet started. `flags` may override `--cores` and the like.
+    pub(crate) fn new(site: &Site, name: &str, scheduler: SocketAddr, flags: &[&str]) -> Self {
+        let (address, state) = (fresh_address(), site.path(name));
+        let run_as = if site.setup.who == Who::Root { "job" } else { "agent" };
+        let defaults = [
+            ("--listen", address.to_string()),
+            ("--scheduler", scheduler.to_string()),
+            ("--state-dir", state.display().to_string()),
+            ("--scratch-dir", site.dir().display().to_string()),
+            ("--cores", "64".into()),
+            ("--report-interval", "200ms".into()),
+            ("--failed-launch-delay", "0".into()),
+            ("--run-as", run_as.into()),
+        ];
+        let defaults = defaults.into_iter().filter(|(flag, _)| !flags.contains(flag));
+        let defaults = defaults.flat_map(|(flag, value)| [flag.into(), value]);
+        let flags =
+            ["serve"].iter().chain(flags).map(ToString::to_string).chain(defaults).collect();
+        Self { address, state, flags, log: site.path(&format!("{name}.log")), process: None }
+    }
+
+    pub(crate) fn args(&self) -> Vec<&str> {
+        self.flags.iter().map(String::as_str).collect()
+    }
+
+    pub(crate) fn start(&mut self, site: &Site) {
+        self.start_as(site.command(&self.args()));
+    }
+
+    pub(crate) fn start_as(&mut self, mut command: Command) {
+        let listened = self.log().matches("is listening on").count();
+        let log = File::options().append(true).create(true).open(&self.log).unwrap();
+        let mut process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        wait_until("the agent to listen", || {
+            assert_eq!(process.try_wait().unwrap(), None, "the agent exited");
+            self.log().matches("is listening on").count() > listened
+        });
+        self.process = Some(process);
+    }
+
+    pub(crate) fn stop(&mut self, signal: Signal) {
+        let mut process = self.process.take().unwrap();
+        Process::signal_pid(process.id(), signal);
+        let status = process.wait().unwrap();
+        assert!(signal == Signal::SIGKILL || status.success(), "the agent ended with {status}");
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::over(TcpStream::connect(self.address).unwrap())
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if self.process.is_some() {
+            self.stop(Signal::SIGKILL);
+        }
+        if thread::panicking() {
+            eprintln!("--- {}\n{}", self.log.display(), self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}
+
+pub(crate) struct Rig {
+    pub(crate) agent: Agent,
+    pub(crate) client: Client,
+    pub(crate) scheduler: Scheduler,
+    pub(crate) site: Site,
+}
+
+impl Rig {
+    pub(crate) fn start(setup: Setup, flags: &[&str]) -> Self {
+        Self::at(Site::new(setup), flags)
+    }
+
+    pub(crate) fn at(site: Site, flags: &[&str]) -> Self {
+        Self::started_by(site, flags, |site, args| site.command(args))
+    }
+
+    pub(crate) fn started_by(
+        site: Site,
+        flags: &[&str],
+        command: impl Fn(&Site, &[&str]) -> Command,
+    ) -> Self {
+        let scheduler = Scheduler::start(fresh_address());
+        let mut agent = Agent::new(&site, "state", scheduler.address, flags);
+        agent.start_as(command(&site, &agent.args()));
+        Self { client: agent.client(), agent, scheduler, site }
+    }
+
+    pub(crate) fn crash(&mut self) {
+        self.agent.stop(Signal::SIGKILL);
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.agent.start(&self.site);
+        self.client = self.agent.client();
+    }
+
+    /// `framewarden ARGS --agent THIS`.
+    pub(crate) fn cli(&self, args: &[&str]) -> Finished {
+        self.site.output(&[args, &["--agent", &self.agent.address.to_string()]].concat())
+    }
+}
+
+/// Shell text that waits until the test calls [`Site::touch`] with `name`.
+pub(crate) fn await_file(name: &str) -> String {
+    format!("until [ -e {name} ]; do sleep 0.05; done")
+}

@@ -1,0 +1,131 @@
+//! A child of the test's own cgroup, in each hierarchy, that caps and collects a test's processes.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::chown,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use nix::{
+    sys::signal::Signal,
+    unistd::{AccessFlags, access},
+};
+
+use super::{ALICE, Process, wait_until};
+
+pub(super) const HYBRID_MOUNT: &str = "/sys/fs/cgroup/unified";
+/// Where an agent moves to on v2, and where its successor therefore has to start.
+const AGENT_LEAF: &str = "framewarden-agent";
+
+/// The test's own cgroups. The first has the memory controller.
+static OWN: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let list = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let find = |controller: &str, mount: &str| {
+        let own = list.lines().find_map(|line| {
+            line.split_once(':')?.1.strip_prefix(controller)?.strip_prefix(":/")
+        })?;
+        let dir = Path::new(mount).join(own);
+        access(&dir.join("cgroup.procs"), AccessFlags::W_OK).is_ok().then_some(dir)
+    };
+    if is_v2() {
+        let hands_down = |dir: &PathBuf| {
+            fs::read_to_string(dir.join("cgroup.subtree_control")).unwrap().contains("memory")
+        };
+        return find("", "/sys/fs/cgroup").filter(hands_down).into_iter().collect();
+    }
+    let Some(memory) = find("memory", "/sys/fs/cgroup/memory") else { return Vec::new() };
+    [Some(memory), find("freezer", "/sys/fs/cgroup/freezer"), find("", HYBRID_MOUNT)]
+        .into_iter()
+        .flatten()
+        .collect()
+});
+
+pub(super) fn is_v2() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}
+
+pub(crate) fn has_cgroups() -> bool {
+    !OWN.is_empty()
+}
+
+pub(crate) struct Sandbox {
+    dirs: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    /// The cap allows no swap until [`allow_swap`](Self::allow_swap).
+    pub(super) fn new(cap_mib: u64, delegate: bool) -> Self {
+        let name = format!("e2e-{:08x}", fastrand::u32(..));
+        let sandbox = Self { dirs: OWN.iter().map(|own| own.join(&name)).collect() };
+        for dir in &sandbox.dirs {
+            fs::create_dir(dir).unwrap();
+            for file in ["", "tasks", "cgroup.procs", "cgroup.subtree_control"]
+                .into_iter()
+                .filter(|_| delegate)
+            {
+                let _ = chown(dir.join(file), Some(ALICE.uid), None);
+            }
+        }
+        let limit = if is_v2() { "memory.max" } else { "memory.limit_in_bytes" };
+        fs::write(sandbox.dirs[0].join(limit), (cap_mib << 20).to_string()).unwrap();
+        sandbox.allow_swap(0);
+        sandbox
+    }
+
+    pub(crate) fn allow_swap(&self, mib: u64) {
+        let memory = &self.dirs[0];
+        let (file, base) = match fs::read_to_string(memory.join("memory.limit_in_bytes")) {
+            Ok(limit) => ("memory.memsw.limit_in_bytes", limit.trim().parse().unwrap()),
+            Err(_) => ("memory.swap.max", 0),
+        };
+        if memory.join(file).exists() {
+            fs::write(memory.join(file), (base + (mib << 20)).to_string()).unwrap();
+        }
+    }
+
+    pub(super) fn entrances(&self) -> Vec<File> {
+        let open = |dir: &PathBuf| {
+            let dir =
+                Some(dir.join(AGENT_LEAF)).filter(|leaf| leaf.exists()).unwrap_or(dir.clone());
+            File::options().write(true).open(dir.join("cgroup.procs")).unwrap()
+        };
+        self.dirs.iter().map(open).collect()
+    }
+
+    /// Every cgroup that was made in here.
+    pub(crate) fn cgroups(&self) -> Vec<PathBuf> {
+        self.dirs.iter().flat_map(|dir| below(dir)).collect()
+    }
+
+    pub(super) fn frame_cgroups(&self) -> Vec<PathBuf> {
+        self.cgroups().into_iter().filter(|dir| !dir.ends_with(AGENT_LEAF)).collect()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        wait_until("the sandbox to empty", || {
+            for dir in self.cgroups().iter().chain(&self.dirs) {
+                for pid in fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default().lines()
+                {
+                    Process::signal_pid(pid.parse().unwrap(), Signal::SIGKILL);
+                }
+                if dir.join("freezer.state").exists() {
+                    let _ = fs::write(dir.join("freezer.state"), "THAWED");
+                }
+                let _ = fs::remove_dir(dir);
+            }
+            self.dirs.iter().all(|dir| !dir.exists())
+        });
+    }
+}
+
+/// Deepest first.
+fn below(dir: &Path) -> Vec<PathBuf> {
+    let children = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    children
+        .filter(|path| path.is_dir())
+        .flat_map(|child| [below(&child), vec![child]].concat())
+        .collect()
+}

@@ -1,0 +1,126 @@
+//! A scheduler that only records what it is told.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use framewarden_proto::{
+    report::{rqd_report_interface_server::*, *},
+    rqd::RunFrame,
+};
+use tokio::runtime::Runtime;
+use tonic::{Request, Response, Status, transport::server::TcpIncoming};
+
+use super::wait_for;
+
+#[derive(Default)]
+pub(crate) struct Heard {
+    pub(crate) boots: Vec<BootReport>,
+    pub(crate) statuses: Vec<HostReport>,
+    pub(crate) completions: Vec<FrameCompleteReport>,
+    /// Completions with these start times are answered UNAVAILABLE, and counted.
+    pub(crate) refuse: Vec<i64>,
+    pub(crate) refusals: usize,
+}
+
+pub(crate) struct Scheduler {
+    pub(crate) address: SocketAddr,
+    heard: Arc<Mutex<Heard>>,
+    /// Dropping it closes every connection, as a crash would.
+    runtime: Option<Runtime>,
+}
+
+impl Scheduler {
+    pub(crate) fn start(address: SocketAddr) -> Self {
+        let mut scheduler = Self { address, heard: Arc::default(), runtime: None };
+        scheduler.resume();
+        scheduler
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.runtime = None;
+    }
+
+    pub(crate) fn resume(&mut self) {
+        // A child that another test is forking may hold the old socket for a moment.
+        let listener = wait_for("the scheduler's port", || TcpListener::bind(self.address).ok());
+        listener.set_nonblocking(true).unwrap();
+        let service = RqdReportInterfaceServer::new(Recorder(self.heard.clone()));
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        runtime.spawn(async {
+            let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener).unwrap());
+            let incoming = incoming.with_nodelay(Some(true));
+            tonic::transport::Server::builder().serve_with_incoming(service, incoming).await
+        });
+        self.runtime = Some(runtime);
+    }
+
+    pub(crate) fn heard(&self) -> MutexGuard<'_, Heard> {
+        self.heard.lock().unwrap()
+    }
+
+    pub(crate) fn completions_of(&self, frame: &RunFrame) -> Vec<FrameCompleteReport> {
+        let is_it = |report: &&FrameCompleteReport| {
+            let info = report.frame.as_ref().unwrap();
+            (&info.resource_id, &info.frame_id, info.start_time)
+                == (&frame.resource_id, &frame.frame_id, frame.start_time)
+        };
+        self.heard().completions.iter().filter(is_it).cloned().collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn completion(&self, frame: &RunFrame) -> FrameCompleteReport {
+        wait_for(&format!("the completion of `{}`", frame.frame_name), || {
+            self.completions_of(frame).into_iter().next()
+        })
+    }
+
+    /// A host report that was put together after this call.
+    #[track_caller]
+    pub(crate) fn next_status(&self) -> HostReport {
+        let next = self.heard().statuses.len() + 1;
+        wait_for("a host report", || self.heard().statuses.get(next).cloned())
+    }
+}
+
+struct Recorder(Arc<Mutex<Heard>>);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl RqdReportInterface for Recorder {
+    async fn report_rqd_startup(
+        &self,
+        request: Request<RqdReportRqdStartupRequest>,
+    ) -> Answer<RqdReportRqdStartupResponse> {
+        self.0.lock().unwrap().boots.extend(request.into_inner().boot_report);
+        Ok(Response::new(Default::default()))
+    }
+
+    async fn report_status(
+        &self,
+        request: Request<RqdReportStatusRequest>,
+    ) -> Answer<RqdReportStatusResponse> {
+        self.0.lock().unwrap().statuses.extend(request.into_inner().host_report);
+        Ok(Response::new(Default::default()))
+    }
+
+    async fn report_running_frame_completion(
+        &self,
+        request: Request<RqdReportRunningFrameCompletionRequest>,
+    ) -> Answer<RqdReportRunningFrameCompletionResponse> {
+        let (report, mut heard) =
+            (request.into_inner().frame_complete_report.unwrap(), self.0.lock().unwrap());
+        if heard.refuse.contains(&report.frame.as_ref().unwrap().start_time) {
+            heard.refusals += 1;
+            return Err(Status::unavailable("not this one"));
+        }
+        heard.completions.push(report);
+        Ok(Response::new(Default::default()))
+    }
+}

@@ -1,0 +1,123 @@
+//! The combinations of back end and account that behavioural cases run under.
+
+use std::{ffi::CString, fmt, fs, os::unix::process::CommandExt, path::Path, process::Command};
+
+use nix::{
+    mount::{MntFlags, MsFlags, mount, umount2},
+    sched::{CloneFlags, unshare},
+    unistd::{self, Gid, Uid},
+};
+
+use super::{
+    ALICE, Site,
+    host::{self, is_root},
+    sandbox::{self, Sandbox},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Backend {
+    /// Whichever kind the host has.
+    Cgroup,
+    /// A hybrid host with its unified hierarchy hidden.
+    CgroupV1,
+    ProcessGroup,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Who {
+    /// With `--run-as job`.
+    Root,
+    /// An ordinary user, with `--run-as agent`.
+    User,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub(crate) backend: Backend,
+    pub(crate) who: Who,
+}
+
+impl Backend {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let is_hybrid = Path::new(sandbox::HYBRID_MOUNT).is_dir();
+        [Self::Cgroup, Self::CgroupV1, Self::ProcessGroup]
+            .into_iter()
+            .filter(move |b| *b != Self::CgroupV1 || is_hybrid)
+    }
+
+    pub(crate) fn flag(self) -> &'static str {
+        if self == Self::ProcessGroup { "process-group" } else { "cgroup" }
+    }
+
+    /// What the agent should say that it has.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::ProcessGroup => "process-group",
+            Self::Cgroup if sandbox::is_v2() => "cgroup-v2",
+            Self::Cgroup if Path::new(sandbox::HYBRID_MOUNT).is_dir() => "cgroup-hybrid",
+            Self::Cgroup | Self::CgroupV1 => "cgroup-v1",
+        }
+    }
+}
+
+impl Setup {
+    pub(crate) fn best() -> Self {
+        Self {
+            backend: if sandbox::has_cgroups() { Backend::Cgroup } else { Backend::ProcessGroup },
+            who: if is_root() { Who::Root } else { Who::User },
+        }
+    }
+
+    pub(super) fn switches_user(self) -> bool {
+        self.who == Who::User && is_root()
+    }
+
+    /// Has `command` join the sandbox and, under root, see the test's own users in a private
+    /// `/etc/passwd`, so that the host's accounts are never touched.
+    pub(super) fn confine(self, command: &mut Command, site: &Site) {
+        let entrances = site.sandbox.iter().flat_map(Sandbox::entrances).collect::<Vec<_>>();
+        let overlays =
+            [("passwd", c"/etc/passwd", host::passwd()), ("group", c"/etc/group", host::group())];
+        let overlays = overlays.map(|(name, target, text)| {
+            if !site.path(name).exists() {
+                fs::write(site.path(name), text).unwrap();
+            }
+            (CString::new(site.path(name).to_str().unwrap()).unwrap(), target)
+        });
+        let (is_root, none) = (is_root(), None::<&str>);
+        let enter = move || {
+            for entrance in &entrances {
+                unistd::write(entrance, b"0")?;
+            }
+            if is_root {
+                unshare(CloneFlags::CLONE_NEWNS)?;
+                mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)?;
+                for (source, target) in &overlays {
+                    mount(Some(source.as_c_str()), *target, none, MsFlags::MS_BIND, none)?;
+                }
+            }
+            if self.backend == Backend::CgroupV1 {
+                umount2(sandbox::HYBRID_MOUNT, MntFlags::MNT_DETACH)?;
+            }
+            if is_root && self.who == Who::User {
+                unistd::setgroups(&[])?;
+                unistd::setgid(Gid::from_raw(ALICE.uid))?;
+                unistd::setuid(Uid::from_raw(ALICE.uid))?;
+            }
+            Ok(())
+        };
+        // SAFETY: `enter` only makes system calls, with paths short enough to stay on the stack.
+        unsafe { command.pre_exec(enter) };
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}::{}",
+            self.backend.name(),
+            if self.who == Who::Root { "root" } else { "user" }
+        )
+    }
+}
