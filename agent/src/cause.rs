@@ -6,7 +6,7 @@ use framewarden_supervisor::{Ending, Kill, KillCause, Outcome};
 use crate::units::epoch_millis;
 
 /// The causes that a caller may ask for.
-pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 8] = [
+pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 9] = [
     (v1::KillCause::FrameOverboard, KillCause::FrameOverboard),
     (v1::KillCause::HostUnderOom, KillCause::HostUnderOom),
     (v1::KillCause::FrameTimedOut, KillCause::FrameTimedOut),
@@ -15,6 +15,7 @@ pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 8] = [
     (v1::KillCause::UserRequest, KillCause::UserRequest),
     (v1::KillCause::BookingWithdrawn, KillCause::BookingWithdrawn),
     (v1::KillCause::Shutdown, KillCause::Shutdown),
+    (v1::KillCause::FrameHung, KillCause::FrameHung),
 ];
 
 /// `None` if the number is unspecified, unknown, or no cause that can be asked for.

@@ -5,6 +5,7 @@ mod api;
 mod cause;
 mod cli;
 mod config;
+mod explain;
 mod frames;
 mod machine;
 mod net;

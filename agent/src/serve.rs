@@ -8,7 +8,7 @@ use framewarden_proto::{
     rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
     v1::agent_server::AgentServer,
 };
-use framewarden_supervisor::{Account, Error, Supervisor};
+use framewarden_supervisor::{Account, Error, Supervisor, pressure};
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 
@@ -38,6 +38,9 @@ impl Server {
         check_accounts(&settings)?;
         let supervisor =
             Supervisor::open(&settings.state_dir(), settings.containment.into()).map_err(advise)?;
+        if !pressure::protect_this_process() {
+            tracing::debug!("no privilege to lower the agent's oom_score_adj");
+        }
         let machine = Machine::survey(&settings)?;
 
         let listen = match &settings.listen {

@@ -23,6 +23,8 @@ pub enum KillCause {
     BookingWithdrawn,
     /// The host, or the supervisor that the tree was tethered to, was stopping.
     Shutdown,
+    /// It used no CPU, did no I/O and wrote no output for too long.
+    FrameHung,
     /// A cause from a later version, as an older keeper reads it.
     #[serde(other)]
     Unknown,

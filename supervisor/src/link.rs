@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kill, Outcome, Status};
+use crate::{Kill, Outcome, Status, pressure::Scene};
 
 /// Everything that the supervisor wants of a keeper.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub(crate) struct Wishes {
     pub(crate) hurry: bool,
     /// Each new number asks for a measurement now.
     pub(crate) measurement: u64,
+    /// The least `oom_score_adj` for the tree's processes.
+    pub(crate) oom_score_adj: i32,
+    /// For the log, should the tree end by a memory kill.
+    pub(crate) scene: Option<Scene>,
 }
 
 /// Everything that a keeper knows.

@@ -6,7 +6,7 @@ use std::{
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kill, ProcessUsage, Usage};
+use crate::{Kill, ProcessUsage, Usage, pressure::Scene};
 
 /// How an attempt ended. It exists only once no process of the tree is left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub struct Outcome {
     pub usage: Usage,
     /// Processes that outlived the command's first one, and were killed for it.
     pub leftovers: Vec<ProcessUsage>,
+    /// For a memory kill, the host as the supervisor saw it.
+    pub scene: Option<Scene>,
     /// Why the log is incomplete, if it is.
     pub log_error: Option<String>,
 }
@@ -38,6 +40,7 @@ impl Outcome {
             run_time: Duration::ZERO,
             usage: Usage::default(),
             leftovers: Vec::new(),
+            scene: None,
             log_error: None,
         }
     }
@@ -63,6 +66,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether a kill for memory came first.
+    pub fn is_memory_kill(&self) -> bool {
+        matches!(self, Self::Killed { kill, .. } if kill.cause.is_memory())
+    }
+
     /// How the command's first process ended, where that is known.
     pub fn exit(&self) -> Option<Exit> {
         match self {

@@ -119,6 +119,26 @@ impl Process {
         self.file("oom_score_adj").and_then(|file| file.value()).unwrap_or(0)
     }
 
+    /// A process that has ended, or become another user's, is left as it is.
+    pub(crate) fn set_oom_score_adj(&self, score: i32) {
+        let _ = fs::write(format!("/proc/{}/oom_score_adj", self.id.pid), score.to_string());
+    }
+
+    /// Through any kind of file, sockets and pipes included.
+    pub(crate) fn bytes_moved(&self) -> u64 {
+        self.file("io").map_or(0, |io| io.bytes(&["rchar", "wchar", "read_bytes", "write_bytes"]).0)
+    }
+
+    /// Its state, and where in the kernel it waits, for people.
+    pub(crate) fn whereabouts(&self) -> String {
+        let function = self
+            .file("wchan")
+            .and_then(|file| file.value::<String>())
+            .filter(|name| name.len() > 1);
+        let function = function.map(|name| format!(", in {name}")).unwrap_or_default();
+        format!("{} (pid {}) is in state {}{function}", self.name, self.id.pid, self.state)
+    }
+
     pub(crate) fn memory(&self) -> ProcessMemory {
         self.file("status").map_or_else(ProcessMemory::default, |status| ProcessMemory {
             rss: status.kib(&["RssAnon", "RssShmem"]),

@@ -27,6 +27,8 @@ pub struct Spec {
     pub memory_limit: Option<Bytes>,
     /// How long a tree has between SIGTERM and SIGKILL. Zero sends no SIGTERM.
     pub grace: Duration,
+    /// The tree is killed after this long without CPU time, I/O or output.
+    pub hung_after: Option<Duration>,
     /// Kill the tree if the supervising process dies, rather than wait for another.
     pub tethered: bool,
 }
@@ -44,6 +46,7 @@ impl Spec {
             log: LogSpec::new(log),
             memory_limit: None,
             grace: Duration::ZERO,
+            hung_after: None,
             tethered: false,
         }
     }

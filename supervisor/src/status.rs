@@ -2,7 +2,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Kill};
+use crate::{Bytes, History, Kill};
 
 /// An attempt that has no outcome yet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct Status {
     pub started: Option<SystemTime>,
     /// The kill under way.
     pub kill: Option<Kill>,
+    /// When the tree first got SIGKILL. Long after that, what is left of it is stuck.
+    pub forced: Option<SystemTime>,
     /// The latest measurement.
     pub usage: Usage,
 }
@@ -45,6 +47,8 @@ pub struct Usage {
     pub rss: Bytes,
     /// The most that was ever resident, spikes between measurements included.
     pub peak_rss: Bytes,
+    /// Resident memory over time.
+    pub history: History,
     /// Swapped out now.
     pub swap: Bytes,
     /// The sum of the address spaces.

@@ -29,6 +29,18 @@ pub(crate) fn run_if_asked() {
         (mib.parse::<usize>().unwrap() * MIB, Duration::from_secs_f64(seconds.parse().unwrap()));
     match how.as_str() {
         "private" => touch(None, size, MapFlags::MAP_PRIVATE),
+        "growing" => {
+            for _ in 0..size / MIB {
+                touch(None, MIB, MapFlags::MAP_PRIVATE);
+                thread::sleep(Duration::from_millis(5));
+            }
+        }
+        "churning" => {
+            let mut memory = vec![0_u8; size];
+            for round in (1..=u8::MAX).cycle() {
+                black_box(&mut memory).iter_mut().step_by(4096).for_each(|byte| *byte = round);
+            }
+        }
         "shared" => touch(None, size, MapFlags::MAP_SHARED),
         "file" => touch(Some(File::open("texture").unwrap()), size, MapFlags::MAP_PRIVATE),
         "forked" => {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use framewarden_supervisor::{Attempt, Ending, Outcome};
+use framewarden_supervisor::{Attempt, Ending, Outcome, Status};
 
 use super::{Agent, Handle};
 use crate::{
@@ -24,10 +24,19 @@ impl Agent {
         let outcome = match ended {
             Some(outcome) => outcome,
             None => {
-                let update = |status| self.change(|table| table.update(id, |old| *old = status));
+                let update = |status: Status| {
+                    if status.kill.as_ref().is_some_and(|kill| kill.cause.is_memory()) {
+                        attempt.explain(|| self.scene_around(id, None));
+                    }
+                    self.change(|table| table.update(id, |old| *old = status));
+                };
                 let outcome = Arc::new(attempt.supervise(update).await);
                 self.change(|table| table.finish(id, outcome.clone()));
                 log_outcome(&attempt, &launch, &outcome);
+                // So that the report does not show pressure which this very ending relieved.
+                if self.table().pressure.is_some() {
+                    self.look_at_memory();
+                }
                 outcome
             }
         };
@@ -86,7 +95,7 @@ impl Agent {
 
 fn log_outcome(attempt: &Attempt, launch: &Launch, outcome: &Outcome) {
     let (attempt, title) = (attempt.id(), launch.title());
-    let exit = opencue::ExitReport::of(&outcome.ending, launch.memory_exit);
+    let exit = opencue::ExitReport::of(outcome, launch);
     let (time, peak) = (text::duration(outcome.run_time), outcome.usage.peak_rss);
     let mut line = format!("{title} ended with {exit} after {time}, peak {peak}");
     if let Some(cause) = cause::of_outcome(outcome) {

@@ -3,8 +3,10 @@
 //! A frame flows one way: request, ledger, record, keeper, outcome, report.
 
 mod lifecycle;
+mod memory_guard;
 mod recovery;
 mod reporter;
+mod stuck;
 
 use std::{
     collections::HashMap,
@@ -13,6 +15,7 @@ use std::{
 };
 
 use framewarden_supervisor::{Attempt, AttemptId, Kill, Spec, Stage, Supervisor, host::Memory};
+use memory_guard::MemoryGuard;
 use tokio::sync::{Notify, watch};
 
 use crate::{
@@ -40,6 +43,7 @@ pub(crate) struct Agent {
     /// Held from admission to record, so that no repeat is told OK of a launch that then fails.
     launching: tokio::sync::Mutex<()>,
     report_now: Notify,
+    memory_guard: MemoryGuard,
 }
 
 #[derive(Clone)]
@@ -67,6 +71,7 @@ impl Agent {
         let agent = Arc::new(Self {
             uplink: Uplink::new(settings.scheduler.clone()),
             table: watch::Sender::new(Table::new(machine.cores)),
+            memory_guard: MemoryGuard::new(&settings),
             settings,
             name,
             port,
@@ -77,6 +82,10 @@ impl Agent {
             report_now: Notify::new(),
         });
         agent.recover().await;
+        // Before the boot report, which must not offer a host that is short of memory.
+        agent.look_at_memory();
+        tokio::spawn(agent.clone().guard_memory());
+        tokio::spawn(agent.clone().watch_for_stuck_frames());
         tokio::spawn(agent.clone().report_forever());
         agent
     }
@@ -102,6 +111,7 @@ impl Agent {
         spec: Spec,
     ) -> Result<(), LaunchError> {
         let _one_at_a_time = self.launching.lock().await;
+        self.look_at_memory();
         launch.sequence = self.table().next_sequence();
         let (launch, attempt) = (Arc::new(launch), self.supervisor.new_attempt());
         let id = attempt.id();
@@ -128,6 +138,9 @@ impl Agent {
     pub(crate) async fn kill(&self, id: AttemptId, kill: Kill) {
         let is_live = self.table().get(id).is_some_and(|frame| frame.status().is_some());
         let Some(Handle { attempt, .. }) = self.handle(id).filter(|_| is_live) else { return };
+        if kill.cause.is_memory() {
+            attempt.explain(|| self.scene_around(id, None));
+        }
         let shown = kill.clone();
         let _ = tokio::spawn(async move { attempt.kill(kill).await }).await;
         self.change(|table| {
@@ -165,7 +178,13 @@ impl Agent {
     /// The one way that the table changes, so that watchers miss nothing.
     fn change<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
         let mut result = None;
-        self.table.send_modify(|table| result = Some(change(table)));
+        self.table.send_modify(|table| {
+            let was_held = table.is_held();
+            result = Some(change(table));
+            if table.is_held() != was_held {
+                self.report_now.notify_one();
+            }
+        });
         result.unwrap_or_else(|| unreachable!("send_modify always calls its argument"))
     }
 

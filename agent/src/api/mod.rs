@@ -21,7 +21,8 @@ impl Api {
     }
 
     fn view(&self, id: AttemptId, caller: &Caller) -> Result<Frame, Status> {
-        let frame = self.0.table().get(id).map(|frame| view::frame(frame, caller));
+        let table = self.0.table();
+        let frame = table.get(id).map(|frame| view::frame(&table, frame, caller));
         Ok(frame.ok_or_else(|| NoMatch::Unknown(id.to_string()))?)
     }
 }
@@ -47,7 +48,8 @@ impl agent_server::Agent for Api {
         let mut frames: Vec<_> =
             table.frames().filter(|f| include_finished || f.status().is_some()).collect();
         frames.sort_by_key(|frame| frame.launch.sequence);
-        let frames = frames.into_iter().map(|frame| view::summary(frame, &caller)).collect();
+        let frames =
+            frames.into_iter().map(|frame| view::summary(&table, frame, &caller)).collect();
         Ok(Response::new(ListFramesResponse { frames }))
     }
 

@@ -5,14 +5,15 @@ use framewarden_supervisor::{Bytes, Exit, Outcome, ProcessUsage, Stage, Usage};
 
 use crate::{
     agent::Agent,
-    cause,
-    frames::{Frame, Launch, Phase, Report},
+    cause, explain,
+    frames::{Frame, Hold, Launch, Phase, Report, Table},
     net::Caller,
     opencue::ExitReport,
     units::epoch_millis,
 };
 
 pub(super) fn host(agent: &Agent) -> v1::Host {
+    let (reading, _) = agent.look_at_memory();
     let (memory, table) = (agent.memory(), agent.table());
     v1::Host {
         name: agent.name.clone(),
@@ -25,17 +26,34 @@ pub(super) fn host(agent: &Agent) -> v1::Host {
         total_memory_kib: memory.total.kib(),
         available_memory_kib: memory.available.kib(),
         undelivered_reports: table.undelivered().try_into().unwrap_or(u32::MAX),
+        holds: table.holds().iter().map(hold).collect(),
+        pressure: Some(explain::pressure(&reading)),
     }
 }
 
-/// Without the processes, so that a list of thousands fits in one message.
-pub(super) fn summary(of: &Frame, caller: &Caller) -> v1::Frame {
-    let mut view = frame(of, caller);
-    view.usage.iter_mut().for_each(|usage| usage.processes.clear());
+fn hold(hold: &Hold<'_>) -> v1::Hold {
+    let kind = match hold {
+        Hold::Pressure(_) => v1::HoldKind::MemoryPressure,
+        Hold::Stuck(_) => v1::HoldKind::StuckFrame,
+    };
+    v1::Hold { kind: kind.into(), reason: hold.to_string() }
+}
+
+/// Without the details, so that a list of thousands fits in one message.
+pub(super) fn summary(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
+    let mut view = frame(table, of, caller);
+    if let Some(usage) = &mut view.usage {
+        (usage.processes, usage.history_kib) = Default::default();
+    }
+    view.outcome.iter_mut().for_each(|outcome| outcome.scene = None);
     view
 }
 
-pub(super) fn frame(Frame { id, launch, phase, .. }: &Frame, caller: &Caller) -> v1::Frame {
+pub(super) fn frame(
+    table: &Table,
+    Frame { id, launch, phase, .. }: &Frame,
+    caller: &Caller,
+) -> v1::Frame {
     let common = v1::Frame {
         attempt_id: id.to_string(),
         frame_id: launch.key.frame_id.clone(),
@@ -53,7 +71,7 @@ pub(super) fn frame(Frame { id, launch, phase, .. }: &Frame, caller: &Caller) ->
     };
     match phase {
         Phase::Live(status) => v1::Frame {
-            state: state(status.stage).into(),
+            state: if table.is_stuck(*id) { FrameState::Stuck } else { state(status.stage) }.into(),
             pid: status.pid.unwrap_or(0),
             start_time_ms: epoch_millis(status.started),
             run_seconds: status
@@ -87,7 +105,7 @@ fn state(stage: Stage) -> FrameState {
 }
 
 fn outcome(launch: &Launch, outcome: &Outcome, report: Report, caller: &Caller) -> v1::Outcome {
-    let exit = ExitReport::of(&outcome.ending, launch.memory_exit);
+    let exit = ExitReport::of(outcome, launch);
     v1::Outcome {
         exit_status: exit.status,
         exit_signal: exit.signal,
@@ -99,6 +117,7 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Report, caller: &Caller) 
         leftovers: processes(&outcome.leftovers, caller),
         log_error: outcome.log_error.clone().unwrap_or_default(),
         settled: report == Report::Settled,
+        scene: outcome.scene.as_ref().map(explain::scene),
     }
 }
 
@@ -112,6 +131,8 @@ fn usage(usage: &Usage, caller: &Caller) -> v1::Usage {
         last_output_time_ms: epoch_millis(usage.last_output),
         process_count: usage.process_count,
         processes: processes(&usage.processes, caller),
+        history_kib: usage.history.peaks.iter().map(|peak| peak.kib()).collect(),
+        history_step_seconds: usage.history.step.as_secs_f64(),
     }
 }
 

@@ -31,7 +31,10 @@ pub(super) fn changes(
         changed.sort_by_key(|frame| frame.revision);
         seen = Some(table.revision());
         let is_over = only.is_some_and(|id| table.get(id).and_then(Frame::status).is_none());
-        (changed.into_iter().map(|frame| view::frame(frame, &caller)).collect::<Vec<_>>(), is_over)
+        (
+            changed.into_iter().map(|frame| view::frame(table, frame, &caller)).collect::<Vec<_>>(),
+            is_over,
+        )
     };
     // Before the call is answered, so that no later launch can finish unseen.
     let mut next = catch_up(&table.borrow_and_update());

@@ -18,6 +18,8 @@ pub(super) fn host(host: &v1::Host) -> Value {
         "total_memory_kib": host.total_memory_kib,
         "available_memory_kib": host.available_memory_kib,
         "undelivered_reports": host.undelivered_reports,
+        "holds": host.holds.iter().map(hold).collect::<Value>(),
+        "pressure": host.pressure.as_ref().map(pressure),
     })
 }
 
@@ -54,6 +56,9 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "last_output_time_ms": set(&usage.last_output_time_ms),
         "process_count": usage.process_count,
         "processes": processes(&usage.processes),
+        "history_kib": usage.history_kib,
+        "history_step_seconds": usage.history_step_seconds,
+        "scene": outcome.and_then(|outcome| outcome.scene.as_ref()).map(scene),
         "cause": cause.map(|cause| cause::name(cause.kind())),
         "decided_by": cause.map(|cause| &cause.by),
         "evidence": cause.map(|cause| &cause.evidence),
@@ -66,6 +71,29 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "log_error": outcome.and_then(|outcome| set(&outcome.log_error)),
         "settled": outcome.is_some_and(|outcome| outcome.settled),
     })
+}
+
+fn hold(hold: &v1::Hold) -> Value {
+    let kind = hold.kind().as_str_name().trim_start_matches("HOLD_KIND_").to_lowercase();
+    json!({ "kind": kind, "reason": hold.reason })
+}
+
+fn pressure(pressure: &v1::Pressure) -> Value {
+    json!({
+        "scope": pressure.scope,
+        "total_kib": pressure.total_kib,
+        "available_kib": pressure.available_kib,
+        "headroom_kib": pressure.headroom_kib,
+        "frames_kib": pressure.frames_kib,
+        "free_swap_kib": pressure.free_swap_kib,
+        "stall": pressure.stall,
+    })
+}
+
+fn scene(scene: &v1::Scene) -> Value {
+    let neighbour = |other: &v1::Neighbour| json!({ "name": other.name, "used_kib": other.used_kib, "reserved_kib": set(&other.reserved_kib) });
+    let neighbours: Value = scene.neighbours.iter().map(neighbour).collect();
+    json!({ "host": scene.host.as_ref().map(pressure), "neighbours": neighbours })
 }
 
 fn processes(processes: &[v1::Process]) -> Value {

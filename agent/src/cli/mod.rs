@@ -17,6 +17,7 @@ use std::{
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 pub(crate) use signals::StopSignals;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use crate::{
     config::{Settings, layers},
@@ -96,10 +97,14 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
     result
 }
 
-fn start_logging(level: tracing::Level) {
+/// Lines go through a queue, and are dropped when it is full: a hung log must not hold up a kill.
+/// Dropping the guard flushes them.
+fn start_logging(level: tracing::Level) -> WorkerGuard {
+    let (writer, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(2048).finish(io::stderr());
     let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    // By default a failed write is reported on the same stream, which panics if that is closed.
-    log.log_internal_errors(false).with_writer(io::stderr).init();
+    log.with_writer(writer).init();
+    guard
 }
 
 /// A reader that has gone, as `head` does, is no error.

@@ -65,7 +65,7 @@ struct HostArgs {
 }
 
 pub(super) fn main(args: Args) -> Result<u8> {
-    super::start_logging(tracing::Level::ERROR);
+    let _log = super::start_logging(tracing::Level::ERROR);
     let job = args.job.into_job(args.file.as_deref())?;
     check(&job)?;
     remove_abandoned_state();

@@ -28,7 +28,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn main(Args { settings, .. }: Args) -> Result<u8> {
-    super::start_logging(settings.log_level);
+    let _log = super::start_logging(settings.log_level);
     for complaint in layers::misspelt_variables::<Settings>() {
         tracing::warn!("{complaint}");
     }

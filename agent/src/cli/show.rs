@@ -5,7 +5,7 @@ use framewarden_proto::v1::{self, FrameState, outcome::RawExit};
 use framewarden_supervisor::{Bytes, Exit};
 
 use crate::{
-    cause,
+    cause, explain,
     opencue::ExitReport,
     text::{self, printable},
     units::from_epoch_millis,
@@ -99,10 +99,17 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
         ("Run time", text::seconds(frame.run_seconds)),
         ("CPU", format!("{} booked; {user} user, {system} system", frame.cores)),
         ("Memory", memory.collect::<Vec<_>>().join(", ")),
+        ("Graph", explain::graph(&usage.history_kib, usage.history_step_seconds)),
         ("Report", if is_finished { report.into() } else { String::new() }),
     ]);
     let sections = [
         Some(format!("{}\n\n{facts}", headline(frame))),
+        outcome.scene.as_ref().map(|scene| {
+            let rows = explain::describe_scene(scene)
+                .into_iter()
+                .map(|(subject, fact)| [subject.into(), fact]);
+            format!("When it was killed:\n{}", columns(rows))
+        }),
         processes(
             if is_finished { "Processes at its peak" } else { "Processes" },
             &usage.processes,
@@ -122,6 +129,8 @@ pub(super) fn host(host: &v1::Host) -> String {
         ("Caveat", host.containment_caveat.clone()),
         ("Cores", format!("{total}: {idle} idle, {locked} locked")),
         ("Memory", format!("{memory}: {available} available")),
+        ("Pressure", host.pressure.as_ref().map(explain::describe_pressure).unwrap_or_default()),
+        ("On hold", host.holds.iter().map(|hold| &*hold.reason).collect::<Vec<_>>().join("; ")),
         ("Undelivered", text::count(host.undelivered_reports as usize, "report")),
     ])
 }

@@ -39,7 +39,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn main(args: Args) -> Result<u8> {
-    super::start_logging(tracing::Level::INFO);
+    let _log = super::start_logging(tracing::Level::INFO);
     let job = args.job.into_job(args.file.as_deref())?;
     let stop = StopSignals::catch()?;
     let listener = net::bind(&args.listen).await?;

@@ -6,7 +6,7 @@ pub(crate) mod values;
 use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, FromArgMatches, ValueEnum, ValueHint, builder::BoolishValueParser};
-use framewarden_supervisor::{Bytes, Preference};
+use framewarden_supervisor::{Bytes, Preference, pressure::Headroom};
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,9 @@ pub(crate) struct Settings {
     #[command(flatten, next_help_heading = "Frames")]
     pub(crate) frames: FrameSettings,
 
+    #[command(flatten, next_help_heading = "Protecting the host")]
+    pub(crate) protection: Protection,
+
     #[command(flatten, next_help_heading = "Identity")]
     pub(crate) identity: Identity,
 
@@ -122,6 +125,45 @@ pub(crate) struct FrameSettings {
     /// How long a failed launch waits to be reported, since Cuebot books it again at once
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration)]
     pub(crate) failed_launch_delay: Duration,
+}
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct Protection {
+    /// What to do when the host runs short of memory
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    pub(crate) pressure: PressureMode,
+
+    /// How much memory to keep available: a size, a percentage, or auto
+    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = values::headroom)]
+    pub(crate) pressure_headroom: Headroom,
+
+    /// The share of time spent waiting for memory that counts as thrashing
+    #[arg(long, value_name = "PERCENT", default_value = "30%", value_parser = values::percent)]
+    pub(crate) pressure_stall: u8,
+
+    /// Whether a frame that dies for the host within its reservation reports 286 and not 33
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) free_retry_within_reservation: bool,
+
+    /// How long a tree may survive SIGKILL before the host stops taking frames
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::interval)]
+    pub(crate) stuck_after: Duration,
+
+    /// Kill a frame after this long without CPU time, I/O or output [default: never]
+    #[arg(long, value_name = "TIME", value_parser = values::interval)]
+    pub(crate) hung_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum PressureMode {
+    /// Take no new frames, and kill the frame with the least claim to its memory
+    #[default]
+    Kill,
+    /// Only log which frame would be killed
+    DryRun,
+    /// Leave it to the kernel
+    Off,
 }
 
 #[derive(Args, Clone, Debug)]

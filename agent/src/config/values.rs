@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use framewarden_supervisor::Bytes;
+use framewarden_supervisor::{Bytes, pressure::Headroom};
 
 /// `512M`, `16 GiB`, `1.5g`. Every unit is a power of 1024, as memory always is.
 pub(crate) fn size(text: &str) -> Result<Bytes, &'static str> {
@@ -30,6 +30,21 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub(crate) fn interval(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|time| time.as_millis() >= 10).ok_or("the least is 10ms")
+}
+
+pub(crate) fn percent(text: &str) -> Result<u8, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|number| (1..=100).contains(number))
+        .ok_or("expected a whole percentage from 1% to 100%")
+}
+
+pub(crate) fn headroom(text: &str) -> Result<Headroom, &'static str> {
+    match text.trim() {
+        text if text.eq_ignore_ascii_case("auto") => Ok(Headroom::Auto),
+        text if text.ends_with('%') => percent(text).map(Headroom::Percent),
+        text => size(text).map(Headroom::Fixed),
+    }
 }
 
 pub(crate) fn umask(text: &str) -> Result<u32, &'static str> {

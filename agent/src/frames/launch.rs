@@ -43,9 +43,10 @@ pub(crate) struct Launch {
     pub(crate) hard_limit: Option<Bytes>,
     pub(crate) enforced_limit: Option<Bytes>,
     pub(crate) ignore_nimby: bool,
-    /// These two are as they were at launch, so that the log and the report agree.
+    /// These three are as they were at launch, so that the log and the report agree.
     pub(crate) host_name: String,
     pub(crate) memory_exit: MemoryExit,
+    pub(crate) free_retry_within_reservation: bool,
 }
 
 impl Launch {

@@ -1,10 +1,14 @@
 //! Every attempt that the agent knows, and the rules for moving one along.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use framewarden_supervisor::{AttemptId, Bytes, Outcome, Status, Usage};
+use framewarden_supervisor::{AttemptId, Bytes, Outcome, Status, Usage, pressure::Reading};
 
-use super::{Key, Launch, Ledger};
+use super::{Hold, Key, Launch, Ledger};
 use crate::units::Cores;
 
 /// How many further start times are remembered as naming one attempt.
@@ -50,6 +54,8 @@ pub(crate) enum Admission {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refusal {
+    #[error("the host takes no frames now: {0}")]
+    Held(String),
     #[error("this frame is already running here under resource {0:?}")]
     Duplicate(String),
     #[error("the frame needs {wanted} cores, and {idle} are idle ({locked} locked, of {total})")]
@@ -66,6 +72,10 @@ pub(crate) enum NoMatch {
 
 pub(crate) struct Table {
     pub(crate) ledger: Ledger,
+    /// The reading that shows the host to be under pressure, while it is.
+    pub(crate) pressure: Option<Reading>,
+    /// Live attempts whose trees have survived SIGKILL past the deadline.
+    stuck: BTreeSet<AttemptId>,
     frames: HashMap<AttemptId, Frame>,
     last_sequence: u64,
     revision: u64,
@@ -101,7 +111,14 @@ impl Frame {
 
 impl Table {
     pub(crate) fn new(cores: Cores) -> Self {
-        Self { ledger: Ledger::new(cores), frames: HashMap::new(), last_sequence: 0, revision: 0 }
+        Self {
+            ledger: Ledger::new(cores),
+            pressure: None,
+            stuck: BTreeSet::new(),
+            frames: HashMap::new(),
+            last_sequence: 0,
+            revision: 0,
+        }
     }
 
     pub(crate) fn revision(&self) -> u64 {
@@ -132,6 +149,20 @@ impl Table {
 
     pub(crate) fn memory_in_use(&self) -> Bytes {
         self.live().map(|frame| frame.usage().rss).sum()
+    }
+
+    /// Every reason for taking no new frames, other than a lack of cores.
+    pub(crate) fn holds(&self) -> Vec<Hold<'_>> {
+        let stuck = self.stuck.iter().filter_map(|id| self.get(*id)).map(Hold::Stuck);
+        self.pressure.map(Hold::Pressure).into_iter().chain(stuck).collect()
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.pressure.is_some() || !self.stuck.is_empty()
+    }
+
+    pub(crate) fn is_stuck(&self, id: AttemptId) -> bool {
+        self.stuck.contains(&id)
     }
 
     pub(crate) fn undelivered(&self) -> usize {
@@ -184,6 +215,9 @@ impl Table {
         if let Some(running) = self.live_frame(&key.frame_id) {
             return Err(Refusal::Duplicate(running.launch.key.resource_id.clone()));
         }
+        if let Some(hold) = self.holds().first() {
+            return Err(Refusal::Held(hold.to_string()));
+        }
         let (wanted, ledger) = (launch.cores, &self.ledger);
         if wanted > ledger.idle() {
             let (idle, locked, total) = (ledger.idle(), ledger.locked(), ledger.total());
@@ -222,11 +256,18 @@ impl Table {
         }
     }
 
+    pub(crate) fn mark_stuck(&mut self, id: AttemptId) {
+        if let Some(Phase::Live(_)) = self.touch(id) {
+            self.stuck.insert(id);
+        }
+    }
+
     /// Frees the cores and the frame id. Only the first outcome counts.
     pub(crate) fn finish(&mut self, id: AttemptId, outcome: Arc<Outcome>) {
         if let Some(phase @ Phase::Live(_)) = self.touch(id) {
             *phase = Phase::Finished(outcome, Report::Unsent);
             self.ledger.release(id);
+            self.stuck.remove(&id);
         }
     }
 

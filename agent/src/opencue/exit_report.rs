@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use framewarden_supervisor::{Ending, Exit, KillCause};
+use framewarden_supervisor::{Ending, Exit, KillCause, Outcome};
 
-use crate::config::MemoryExit;
+use crate::{config::MemoryExit, frames::Launch};
 
 const FAILURE: i32 = 1;
 /// As a status or a signal: retry with more memory.
@@ -24,7 +24,21 @@ pub(crate) struct ExitReport {
 impl ExitReport {
     pub(crate) const FAILED_LAUNCH: Self = Self { status: 256, signal: 0 };
 
-    pub(crate) fn of(ending: &Ending, memory_exit: MemoryExit) -> Self {
+    pub(crate) fn of(outcome: &Outcome, launch: &Launch) -> Self {
+        let used = outcome
+            .scene
+            .as_ref()
+            .and_then(|scene| scene.victim_used)
+            .unwrap_or(outcome.usage.peak_rss);
+        let is_innocent = launch.reserved_memory.is_some_and(|reserved| used <= reserved)
+            && matches!(&outcome.ending, Ending::Killed { kill, .. } if kill.cause == KillCause::HostUnderOom);
+        if is_innocent && launch.free_retry_within_reservation {
+            return Self { status: FREE_RETRY, signal: SIGKILL };
+        }
+        Self::of_ending(&outcome.ending, launch.memory_exit)
+    }
+
+    fn of_ending(ending: &Ending, memory_exit: MemoryExit) -> Self {
         let (status, signal) = match ending {
             Ending::Exited(Exit::Code(SHELL_SIGKILL)) => (FAILURE, SIGKILL),
             Ending::Exited(Exit::Code(code)) => (*code, 0),
@@ -99,16 +113,17 @@ mod tests {
             (killed(KillCause::FrameTimedOut), 1, 9),
             (killed(KillCause::FrameLluTimedOut), 1, 9),
             (killed(KillCause::UserRequest), 1, 9),
+            (killed(KillCause::FrameHung), 1, 9),
             (killed(KillCause::FrameVerificationFailure), 286, 9),
             (killed(KillCause::BookingWithdrawn), 286, 9),
             (killed(KillCause::Shutdown), 286, 9),
             (Ending::Lost(String::new()), 286, 0),
             (Ending::NotStarted(LaunchFailure::new(LaunchStep::Log, "")), 256, 0),
         ] {
-            let report = ExitReport::of(&ending, MemoryExit::Status);
+            let report = ExitReport::of_ending(&ending, MemoryExit::Status);
             assert_eq!(report, ExitReport { status, signal }, "{ending:?}");
         }
-        let report = ExitReport::of(&killed(KillCause::HostUnderOom), MemoryExit::Signal);
+        let report = ExitReport::of_ending(&killed(KillCause::HostUnderOom), MemoryExit::Signal);
         assert_eq!(report, ExitReport { status: 1, signal: 33 });
     }
 
@@ -116,7 +131,7 @@ mod tests {
     fn exit_33_is_the_only_own_ending_that_reads_as_memory() {
         let exits = (0..=255).map(Exit::Code).chain((1..=64).map(Exit::Signal));
         let as_memory = |exit: &Exit| {
-            ExitReport::of(&Ending::Exited(*exit), MemoryExit::Status).is_memory_failure()
+            ExitReport::of_ending(&Ending::Exited(*exit), MemoryExit::Status).is_memory_failure()
         };
         assert_eq!(exits.filter(as_memory).collect::<Vec<_>>(), [Exit::Code(33)]);
     }

@@ -6,7 +6,7 @@ use framewarden_supervisor::{Account, Label, Outcome, ProcessUsage, Spec};
 
 use super::{ExitReport, run_frame::command_of};
 use crate::{
-    cause,
+    cause, explain,
     frames::Launch,
     text::{local_time, printable},
 };
@@ -55,7 +55,7 @@ impl Label for Launch {
 
     fn log_footer(&self, outcome: &Outcome) -> String {
         let mut block = Block { text: format!("\n{RULE}RenderQ Job Complete\n\n"), key_width: 20 };
-        let (exit, usage) = (ExitReport::of(&outcome.ending, self.memory_exit), &outcome.usage);
+        let (exit, usage) = (ExitReport::of(outcome, self), &outcome.usage);
         block.line("exitStatus", exit.status);
         block.line("exitSignal", exit.signal);
         if let Some(raw) = outcome.ending.exit() {
@@ -74,6 +74,11 @@ impl Label for Launch {
         block.line("utime", format!("{:.2}", usage.user_time.as_secs_f64()));
         block.line("stime", format!("{:.2}", usage.system_time.as_secs_f64()));
         block.line("renderhost", &self.host_name);
+        if outcome.ending.is_memory_kill() {
+            for (subject, fact) in explain::memory_kill(self, outcome) {
+                block.line(&format!("memory{subject}"), printable(&fact));
+            }
+        }
         block.processes("process", &usage.processes);
         block.processes("killedLeftover", &outcome.leftovers);
         block.text + RULE

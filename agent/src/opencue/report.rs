@@ -36,7 +36,7 @@ pub(crate) fn completion_report(
         (extension::LOG_ERROR, outcome.log_error.clone()),
     ];
     frame.attributes.extend(facts.into_iter().filter_map(|(key, fact)| Some((key.into(), fact?))));
-    let exit = ExitReport::of(&outcome.ending, launch.memory_exit);
+    let exit = ExitReport::of(outcome, launch);
     // Rounded up, or a frame that was killed just past its timeout would seem to be within it.
     let run_time = outcome.run_time.saturating_add(Duration::from_millis(999)).as_secs();
     FrameCompleteReport {
@@ -120,6 +120,8 @@ fn render_host(agent: &Agent) -> RenderHost {
         name: agent.name.clone(),
         facility: identity.facility.clone(),
         tags: identity.tags.iter().cloned().chain(own_tags).collect(),
+        // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
+        nimby_locked: agent.table().is_held(),
         state: HardwareState::Up.into(),
         num_procs: 1,
         cores_per_proc: machine.cores.hundredths(),

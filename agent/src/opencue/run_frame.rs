@@ -54,6 +54,7 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
         ignore_nimby: frame.ignore_nimby,
         host_name: agent.name.clone(),
         memory_exit: settings.frames.memory_exit,
+        free_retry_within_reservation: settings.protection.free_retry_within_reservation,
     };
 
     let frames = &settings.frames;
@@ -73,6 +74,7 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
     spec.log.umask = frames.log_umask;
     spec.memory_limit = launch.enforced_limit;
     spec.grace = frames.kill_grace;
+    spec.hung_after = settings.protection.hung_after;
     spec.tethered = settings.tethered;
     Ok((launch, spec))
 }

@@ -22,6 +22,7 @@ use crate::{
     containment::Site,
     keeper::{self, Errand},
     link::{self, News, Wishes},
+    pressure::Scene,
     process,
     store::{AttemptDir, Shelf, Store},
 };
@@ -150,6 +151,22 @@ impl Attempt {
             is_answered
         });
         let _ = self.0.measured.subscribe().wait_for(|answered| *answered == number).await;
+    }
+
+    /// Makes the kernel's OOM killer prefer this tree, by a score from 0 to 1000.
+    pub fn set_oom_score_adj(&self, score: i32) {
+        self.0.wishes.send_if_modified(|wishes| {
+            std::mem::replace(&mut wishes.oom_score_adj, score) != score
+        });
+    }
+
+    /// Gives the keeper the circumstances of a memory kill, for the log and the outcome. Call it
+    /// before such a kill, and on a status that shows one; only the first call counts.
+    pub fn explain(&self, scene: impl FnOnce() -> Scene) {
+        if self.0.wishes.borrow().scene.is_none() {
+            let scene = scene();
+            self.0.wishes.send_modify(|wishes| wishes.scene = Some(scene));
+        }
     }
 
     /// Reads back what was accepted.

@@ -26,7 +26,8 @@ pub(super) async fn rescue(
     mut on_status: impl FnMut(Status),
 ) -> Outcome {
     let strays = Arc::new(attempt.blocking(Inner::strays).await);
-    let mut status = Status { stage: Stage::Ending, ..last.clone() };
+    let forced = last.forced.or(Some(SystemTime::now()));
+    let mut status = Status { stage: Stage::Ending, forced, ..last.clone() };
     let mut leftovers = None;
     let emptied = strays.empty(|found| {
         leftovers.get_or_insert_with(|| found.clone());
@@ -49,6 +50,7 @@ pub(super) async fn rescue(
                 .unwrap_or_default(),
             usage: Usage { rss: Bytes::ZERO, swap: Bytes::ZERO, process_count: 0, ..last.usage },
             leftovers: leftovers.unwrap_or_default(),
+            scene: inner.wishes.borrow().scene.clone(),
             ..Outcome::new(ending)
         };
         if let Err(error) = inner.dir.outcome().write(&outcome) {

@@ -26,7 +26,7 @@ use super::{
     log::Opened,
     meter::Sample,
 };
-use crate::{Kill, KillCause, LaunchFailure, link::Wishes, store::AttemptDir};
+use crate::{Kill, KillCause, LaunchFailure, link::Wishes, pressure::Scene, store::AttemptDir};
 
 /// Who a kill is attributed to when the keeper decides on it.
 pub(super) const KEEPER: &str = "the frame's keeper";
@@ -37,6 +37,7 @@ pub(super) enum Event {
         hurry: bool,
     },
     Measure(u64),
+    OomScore(i32),
     ChildEnded,
     OomAlarm,
     LogOpened(Result<Opened, LaunchFailure>),
@@ -64,6 +65,8 @@ impl Mailbox {
 
 pub(super) struct Inbox {
     pub(super) control: Control,
+    /// The first that a supervisor sent.
+    pub(super) scene: Option<Scene>,
     dir: AttemptDir,
     tethered: bool,
     signals: SignalFd,
@@ -83,7 +86,16 @@ impl Inbox {
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?);
         let (events, mail) = mpsc::channel();
         let (control, mailbox) = (Control::new(listener)?, Mailbox { events, bell });
-        Ok(Self { control, dir, tethered, signals, mailbox, mail, queue: VecDeque::new() })
+        Ok(Self {
+            control,
+            scene: None,
+            dir,
+            tethered,
+            signals,
+            mailbox,
+            mail,
+            queue: VecDeque::new(),
+        })
     }
 
     pub(super) fn mailbox(&self) -> Mailbox {
@@ -155,11 +167,12 @@ impl Inbox {
     }
 
     fn read_socket(&mut self) {
-        let Self { control, queue, dir, tethered, .. } = self;
+        let Self { control, scene, queue, dir, tethered, .. } = self;
         control.exchange(|heard| match heard {
-            Heard::Wishes(Wishes { kill, hurry, measurement }) => {
+            Heard::Wishes(Wishes { kill, hurry, measurement, oom_score_adj, scene: seen }) => {
                 queue.extend(kill.map(|kill| Event::Kill { kill, hurry }));
-                queue.push_back(Event::Measure(measurement));
+                queue.extend([Event::OomScore(oom_score_adj), Event::Measure(measurement)]);
+                *scene = scene.take().or(seen);
             }
             Heard::HungUp => {
                 // The supervisor may have died between recording a kill and passing it on.

@@ -14,11 +14,13 @@ use super::{
 };
 use crate::{
     Ending, Label, Outcome,
+    pressure::Scene,
     store::{AttemptDir, Order},
 };
 
 /// How long an outcome waits for the log. Cuebot gives a kill five seconds.
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
+const SCENE_PATIENCE: Duration = Duration::from_millis(500);
 const WRITE_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) fn live<L: Label>(
@@ -34,6 +36,9 @@ pub(super) fn live<L: Label>(
         Err(ending) => Outcome::new(*ending),
     };
 
+    if outcome.ending.is_memory_kill() {
+        outcome.scene = wait_for_scene(&mut inbox);
+    }
     log.close(order.label.log_footer(&outcome));
     let closed = log.is_closed() || wait_for_log(&mut inbox, &log, Instant::now() + LOG_PATIENCE);
     outcome.log_error = log.error();
@@ -66,6 +71,16 @@ fn prepare(inbox: &mut Inbox, dir: &AttemptDir) -> Result<Opened, Box<Ending>> {
             },
         }
     }
+}
+
+/// The supervisor answers the news of a memory kill with what only it knows: the neighbours.
+fn wait_for_scene(inbox: &mut Inbox) -> Option<Scene> {
+    let deadline = Instant::now() + SCENE_PATIENCE;
+    while inbox.scene.is_none()
+        && inbox.control.is_connected()
+        && inbox.next(Some(deadline)).is_some()
+    {}
+    inbox.scene.take()
 }
 
 fn wait_for_log(inbox: &mut Inbox, log: &Log, deadline: Instant) -> bool {

@@ -35,6 +35,7 @@ pub(super) struct Meter {
     usage: Usage,
     mapped_files: Bytes,
     peak: Peak,
+    began: Instant,
     /// The largest sample, and its processes.
     largest: (Bytes, Vec<ProcessUsage>),
 }
@@ -48,6 +49,7 @@ impl Meter {
             usage: Usage::default(),
             mapped_files: Bytes::ZERO,
             peak: Peak::default(),
+            began: Instant::now(),
             largest: Default::default(),
         }
     }
@@ -94,9 +96,14 @@ impl Meter {
         let virtual_size = members.iter().map(|process| process.virtual_size).sum();
         let user_time = reaped.user_time + members.iter().map(|p| p.user_time).sum();
         let system_time = reaped.system_time + members.iter().map(|p| p.system_time).sum();
+        let (peak_rss, mut history) =
+            (self.peak.estimate(), std::mem::take(&mut self.usage.history));
+        let highest_since = if peak_rss > self.usage.peak_rss { peak_rss } else { rss };
+        history.record(self.began.elapsed(), self.usage.rss, highest_since);
         self.usage = Usage {
             rss,
-            peak_rss: self.peak.estimate(),
+            peak_rss,
+            history,
             swap,
             virtual_size,
             peak_virtual_size: self.usage.peak_virtual_size.max(virtual_size),

@@ -11,6 +11,7 @@ mod life;
 mod log;
 mod meter;
 mod peak;
+mod progress;
 mod sampler;
 mod spawn;
 mod watch;

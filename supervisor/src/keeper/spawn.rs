@@ -69,10 +69,9 @@ impl Launch {
         let script = spec.script.as_deref().map(script_file).transpose()?;
         command.args(script.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())));
 
-        let inherited = KernelFile::read("/proc/self/oom_score_adj").and_then(|file| file.value());
         let child = Child {
             entrances,
-            oom_score_adj: inherited.unwrap_or(0_i32).max(0).to_string(),
+            oom_score_adj: usual_oom_score_adj().to_string(),
             umask: log.inherited_umask,
             credentials: account.credentials(),
             directory: CString::new(spec.directory.as_os_str().as_bytes())?,
@@ -102,6 +101,12 @@ impl Launch {
             LaunchFailure::new(LaunchStep::Spawn, format!("cannot {step}: {cause}"))
         })
     }
+}
+
+/// The supervisor's own, but never a protection: a limit would then find nothing to kill.
+pub(super) fn usual_oom_score_adj() -> i32 {
+    let inherited = KernelFile::read("/proc/self/oom_score_adj").and_then(|file| file.value());
+    inherited.unwrap_or(0).max(0)
 }
 
 /// A file in memory: nothing to clean up, and nothing for another user to read or replace.
@@ -135,7 +140,6 @@ impl Child {
         for entrance in &self.entrances {
             unistd::write(entrance, b"0")?;
         }
-        // With the agent's immunity, a limit would find nothing that it may kill.
         let flags = OFlag::O_WRONLY | OFlag::O_CLOEXEC;
         let score = fcntl::open(c"/proc/self/oom_score_adj", flags, Mode::empty())?;
         unistd::write(score, self.oom_score_adj.as_bytes()).map(drop)

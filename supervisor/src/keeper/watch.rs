@@ -16,8 +16,9 @@ use super::{
     judge::Judge,
     log::{Log, Opened},
     meter::{self, Sample},
+    progress::Progress,
     sampler::Sampler,
-    spawn::Launch,
+    spawn::{self, Launch},
 };
 use crate::{
     Bytes, Ending, Exit, Kill, KillCause, LaunchFailure, LaunchStep, Outcome, ProcessUsage, Stage,
@@ -74,6 +75,8 @@ struct Watch<'a> {
     limit: Option<Bytes>,
     oom: Box<dyn OomWatch>,
     oom_expected_until: Option<Instant>,
+    oom_score_adj: i32,
+    progress: Option<Progress>,
     sampler: Sampler,
     judge: Judge,
     started: (SystemTime, Instant),
@@ -110,6 +113,8 @@ impl<'a> Watch<'a> {
             limit,
             oom,
             oom_expected_until: None,
+            oom_score_adj: 0,
+            progress: order.spec.hung_after.map(|window| Progress::new(window, started.1)),
             judge: Judge::new(order.spec.grace),
             started,
             leader: Leader::Spawning,
@@ -121,9 +126,11 @@ impl<'a> Watch<'a> {
 
     fn until_empty(mut self) -> Outcome {
         while self.has_children || !self.container.members().is_empty() {
+            self.kill_if_hung();
             self.kill_if_due();
             let oom_recheck = self.oom_expected_until.map(|_| Instant::now() + OOM_RECHECK.0);
             let deadline = self.next_kill_round.or(self.judge.force_at()).into_iter();
+            let deadline = deadline.chain(self.progress.as_ref().map(Progress::next_look));
             match self.inbox.next_or_alarm(deadline.chain(oom_recheck).min(), self.oom.alarm()) {
                 Some(event) => self.handle(event),
                 None if oom_recheck.is_some() => {
@@ -147,7 +154,7 @@ impl<'a> Watch<'a> {
             (None, _) => Ending::Lost("the command's exit status could not be collected".into()),
         };
         let (started, leftovers) = (Some(self.started.0), self.leftovers);
-        Outcome { ending, started, ended, run_time, usage, leftovers, log_error: None }
+        Outcome { ending, started, ended, run_time, usage, leftovers, scene: None, log_error: None }
     }
 
     fn handle(&mut self, event: Event) {
@@ -172,8 +179,12 @@ impl<'a> Watch<'a> {
             Event::Measure(number) if number != self.inbox.control.news().measurement => {
                 self.sampler.ask(number);
             }
+            Event::OomScore(score) if score != self.oom_score_adj => {
+                self.oom_score_adj = score;
+                self.steer_oom_killer(&self.container.members());
+            }
             Event::Output => self.note_output(),
-            Event::Measure(_) | Event::LogOpened(_) | Event::LogClosed => {}
+            Event::Measure(_) | Event::OomScore(_) | Event::LogOpened(_) | Event::LogClosed => {}
         }
     }
 
@@ -194,6 +205,10 @@ impl<'a> Watch<'a> {
 
     fn sampled(&mut self, Sample { mut usage, members, answers }: Sample) {
         self.check_oom(Seen::Members(&members));
+        if self.oom_score_adj > 0 {
+            // One that was forking last time has the old score.
+            self.steer_oom_killer(&members);
+        }
         let used = usage.rss + usage.swap;
         if let Some(limit) = self.limit.filter(|limit| used > *limit) {
             self.reap();
@@ -247,6 +262,13 @@ impl<'a> Watch<'a> {
         self.inbox.control.news_mut().status.stage = Stage::Ending;
     }
 
+    fn steer_oom_killer(&self, members: &[Process]) {
+        let score = self.oom_score_adj.max(spawn::usual_oom_score_adj());
+        for member in members {
+            member.set_oom_score_adj(score);
+        }
+    }
+
     fn check_oom(&mut self, seen: Seen<'_>) {
         if let Some(kill) = self.oom.check(seen) {
             self.decide(kill, true);
@@ -273,6 +295,18 @@ impl<'a> Watch<'a> {
         }
     }
 
+    fn kill_if_hung(&mut self) {
+        let now = Instant::now();
+        let Some(progress) = self.progress.as_mut().filter(|progress| progress.next_look() <= now)
+        else {
+            return;
+        };
+        if let Some(kill) = progress.look(&self.container.members(), self.log.last_output(), now) {
+            self.progress = None;
+            self.handle(Event::Kill { kill, hurry: false });
+        }
+    }
+
     fn kill_if_due(&mut self) {
         let now = Instant::now();
         let Some(since) = self.judge.force_at() else { return };
@@ -280,6 +314,7 @@ impl<'a> Watch<'a> {
             return;
         }
         self.container.kill();
+        self.inbox.control.news_mut().status.forced.get_or_insert_with(SystemTime::now);
         if self.next_kill_round.is_some() {
             // Still here: perhaps a root process has left the container, or one is stuck.
             containment::kill_own_descendants();

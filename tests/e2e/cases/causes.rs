@@ -2,7 +2,7 @@
 
 use framewarden_proto::{rqd::*, v1::KillCause};
 
-use super::{ENFORCE, OVERBOARD, TIMED_OUT};
+use super::{ENFORCE, OVERBOARD, TIMED_OUT, UNGUARDED};
 use crate::{hog, rig::*};
 
 crate::cases! {
@@ -89,7 +89,7 @@ fn the_limit_is_the_larger_of_the_hard_limit_and_the_reservation(setup: Setup) {
 
 fn a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does(setup: Setup) {
     // The frames' own limit is far off, so the cause must not be put down to it.
-    let rig = Rig::at(Site::capped(setup, 200), ENFORCE);
+    let rig = Rig::at(Site::capped(setup, 200), UNGUARDED);
     let neighbour = rig.sleeping("sleep 600");
     for wrapper in ["exec HOG", "HOG", "HOG; exit 0"] {
         let report = rig.run(&wrapper.replace("HOG", &hog::hold(400, 600.0)));
@@ -103,7 +103,7 @@ fn a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does(setup: Setup) {
 }
 
 fn swap_counts_against_an_enforced_limit(setup: Setup) {
-    let rig = Rig::at(Site::capped(setup, 100), ENFORCE);
+    let rig = Rig::at(Site::capped(setup, 100), UNGUARDED);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
     let report = rig.done(&rig.send(rig.site.frame(&hog::hold(200, 600.0), 70)));
     assert_eq!(exit(&report), (33, 9));

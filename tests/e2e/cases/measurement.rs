@@ -4,7 +4,7 @@ use std::{ops::Range, time::SystemTime};
 
 use framewarden_proto::report::RunningFrameInfo;
 
-use super::ENFORCE;
+use super::{ENFORCE, UNGUARDED};
 use crate::{hog, rig::*};
 
 crate::cases! {
@@ -91,7 +91,7 @@ fn cpu_time_and_children_are_measured(setup: Setup) {
 }
 
 fn swap_is_measured(setup: Setup) {
-    let rig = Rig::at(Site::capped(setup, 100), &[]);
+    let rig = Rig::at(Site::capped(setup, 100), UNGUARDED);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
     let frame = rig.launch(&hog::hold(150, 600.0));
     rig.wait_for_output(&frame, "holding");

@@ -6,16 +6,20 @@ mod environment;
 mod kills;
 mod logs;
 mod measurement;
+mod pressure;
 mod protocol;
 mod recovery;
 mod restarts;
 mod run;
 mod schedulers;
+mod stuck;
 mod users;
 
 const OVERBOARD: &str = "This frame is using more memory than it had reserved.";
 const TIMED_OUT: &str = "Frame timed out";
 const ENFORCE: &[&str] = &["--hard-limit", "enforce"];
+/// For cases about what the kernel does when the agent does nothing.
+const UNGUARDED: &[&str] = &["--hard-limit", "enforce", "--pressure", "off"];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
     let groups = [
@@ -27,11 +31,13 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         kills::CASES,
         logs::CASES,
         measurement::CASES,
+        pressure::CASES,
         protocol::CASES,
         recovery::CASES,
         restarts::CASES,
         run::CASES,
         schedulers::CASES,
+        stuck::CASES,
         users::CASES,
     ];
     groups.into_iter().flatten()

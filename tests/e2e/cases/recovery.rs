@@ -56,8 +56,7 @@ fn a_dead_keepers_tree_is_emptied_and_reported_lost(setup: Setup) {
 
 fn a_remembered_pid_never_hits_a_bystander(setup: Setup) {
     let mut rig = Rig::start(setup, &[]);
-    let mut bystander =
-        rig.site.wrapped(&["setsid", "sh", "-c", "exec sleep 601"], &[]).spawn().unwrap();
+    let mut bystander = rig.site.outsider("exec setsid sleep 601");
     let frame = launch_tree(&rig);
     let leader = rig.record(&frame).join("leader.json");
     rig.crash();

@@ -1,6 +1,7 @@
 //! One agent, a recording scheduler, and the means to watch both from outside.
 
 mod calls;
+mod disk;
 mod host;
 mod network;
 mod sandbox;
@@ -19,6 +20,7 @@ use std::{
 };
 
 pub(crate) use calls::{Client, MIB, attribute, block_on, exit};
+pub(crate) use disk::Disk;
 pub(crate) use host::{
     ALICE, BOB, LIGHTING, Process, as_user, is_root, own_executable, remove_copies,
 };
@@ -116,6 +118,11 @@ impl Site {
         command.env("AGENT_SECRET", "hunter2");
         self.setup.confine(&mut command, self);
         command
+    }
+
+    /// Shell text in the sandbox that is no frame.
+    pub(crate) fn outsider(&self, text: &str) -> Child {
+        self.wrapped(&["sh", "-c", text], &[]).stdout(Stdio::null()).spawn().unwrap()
     }
 
     /// Runs `framewarden ARGS` to its end.

@@ -127,7 +127,7 @@ impl Drop for Home {
 }
 
 /// A successor of a supervisor that moved to [`LEAF`] has to start there too.
-fn outside_leaf(mut dir: PathBuf) -> PathBuf {
+pub(super) fn outside_leaf(mut dir: PathBuf) -> PathBuf {
     if dir.ends_with(LEAF) {
         dir.pop();
     }

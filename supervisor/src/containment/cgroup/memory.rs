@@ -1,11 +1,14 @@
 //! The memory controller, whose files differ between v1 and v2.
 
 use std::{
+    fs::File,
     io,
+    os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
 };
 
 use cgroups_rs::fs::memory::MemController;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -107,6 +110,26 @@ impl MemoryCgroup {
         })
     }
 
+    /// How much more of this cgroup may be swapped out, if it has a bound on that.
+    pub(crate) fn swap_allowance(&self) -> Option<Bytes> {
+        match self {
+            Self::V1(_) if self.amount("memory.swappiness")? == Bytes::ZERO => Some(Bytes::ZERO),
+            Self::V1(_) => {
+                let with_swap =
+                    self.amount("memory.memsw.limit_in_bytes").filter(|limit| limit.0 < 1 << 62)?;
+                Some(with_swap - self.limit()? - self.accounted()?.swap)
+            }
+            Self::V2(_) => {
+                Some(self.amount("memory.swap.max")? - self.amount("memory.swap.current")?)
+            }
+        }
+    }
+
+    /// Counts each time that the use, page cache included, crosses `level`. Only v1 has this.
+    pub(crate) fn usage_alarm(&self, level: Bytes) -> Option<EventFd> {
+        subscribe(self.dir(), "memory.usage_in_bytes", &level.0.to_string())
+    }
+
     fn at(&self, dir: PathBuf) -> Self {
         if self.is_v1() { Self::V1(dir) } else { Self::V2(dir) }
     }
@@ -122,4 +145,12 @@ impl MemoryCgroup {
     fn amount(&self, name: &str) -> Option<Bytes> {
         self.file(name)?.value().map(Bytes)
     }
+}
+
+/// v1's way of asking to be told about one of a cgroup's files.
+pub(super) fn subscribe(dir: &Path, file: &str, argument: &str) -> Option<EventFd> {
+    let events = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
+    let subject = File::open(dir.join(file)).ok()?;
+    let request = format!("{} {} {argument}", events.as_fd().as_raw_fd(), subject.as_raw_fd());
+    super::write(&dir.join("cgroup.event_control"), request.trim_end()).ok().map(|()| events)
 }

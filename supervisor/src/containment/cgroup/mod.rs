@@ -16,7 +16,7 @@ use std::{
 use cgroups_rs::{FreezerState, fs::freezer::FreezerController};
 pub(crate) use home::Home;
 pub(crate) use memory::MemoryCgroup;
-pub(crate) use mounts::own_memory_cgroup;
+pub(crate) use mounts::{own_memory_cgroup, own_pressure_file};
 pub(crate) use oom::OOM_KILLER;
 use serde::{Deserialize, Serialize};
 

@@ -62,6 +62,12 @@ pub(crate) fn own_memory_cgroup() -> Option<MemoryCgroup> {
     })
 }
 
+/// The stall counters of this process and of the trees that it starts.
+pub(crate) fn own_pressure_file() -> Option<PathBuf> {
+    let file = super::home::outside_leaf(OwnCgroups::find().unified?).join("memory.pressure");
+    file.exists().then_some(file)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

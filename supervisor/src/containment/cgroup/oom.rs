@@ -3,16 +3,13 @@
 use std::{
     fs::File,
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd},
+        fd::{AsFd, BorrowedFd},
         unix::fs::FileExt,
     },
     path::Path,
 };
 
-use nix::{
-    poll::PollFlags,
-    sys::eventfd::{EfdFlags, EventFd},
-};
+use nix::{poll::PollFlags, sys::eventfd::EventFd};
 
 use super::MemoryCgroup;
 use crate::{
@@ -103,11 +100,8 @@ struct Notices {
 
 impl Notices {
     fn subscribe(dir: &Path) -> Option<Self> {
-        let events = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).ok()?;
-        let control = File::open(dir.join("memory.oom_control")).ok()?;
-        let request = format!("{} {}", events.as_fd().as_raw_fd(), control.as_raw_fd());
-        super::write(&dir.join("cgroup.event_control"), &request).ok()?;
-        Some(Self { events, total: 0 })
+        super::memory::subscribe(dir, "memory.oom_control", "")
+            .map(|events| Self { events, total: 0 })
     }
 
     fn total(&mut self) -> u64 {

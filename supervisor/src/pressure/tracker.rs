@@ -1,0 +1,240 @@
+//! From readings to what must be done about them.
+
+use std::time::{Duration, Instant};
+
+use super::{Reading, Scope};
+use crate::Bytes;
+
+/// How long the host must stay critical, and not recover, before an innocent tree is at risk.
+const CRITICAL_FOR: Duration = Duration::from_millis(100);
+/// The pause between readings is the time that this growth would take to use the margin up.
+const FASTEST_GROWTH: Bytes = Bytes::from_mib(4096);
+const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(2));
+
+/// How much memory to keep available.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Headroom {
+    /// Grows with the two-thirds power of the total: 45 MiB of 512, 1.1 GiB of 64, 7 GiB of 1024.
+    #[default]
+    Auto,
+    /// An amount.
+    Fixed(Bytes),
+    /// A share of the total.
+    Percent(u8),
+}
+
+impl Headroom {
+    /// Never more than half, whatever was asked for.
+    pub fn of(self, total: Bytes) -> Bytes {
+        let wanted = match self {
+            #[allow(
+                clippy::cast_possible_truncation,
+                clippy::cast_sign_loss,
+                reason = "small and positive"
+            )]
+            Self::Auto => Bytes((71.0 * (total.0 as f64).powf(2.0 / 3.0)) as u64),
+            Self::Fixed(amount) => amount,
+            Self::Percent(percent) => total / 100 * percent.into(),
+        };
+        wanted.min(total / 2)
+    }
+}
+
+/// Which trees may be killed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// None.
+    #[default]
+    Nobody,
+    /// Those over their reservation.
+    Guilty,
+    /// Failing those, any.
+    Anybody,
+}
+
+/// What the host needs now.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Need {
+    /// The host should take no new work. This outlasts the need to kill, so that it does not flap.
+    pub is_under_pressure: bool,
+    /// Whom to kill.
+    pub reach: Reach,
+    /// Whom the kernel should kill, if it has to act before the next reading.
+    pub kernel_reach: Reach,
+    /// A death that frees this much is enough.
+    pub shortfall: Bytes,
+    /// A death that frees less than this is pointless.
+    pub negligible: Bytes,
+    /// When to read again.
+    pub pause: Duration,
+}
+
+/// Remembers just enough of earlier readings to tell a trend and who caused it.
+#[derive(Debug)]
+pub struct Tracker {
+    stall_limit: f32,
+    is_under_pressure: bool,
+    last: Option<Reading>,
+    /// The latest reading with room to spare.
+    calm: Option<Reading>,
+    critical_since: Option<Instant>,
+}
+
+impl Tracker {
+    /// Stalls for more than `stall_limit` of the time, from 0 to 1, count as thrashing.
+    pub fn new(stall_limit: f32) -> Self {
+        Self { stall_limit, is_under_pressure: false, last: None, calm: None, critical_since: None }
+    }
+
+    /// Takes the next reading.
+    pub fn observe(&mut self, reading: Reading, now: Instant) -> Need {
+        let Reading { available, headroom, .. } = reading;
+        let relieved = headroom + headroom / 2;
+        // File I/O stalls tasks too, but leaves its memory available.
+        let is_thrashing = reading.stall > self.stall_limit
+            && available < headroom * 2
+            && reading.scope != Scope::Budget;
+        let is_short = available < headroom || is_thrashing;
+        let is_critical = match reading.scope {
+            // Nothing happens to a host whose budget is merely full.
+            Scope::Budget => reading.trees > reading.total,
+            _ if is_thrashing => available < headroom / 2,
+            _ => available + reading.free_swap < headroom / 2,
+        };
+        // A large process takes seconds to give its memory back, and shows as empty meanwhile.
+        let is_recovering = self
+            .last
+            .replace(reading)
+            .is_some_and(|last| available > last.available + headroom / 16);
+
+        self.is_under_pressure = is_short || self.is_under_pressure && available < relieved;
+        self.critical_since =
+            (is_critical && !is_recovering).then(|| self.critical_since.unwrap_or(now));
+        if available >= headroom * 2 {
+            self.calm = Some(reading);
+        }
+
+        let furthest = if is_short && self.are_trees_to_blame(&reading) {
+            Reach::Anybody
+        } else {
+            Reach::Guilty
+        };
+        let reach = match self.critical_since {
+            Some(since) if now - since >= CRITICAL_FOR => furthest,
+            _ if is_short && !is_recovering => Reach::Guilty,
+            _ => Reach::Nobody,
+        };
+        let time_to_headroom =
+            Duration::from_millis(((available - headroom) * 1000 / FASTEST_GROWTH.0).0);
+        Need {
+            is_under_pressure: self.is_under_pressure,
+            reach,
+            kernel_reach: furthest,
+            shortfall: (relieved - available).max(headroom / 2),
+            negligible: headroom / 16,
+            pause: time_to_headroom.clamp(PAUSES.0, PAUSES.1),
+        }
+    }
+
+    /// Killing an innocent tree helps only if trees fill the host, and it was they who grew.
+    fn are_trees_to_blame(&self, now: &Reading) -> bool {
+        let outside = now.total - now.available - now.trees;
+        let outgrown = self
+            .calm
+            .filter(|calm| calm.scope == now.scope)
+            .is_some_and(|calm| now.trees - calm.trees < (calm.available - now.available) / 2);
+        outside <= now.total / 4 && !outgrown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Reach::{Anybody, Guilty, Nobody};
+
+    /// A host of 1000 MiB that keeps 80 free.
+    fn host(trees: u64, outside: u64) -> Reading {
+        let [total, headroom, trees, outside] = [1000, 80, trees, outside].map(Bytes::from_mib);
+        Reading { total, headroom, trees, available: total - trees - outside, ..Reading::default() }
+    }
+
+    /// One reading a second.
+    fn needs<const N: usize>(readings: [Reading; N]) -> [Need; N] {
+        let (mut tracker, mut now) = (Tracker::new(0.3), Instant::now());
+        readings.map(|reading| {
+            now += Duration::from_secs(1);
+            tracker.observe(reading, now)
+        })
+    }
+
+    fn reaches<const N: usize>(readings: [Reading; N]) -> [Reach; N] {
+        needs(readings).map(|need| need.reach)
+    }
+
+    #[test]
+    fn headroom_scales_from_small_hosts_to_large() {
+        let auto = [512, 1 << 10, 64 << 10, 1 << 20]
+            .map(|mib| Headroom::Auto.of(Bytes::from_mib(mib)).to_string());
+        assert_eq!(auto, ["44.7 MiB", "71 MiB", "1.1 GiB", "7 GiB"]);
+        assert_eq!(
+            Headroom::Fixed(Bytes::from_mib(900)).of(Bytes::from_mib(1000)),
+            Bytes::from_mib(500)
+        );
+    }
+
+    #[test]
+    fn the_guilty_go_first_and_the_innocent_only_when_it_stays_critical() {
+        let growing = [500, 920, 970, 970].map(|trees| host(trees, 10));
+        assert_eq!(reaches(growing), [Nobody, Guilty, Guilty, Anybody]);
+    }
+
+    #[test]
+    fn the_innocent_never_pay_for_an_outsider() {
+        assert_eq!(reaches([host(550, 430); 2]), [Guilty; 2]);
+        let small_but_growing = [10, 180, 180].map(|outside| host(800, outside));
+        assert_eq!(reaches(small_but_growing), [Nobody, Guilty, Guilty]);
+    }
+
+    #[test]
+    fn nobody_dies_while_memory_is_coming_back() {
+        assert_eq!(reaches([990, 980, 970].map(|trees| host(trees, 0))), [Guilty, Nobody, Nobody]);
+    }
+
+    #[test]
+    fn swap_spares_the_innocent_until_the_host_thrashes() {
+        let swapping = Reading { free_swap: Bytes::from_mib(4000), ..host(990, 0) };
+        let thrashing = Reading { stall: 0.6, ..swapping };
+        assert_eq!(
+            reaches([swapping, swapping, thrashing, thrashing]),
+            [Guilty, Guilty, Guilty, Anybody]
+        );
+    }
+
+    #[test]
+    fn stalls_count_only_when_memory_is_low() {
+        let stalled = [300, 870].map(|trees| Reading { stall: 0.9, ..host(trees, 0) });
+        assert_eq!(reaches(stalled), [Nobody, Guilty]);
+    }
+
+    #[test]
+    fn a_budget_may_be_used_to_the_full() {
+        let budget = [1000, 1000, 1001, 1001]
+            .map(|trees| Reading { scope: Scope::Budget, ..host(trees, 0) });
+        assert_eq!(reaches(budget), [Guilty, Guilty, Guilty, Anybody]);
+    }
+
+    #[test]
+    fn pressure_ends_only_with_room_to_spare() {
+        let needs = needs([900, 930, 900, 870].map(|trees| host(trees, 0)));
+        assert_eq!(needs.map(|need| need.is_under_pressure), [false, true, true, false]);
+    }
+
+    #[test]
+    fn readings_come_faster_as_headroom_shrinks() {
+        let roomy = Reading { available: Bytes::from_mib(64 << 10), ..host(0, 0) };
+        let pauses = needs([roomy, host(510, 0), host(950, 0)]).map(|need| need.pause.as_millis());
+        assert_eq!(pauses, [2000, 100, 10]);
+    }
+}
