@@ -1,6 +1,6 @@
 //! Putting an agent together from its settings.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use framewarden_proto::{
@@ -24,7 +24,6 @@ use crate::{
 /// An agent that has adopted its frames and is about to answer calls.
 pub(crate) struct Server {
     pub(crate) agent: Arc<Agent>,
-    pub(crate) address: SocketAddr,
     listener: TcpListener,
     routes: Routes,
 }
@@ -54,8 +53,8 @@ impl Server {
             net::reported_name(settings.identity.hostname.as_deref(), address, &settings.scheduler)
                 .await?;
 
-        let agent = Agent::start(settings, (name, address.port()), machine, supervisor).await;
-        Ok(Self { routes: routes(&agent).await?, agent, address, listener })
+        let agent = Agent::start(settings, (name, address), machine, supervisor).await;
+        Ok(Self { routes: routes(&agent).await?, agent, listener })
     }
 
     /// Answers calls until `stop`. Frames keep running after that, unless they are tethered.

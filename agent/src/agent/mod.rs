@@ -10,6 +10,7 @@ mod stuck;
 
 use std::{
     collections::HashMap,
+    net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -31,9 +32,9 @@ const MEASURE_PATIENCE: Duration = Duration::from_millis(30);
 
 pub(crate) struct Agent {
     pub(crate) settings: Settings,
-    /// What the scheduler knows this host as, and the port that it must dial.
-    pub(crate) name: String,
-    pub(crate) port: u16,
+    pub(crate) listening: SocketAddr,
+    /// What the scheduler knows this host as. It is fixed by the first report that gets through.
+    name: watch::Sender<String>,
     pub(crate) machine: Machine,
     pub(crate) supervisor: Supervisor,
     uplink: Uplink,
@@ -64,7 +65,7 @@ impl Agent {
     /// Returns with the frames of any earlier run adopted, and reports going out.
     pub(crate) async fn start(
         settings: Settings,
-        (name, port): (String, u16),
+        (name, listening): (String, SocketAddr),
         machine: Machine,
         supervisor: Supervisor,
     ) -> Arc<Self> {
@@ -73,8 +74,8 @@ impl Agent {
             table: watch::Sender::new(Table::new(machine.cores)),
             memory_guard: MemoryGuard::new(&settings),
             settings,
-            name,
-            port,
+            listening,
+            name: watch::Sender::new(name),
             machine,
             supervisor,
             handles: Mutex::default(),
@@ -88,6 +89,10 @@ impl Agent {
         tokio::spawn(agent.clone().watch_for_stuck_frames());
         tokio::spawn(agent.clone().report_forever());
         agent
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.name.borrow().clone()
     }
 
     /// Do not hold this across an `await`.

@@ -3,13 +3,20 @@
 use std::sync::Arc;
 
 use super::Agent;
-use crate::opencue;
+use crate::{net, opencue};
 
 impl Agent {
     pub(super) async fn report_forever(self: Arc<Self>) {
         let mut pauses = self.uplink.pauses();
         let mut is_heard = None;
         loop {
+            // The network may not have been up when the name was first chosen.
+            if self.settings.identity.hostname.is_none()
+                && let Ok(name) =
+                    net::reported_name(None, self.listening, &self.settings.scheduler).await
+            {
+                self.name.send_replace(name);
+            }
             let sent = self.uplink.send_boot(opencue::boot_report(&self)).await;
             note_contact(&mut is_heard, &sent);
             if sent.is_ok() {

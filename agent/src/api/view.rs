@@ -16,7 +16,7 @@ pub(super) fn host(agent: &Agent) -> v1::Host {
     let (reading, _) = agent.look_at_memory();
     let (memory, table) = (agent.memory(), agent.table());
     v1::Host {
-        name: agent.name.clone(),
+        name: agent.name(),
         version: env!("CARGO_PKG_VERSION").into(),
         containment: agent.supervisor.containment().to_string(),
         containment_caveat: agent.supervisor.caveat().unwrap_or_default(),

@@ -44,7 +44,7 @@ pub(super) struct PsArgs {
 
 #[derive(Args)]
 pub(super) struct StatusArgs {
-    /// An attempt or frame id, the start of one, or a frame's name [default: the host]
+    /// An attempt or frame id, the start of one, or a frame's name or number [default: the host]
     id: Option<String>,
 
     #[command(flatten)]
@@ -53,7 +53,7 @@ pub(super) struct StatusArgs {
 
 #[derive(Args)]
 pub(super) struct KillArgs {
-    /// An attempt or frame id, the start of one, or a frame's name
+    /// An attempt or frame id, the start of one, or a frame's name or number
     id: String,
 
     /// The cause to record, which decides the exit status: frame_overboard reports 33

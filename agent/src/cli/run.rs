@@ -11,12 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use framewarden_supervisor::{Account, Bytes};
+use framewarden_supervisor::{Account, Bytes, Preference, Supervisor};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 
 use super::StopSignals;
 use crate::{
     config::{Containment, RunAs, Settings, values},
+    frames::Launch,
     net::{self, Address, Allowed},
     serve::Server,
     stub::{self, Job, JobArgs, Options},
@@ -68,7 +69,6 @@ pub(super) fn main(args: Args) -> Result<u8> {
     let _log = super::start_logging(tracing::Level::ERROR);
     let job = args.job.into_job(args.file.as_deref())?;
     check(&job)?;
-    remove_abandoned_state();
     let state = tempfile::Builder::new()
         .prefix(STATE_PREFIX)
         .permissions(fs::Permissions::from_mode(0o700))
@@ -78,6 +78,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
     let mut kept = None;
     let code = super::block_on(async {
         let stop = StopSignals::catch()?;
+        clear_up_after_killed_runs().await;
         let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let listener = net::bind(&any_port).await?;
         let mut settings = args.host.settings(state.path())?;
@@ -141,20 +142,24 @@ fn check(job: &Job) -> Result<()> {
         .with_context(|| format!("cannot write logs in {logs} (choose another --log-dir)"))
 }
 
-/// A run that was killed outright leaves its state directory behind.
-fn remove_abandoned_state() {
+/// A run that got SIGKILL leaves its state directory. If its keepers got one too, it leaves more.
+async fn clear_up_after_killed_runs() {
     let own = nix::unistd::geteuid().as_raw();
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
-        // A new one is not locked for its first moments.
-        let is_old = |dir: fs::Metadata| {
-            let age = dir.modified().ok().and_then(|at| at.elapsed().ok());
-            dir.is_dir() && dir.uid() == own && age > Some(Duration::from_secs(60))
-        };
-        if entry.file_name().to_string_lossy().starts_with(STATE_PREFIX)
-            && entry.metadata().is_ok_and(is_old)
-            && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
-        {
-            let _ = fs::remove_dir_all(entry.path());
+        let (path, attempts) = (entry.path(), entry.path().join("attempts"));
+        // A new directory is locked before it gets its folders.
+        let is_abandoned = entry.file_name().to_string_lossy().starts_with(STATE_PREFIX)
+            && entry.metadata().is_ok_and(|dir| dir.is_dir() && dir.uid() == own)
+            && attempts.exists()
+            && File::open(path.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok());
+        if !is_abandoned {
+            continue;
+        }
+        // With no records, recovery takes every process and cgroup of that run for a stray.
+        let _ = fs::remove_dir_all(attempts);
+        if let Ok(supervisor) = Supervisor::open(&path, Preference::Auto) {
+            supervisor.recover::<Launch>().await;
+            let _ = fs::remove_dir_all(&path);
         }
     }
 }

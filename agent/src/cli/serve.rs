@@ -42,8 +42,8 @@ pub(super) async fn main(Args { settings, .. }: Args) -> Result<u8> {
     tracing::info!(
         "framewarden {} is listening on {} as {}, with {} and {}; containment: {}",
         env!("CARGO_PKG_VERSION"),
-        server.address,
-        agent.name,
+        agent.listening,
+        agent.name(),
         text::cores(agent.machine.cores),
         agent.memory().total,
         agent.supervisor.containment(),

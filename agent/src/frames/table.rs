@@ -13,6 +13,8 @@ use crate::units::Cores;
 
 /// How many further start times are remembered as naming one attempt.
 const ALIASES: usize = 8;
+/// Anything shorter is more likely a mistyped frame number than the start of an id.
+const SHORTEST_PREFIX: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
@@ -171,19 +173,24 @@ impl Table {
 
     /// Finds the latest attempt at the one frame that a person means.
     pub(crate) fn find(&self, text: &str) -> Result<&Frame, NoMatch> {
-        let matching = |is_match: &dyn Fn(&str) -> bool| -> Vec<&Frame> {
-            let is_meant = |frame: &&Frame| {
-                let launch = &frame.launch;
-                is_match(&frame.id.to_string())
-                    || is_match(&launch.key.frame_id)
-                    || launch.frame_name == text
-                    || launch.title() == text
-            };
-            self.frames().filter(is_meant).filter(|_| !text.is_empty()).collect()
+        let number = text.parse::<u32>().ok();
+        let is_named = |frame: &&Frame| {
+            let launch = &frame.launch;
+            let own_number =
+                launch.frame_name.split('-').next().and_then(|start| start.parse().ok());
+            [&frame.id.to_string(), &launch.key.frame_id, &launch.frame_name, &launch.title()]
+                .contains(&&text.to_owned())
+                || number.is_some() && number == own_number
         };
-        let mut found = matching(&|id| id == text);
-        if found.is_empty() {
-            found = matching(&|id| id.starts_with(text));
+        let is_abbreviated = |frame: &&Frame| {
+            [&frame.id.to_string(), &frame.launch.key.frame_id]
+                .iter()
+                .any(|id| id.starts_with(text))
+        };
+        let mut found: Vec<_> =
+            self.frames().filter(is_named).filter(|_| !text.is_empty()).collect();
+        if found.is_empty() && text.len() >= SHORTEST_PREFIX {
+            found = self.frames().filter(is_abbreviated).collect();
         }
         let latest = found.iter().max_by_key(|frame| frame.launch.sequence);
         let latest = latest.ok_or_else(|| NoMatch::Unknown(text.into()))?;
@@ -373,13 +380,14 @@ mod tests {
     #[test]
     fn a_name_finds_the_latest_attempt_of_one_frame() {
         let mut table = Table::new(Cores::whole(4));
-        assert_eq!(admit(&mut table, 1, ("r", "xy", 1)), NEW);
+        assert_eq!(admit(&mut table, 1, ("r", "wwwxy", 1)), NEW);
         finish(&mut table, 1, Report::Settled);
-        assert_eq!(admit(&mut table, 2, ("r", "xy", 2)), NEW);
-        assert_eq!(admit(&mut table, 3, ("s", "xyz", 1)), NEW);
+        assert_eq!(admit(&mut table, 2, ("r", "wwwxy", 2)), NEW);
+        assert_eq!(admit(&mut table, 3, ("s", "wwwxyz", 1)), NEW);
         let find = |text| table.find(text).map(|frame| frame.id);
-        assert_eq!([find("xy"), find("10"), find("xyz")], [id(2), id(1), id(3)].map(Ok));
-        assert_eq!(find("x"), Err(NoMatch::Ambiguous("x".into())));
+        assert_eq!([find("wwwxy"), find("1000"), find("wwwxyz")], [id(2), id(1), id(3)].map(Ok));
+        assert_eq!(find("wwwx"), Err(NoMatch::Ambiguous("wwwx".into())));
+        assert_eq!(find("1"), Err(NoMatch::Unknown("1".into())));
         assert_eq!(find(""), Err(NoMatch::Unknown(String::new())));
     }
 }

@@ -3,12 +3,13 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use framewarden_supervisor::{Account, host::tcp_socket_owner};
 use nix::unistd::{Gid, Group, Uid};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tonic::Status;
 
 use super::{
@@ -40,23 +41,24 @@ const COMPLAINTS: (Duration, usize) = (Duration::from_secs(60), 256);
 pub(crate) struct Gate {
     allowed: Allowed,
     schedulers: Vec<Address>,
-    resolved: Mutex<Resolved>,
-    complained: Mutex<HashMap<String, Instant>>,
-}
-
-#[derive(Default)]
-struct Resolved {
     /// Each scheduler's last known addresses.
-    known: HashMap<usize, Vec<IpAddr>>,
-    looked_up: Option<Instant>,
+    addresses: watch::Sender<HashMap<usize, Vec<IpAddr>>>,
+    looked_up: Mutex<Option<Instant>>,
+    complained: Mutex<HashMap<String, Instant>>,
 }
 
 impl Gate {
     pub(crate) fn new(allowed: Allowed, schedulers: Vec<Address>) -> Self {
-        Self { allowed, schedulers, resolved: Mutex::default(), complained: Mutex::default() }
+        Self {
+            allowed,
+            schedulers,
+            addresses: watch::Sender::default(),
+            looked_up: Mutex::default(),
+            complained: Mutex::default(),
+        }
     }
 
-    pub(super) async fn identify(&self, from: SocketAddr, to: SocketAddr) -> Caller {
+    pub(super) async fn identify(self: &Arc<Self>, from: SocketAddr, to: SocketAddr) -> Caller {
         let ip = from.ip().to_canonical();
         let peer = if is_local(ip) {
             let trace = tokio::task::spawn_blocking(move || local_peer(from, to));
@@ -89,19 +91,25 @@ impl Gate {
         Err(Status::permission_denied(refusal))
     }
 
-    async fn is_scheduler(&self, ip: IpAddr) -> bool {
-        let mut resolved = self.resolved.lock().await;
-        let Resolved { known, looked_up } = &mut *resolved;
-        if looked_up.is_none_or(|at| at.elapsed() > RESOLVE_PAUSE) {
-            for (index, scheduler) in self.schedulers.iter().enumerate() {
-                // A name server's outage does not lock the scheduler out.
-                if let Ok(found) = scheduler.resolve().await {
-                    known.insert(index, found.iter().map(|at| at.ip().to_canonical()).collect());
-                }
-            }
-            *looked_up = Some(Instant::now());
+    /// A known address does not wait for the name server, whose outage locks no scheduler out.
+    async fn is_scheduler(self: &Arc<Self>, ip: IpAddr) -> bool {
+        let is_known = || self.addresses.borrow().values().flatten().any(|known| *known == ip);
+        let lookup = tokio::spawn(self.clone().look_up_schedulers());
+        is_known() || lookup.await.is_ok() && is_known()
+    }
+
+    async fn look_up_schedulers(self: Arc<Self>) {
+        let mut looked_up = self.looked_up.lock().await;
+        if looked_up.is_some_and(|at| at.elapsed() < RESOLVE_PAUSE) {
+            return;
         }
-        known.values().flatten().any(|known| *known == ip)
+        for (index, scheduler) in self.schedulers.iter().enumerate() {
+            if let Ok(found) = scheduler.resolve().await {
+                let found = found.iter().map(|address| address.ip().to_canonical()).collect();
+                self.addresses.send_modify(|known| drop(known.insert(index, found)));
+            }
+        }
+        *looked_up = Some(Instant::now());
     }
 }
 

@@ -68,20 +68,23 @@ async fn check_name(name: &str, listening: SocketAddr) -> Result<()> {
 /// The address that packets to the first reachable scheduler would come from.
 async fn address_facing(schedulers: &[Address], listening: SocketAddr) -> IpAddr {
     let is_heard = |ip: &IpAddr| ip.is_ipv4() || listening.is_ipv6();
+    let mut sources = Vec::new();
     for scheduler in schedulers {
         let found = scheduler.resolve().await.unwrap_or_default();
-        let mut sources = found.into_iter().filter_map(|target| {
-            // Connecting a UDP socket looks up the route and sends nothing.
-            let socket =
-                UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
-            socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
-        });
-        if let Some(ip) = sources.find(is_heard) {
-            return ip;
-        }
+        sources.extend(found.into_iter().filter_map(source_towards).filter(is_heard));
+    }
+    // A scheduler on this host can dial any of our addresses; the others cannot dial loopback.
+    if let Some(ip) = sources.iter().min_by_key(|ip| ip.is_loopback()) {
+        return *ip;
     }
     let outward = interface_addresses().into_iter().find(|ip| ip.is_ipv4() && !ip.is_loopback());
     outward.unwrap_or(Ipv4Addr::LOCALHOST.into())
+}
+
+/// Connecting a UDP socket looks up the route and sends nothing.
+fn source_towards(target: SocketAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
 }
 
 fn interface_addresses() -> Vec<IpAddr> {

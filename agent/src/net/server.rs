@@ -8,11 +8,20 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
 };
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    time::timeout,
+};
 use tonic::service::Routes;
 use tower::ServiceExt;
 
-use super::{Address, Gate};
+use super::{Address, Gate, access::Rights};
+
+/// Connections for callers without full rights, who must not use up the agent's descriptors.
+static GUEST_SEATS: Semaphore = Semaphore::const_new(64);
+/// Long enough for a caller with no rights to be told so.
+const STRANGERS_STAY: Duration = Duration::from_secs(2);
 
 pub(crate) async fn bind(address: &Address) -> Result<TcpListener> {
     let bound = async { TcpListener::bind(&*address.resolve().await?).await }.await;
@@ -45,13 +54,19 @@ pub(crate) async fn serve(listener: TcpListener, routes: Routes, gate: Gate, sto
         () = accept => {}
     }
     drop(listener);
-    let _ = tokio::time::timeout(Duration::from_millis(500), connections.shutdown()).await;
+    let _ = timeout(Duration::from_millis(500), connections.shutdown()).await;
 }
 
 async fn converse(stream: TcpStream, routes: Routes, gate: Arc<Gate>, watcher: Watcher) {
     let (Ok(from), Ok(to)) = (stream.peer_addr(), stream.local_addr()) else { return };
     let _ = stream.set_nodelay(true);
     let caller = gate.identify(from, to).await;
+    let seat = (caller.rights < Rights::All).then(|| GUEST_SEATS.try_acquire());
+    let stay = match (&seat, caller.rights) {
+        (Some(Err(_)), _) => return,
+        (_, Rights::None) => STRANGERS_STAY,
+        _ => Duration::MAX,
+    };
     let service = service_fn(move |mut request: Request<Incoming>| {
         let (routes, gate, caller) = (routes.clone(), gate.clone(), caller.clone());
         async move {
@@ -65,7 +80,8 @@ async fn converse(stream: TcpStream, routes: Routes, gate: Arc<Gate>, watcher: W
     let mut http = http2::Builder::new(TokioExecutor::new());
     // Pings find the peers that vanished without closing.
     http.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(300));
-    if let Err(error) = watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await {
+    let conversation = watcher.watch(http.serve_connection(TokioIo::new(stream), service));
+    if let Ok(Err(error)) = timeout(stay, conversation).await {
         tracing::debug!("the connection from {from} failed: {error}");
     }
 }

@@ -117,7 +117,7 @@ fn render_host(agent: &Agent) -> RenderHost {
     // With "64bit", Cuebot rounds the memory up to whole GiB rather than down.
     let own_tags = [concat!("framewarden-", env!("CARGO_PKG_VERSION")), "64bit"].map(String::from);
     RenderHost {
-        name: agent.name.clone(),
+        name: agent.name(),
         facility: identity.facility.clone(),
         tags: identity.tags.iter().cloned().chain(own_tags).collect(),
         // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
@@ -135,7 +135,7 @@ fn render_host(agent: &Agent) -> RenderHost {
         free_mcp: signed_kib(scratch.free),
         attributes: BTreeMap::from([
             ("SP_OS".into(), identity.os.clone()),
-            (extension::PORT.into(), agent.port.to_string()),
+            (extension::PORT.into(), agent.listening.port().to_string()),
             (extension::CONTAINMENT.into(), agent.supervisor.containment().to_string()),
         ]),
         ..RenderHost::default()

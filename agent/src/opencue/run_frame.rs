@@ -52,7 +52,7 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
         // Cuebot can reserve more than the limit that it derived from the layer's minimum.
         enforced_limit: hard_limit.max(reserved_memory).filter(|_| is_enforced),
         ignore_nimby: frame.ignore_nimby,
-        host_name: agent.name.clone(),
+        host_name: agent.name(),
         memory_exit: settings.frames.memory_exit,
         free_retry_within_reservation: settings.protection.free_retry_within_reservation,
     };

@@ -24,11 +24,9 @@ use crate::{
     link::{self, News, Wishes},
     pressure::Scene,
     process,
-    store::{AttemptDir, Shelf, Store},
+    store::{AttemptDir, DISK_PATIENCE, Shelf, Store},
 };
 
-/// How long a kill waits for its cause to reach the disk.
-const DISK_PATIENCE: Duration = Duration::from_millis(500);
 /// An order found unstarted after longer than this may have been given to another host.
 const SHELF_LIFE: Duration = Duration::from_secs(120);
 

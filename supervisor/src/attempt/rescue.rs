@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Attempt, Inner};
 use crate::{
-    Bytes, Ending, Outcome, Stage, Status, Usage,
+    Bytes, Ending, Kill, Outcome, Stage, Status, Usage,
     containment::Strays,
     keeper::{self, Errand},
     process,
@@ -25,7 +25,8 @@ pub(super) async fn rescue(
     last: Status,
     mut on_status: impl FnMut(Status),
 ) -> Outcome {
-    let strays = Arc::new(attempt.blocking(Inner::strays).await);
+    let (strays, oom_kill) = attempt.blocking(Inner::remains).await;
+    let strays = Arc::new(strays);
     let forced = last.forced.or(Some(SystemTime::now()));
     let mut status = Status { stage: Stage::Ending, forced, ..last.clone() };
     let mut leftovers = None;
@@ -36,7 +37,7 @@ pub(super) async fn rescue(
     });
     emptied.await;
 
-    let asked = last.kill.or_else(|| attempt.0.wishes.borrow().kill.clone());
+    let asked = last.kill.or_else(|| attempt.0.wishes.borrow().kill.clone()).or(oom_kill);
     let write = attempt.blocking(move |inner| {
         let started = inner.dir.started().read().ok().flatten().map(|started| started.at);
         let ending = match inner.dir.kill().read().ok().flatten().or(asked) {
@@ -67,14 +68,19 @@ pub(super) async fn rescue(
 }
 
 impl Inner {
-    fn strays(&self) -> Strays {
+    /// What is left of the tree, and the kernel's record of any kill in it.
+    fn remains(&self) -> (Strays, Option<Kill>) {
         let order = self.dir.order::<IgnoredAny>().read().ok().flatten();
-        let is_this_boot = order.is_some_and(|order| order.boot_id == process::boot_id());
+        let order = order.filter(|order| order.boot_id == process::boot_id());
         let name = self.site.name.clone();
-        Strays {
-            leader: self.dir.leader().read().ok().flatten().filter(|_| is_this_boot),
-            cgroups: self.site.cgroups.iter().map(|parents| parents.child(&name)).collect(),
+        let cgroup = self.site.cgroups.as_ref().map(|parents| parents.child(&name));
+        let limit = order.as_ref().and_then(|order| order.spec.memory_limit);
+        let oom_kill = cgroup.as_ref().and_then(|cgroup| cgroup.past_oom_kill(limit));
+        let strays = Strays {
+            leader: order.and_then(|_| self.dir.leader().read().ok().flatten()),
+            cgroups: cgroup.into_iter().collect(),
             is_ours: Box::new(move |marker| marker == name),
-        }
+        };
+        (strays, oom_kill)
     }
 }

@@ -3,7 +3,8 @@
 //! The kernel counts kills for the cgroup that the tree shares with its neighbours, or for the
 //! machine, and does not say whose process died. A kill is taken for ours when that count rises
 //! and either the command ends as a SIGKILL would end it, or a member is gone that the kernel
-//! would have chosen before any process still alive.
+//! would have chosen before any process still alive. A member that lived and died between two
+//! listings shows only at the end, as a high-water mark that no listing accounts for.
 
 use std::{os::fd::BorrowedFd, path::PathBuf};
 
@@ -25,7 +26,11 @@ pub(super) struct InferredOom {
     kills: u64,
     /// The count when the members were last listed, and the time before.
     kills_at_listing: [u64; 2],
+    /// Without the command's first process, whose wait status speaks for it.
     members: Vec<(ProcessId, Bytes)>,
+    largest_listed: Bytes,
+    /// For kills that nothing here explained: how large their victim must have been.
+    unexplained: Option<Bytes>,
     oom_score_adj: i32,
 }
 
@@ -39,8 +44,47 @@ impl InferredOom {
             None => ("/proc/vmstat".into(), None),
         };
         let kills = count_kills(&counter).unwrap_or(0);
-        let members = Vec::new();
-        Self { scope, counter, kills, kills_at_listing: [kills; 2], members, oom_score_adj: 0 }
+        Self {
+            scope,
+            counter,
+            kills,
+            kills_at_listing: [kills; 2],
+            members: Vec::new(),
+            largest_listed: Bytes::ZERO,
+            unexplained: None,
+            oom_score_adj: 0,
+        }
+    }
+
+    fn judge_new_kills(&mut self) -> Option<String> {
+        let before = self.kills;
+        self.kills = count_kills(&self.counter).unwrap_or(before);
+        if self.kills <= before {
+            return None;
+        }
+        let (missing, survivor) = (self.largest_missing_member(), self.largest_survivor());
+        self.unexplained = Some(self.unexplained.map_or(survivor, |least| least.min(survivor)));
+        (missing > survivor).then(|| vanished(missing))
+    }
+
+    fn judge_exit(&self, exit: Exit, largest: Bytes) -> Option<String> {
+        // A large process takes a while to die, so its kill may predate the last listing.
+        let is_recent = self.kills > self.kills_at_listing[0];
+        if is_recent && [Exit::Signal(SIGKILL), Exit::Code(128 + SIGKILL)].contains(&exit) {
+            return Some(format!("the command ended with {exit}"));
+        }
+        let accounted_for = self.largest_listed + self.largest_listed / 4 + Bytes::from_mib(16);
+        (largest > accounted_for.max(self.unexplained?)).then(|| vanished(largest))
+    }
+
+    fn note_listing(&mut self, members: &[Process]) {
+        let is_leader = |p: &Process| p.parent == std::process::id() && p.session == p.id.pid;
+        let followers = members.iter().filter(|process| !is_leader(process));
+        self.members = followers.map(|process| (process.id, process.resident)).collect();
+        self.largest_listed =
+            members.iter().map(|p| p.resident).fold(self.largest_listed, Bytes::max);
+        self.kills_at_listing = [self.kills_at_listing[1], self.kills];
+        self.oom_score_adj = members.first().map_or(self.oom_score_adj, Process::oom_score_adj);
     }
 
     /// The size of the largest live process that the kernel values no higher than ours.
@@ -64,39 +108,21 @@ impl OomWatch for InferredOom {
     }
 
     fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
-        let before = self.kills;
-        self.kills = count_kills(&self.counter).unwrap_or(before);
-
-        let mut missing = Bytes::ZERO;
-        let mut sign = None;
+        let mut sign = self.judge_new_kills();
         match seen {
-            // A large process takes a while to die, so its kill may predate the last listing.
-            Seen::Exit { exit, .. }
-                if [Exit::Signal(SIGKILL), Exit::Code(128 + SIGKILL)].contains(&exit)
-                    && self.kills > self.kills_at_listing[0] =>
-            {
-                sign = Some(format!("the command ended with {exit}"));
-            }
-            Seen::Exit { largest, .. } => missing = largest,
-            Seen::Nothing | Seen::Members(_) => {}
-        }
-        if sign.is_none() && self.kills > before {
-            missing = missing.max(self.largest_missing_member());
-            if missing > self.largest_survivor() {
-                sign = Some(format!("a process of {missing}, larger than any survivor, vanished"));
-            }
-        }
-
-        if let Seen::Members(members) = seen {
-            self.members = members.iter().map(|process| (process.id, process.resident)).collect();
-            self.kills_at_listing = [self.kills_at_listing[1], self.kills];
-            self.oom_score_adj = members.first().map_or(self.oom_score_adj, Process::oom_score_adj);
+            Seen::Nothing => {}
+            Seen::Members(members) => self.note_listing(members),
+            Seen::Exit { exit, largest } => sign = sign.or_else(|| self.judge_exit(exit, largest)),
         }
         sign.map(|sign| {
             let evidence = format!("oom_kill rose in {} as {sign}", self.counter.display());
             Kill::new(KillCause::HostUnderOom, cgroup::OOM_KILLER, evidence)
         })
     }
+}
+
+fn vanished(size: Bytes) -> String {
+    format!("a process of {size}, larger than any survivor, vanished")
 }
 
 fn count_kills(counter: &std::path::Path) -> Option<u64> {

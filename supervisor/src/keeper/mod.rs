@@ -94,6 +94,9 @@ fn keep<L: Label>(dir: AttemptDir) -> Result<(), Box<dyn Error>> {
     unistd::setsid()?;
     prctl::set_name(c"fw-keeper")?;
     prctl::set_child_subreaper(true)?;
+    // If this was inherited as ignored, the kernel would discard the command's exit status.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
 
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     unistd::dup2_stdin(File::open("/dev/null")?)?;

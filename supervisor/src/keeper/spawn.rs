@@ -16,7 +16,8 @@ use nix::{
     libc,
     sys::{
         memfd::{MFdFlags, memfd_create},
-        signal::SigSet,
+        prctl,
+        signal::{SigSet, Signal},
         stat::{self, Mode},
     },
     unistd,
@@ -75,6 +76,7 @@ impl Launch {
             umask: log.inherited_umask,
             credentials: account.credentials(),
             directory: CString::new(spec.directory.as_os_str().as_bytes())?,
+            tethered: spec.tethered,
         };
         // SAFETY: `set_up` only makes system calls, on data prepared here. It neither allocates
         // nor takes a lock that another thread may have held at the fork.
@@ -122,6 +124,7 @@ struct Child {
     umask: Mode,
     credentials: Option<Credentials>,
     directory: CString,
+    tethered: bool,
 }
 
 impl Child {
@@ -132,6 +135,8 @@ impl Child {
         if let Some(credentials) = &self.credentials {
             credentials.assume().map_err(Step::BecomeUser.tag())?;
         }
+        // After the change of user, which would clear it.
+        prctl::set_pdeathsig(self.tethered.then_some(Signal::SIGKILL))?;
         unistd::chdir(self.directory.as_c_str()).map_err(Step::EnterDirectory.tag())
     }
 

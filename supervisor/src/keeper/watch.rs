@@ -1,7 +1,7 @@
 //! From spawning the command until no process of its tree is left.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -24,7 +24,7 @@ use crate::{
     Bytes, Ending, Exit, Kill, KillCause, LaunchFailure, LaunchStep, Outcome, ProcessUsage, Stage,
     containment::{self, Container, OomWatch, Seen},
     process::{self, Process},
-    store::{AttemptDir, Order, Started},
+    store::{AttemptDir, DISK_PATIENCE, Order, Started},
 };
 
 /// cgroup v1 raises its alarm before the kill, so look again this often, for this long.
@@ -56,6 +56,18 @@ pub(super) fn watch<L>(
         }
     }
     outcome
+}
+
+/// Puts the cause on the disk before any signal. A disk that is full or hung does not stop the kill.
+fn record(dir: AttemptDir, kill: Kill) {
+    let (finished, wait) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().spawn(move || {
+        if dir.kill().read().ok().flatten().as_ref() != Some(&kill) {
+            let _ = dir.kill().write(&kill);
+        }
+        drop(finished);
+    });
+    let _ = wait.recv_timeout(DISK_PATIENCE);
 }
 
 /// The command's first process.
@@ -278,10 +290,7 @@ impl<'a> Watch<'a> {
     fn decide(&mut self, kill: Kill, hurry: bool) {
         let now = Instant::now();
         let Some(kill) = self.judge.handle_kill(kill, hurry, now).cloned() else { return };
-        // On the disk before any signal; but a full disk must not stop the kill.
-        if self.dir.kill().read().ok().flatten().as_ref() != Some(&kill) {
-            let _ = self.dir.kill().write(&kill);
-        }
+        record(self.dir.clone(), kill.clone());
         self.note_output();
         let status = &mut self.inbox.control.news_mut().status;
         (status.kill, status.stage) = (Some(kill), Stage::Ending);

@@ -20,6 +20,9 @@ use nix::unistd::Uid;
 
 use crate::error::{Doing, Error};
 
+/// How long a kill waits for its cause to reach the disk.
+pub(crate) const DISK_PATIENCE: Duration = Duration::from_millis(500);
+
 /// Names one attempt. It is random, so a short prefix tells it from its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct AttemptId(u64);

@@ -21,7 +21,8 @@ crate::cases! {
         a_configured_user_or_group_may_do_anything,
         remote_callers_must_be_a_scheduler_or_allowed,
         with_a_local_scheduler_only_loopback_is_open,
-        the_stub_checks_its_callers;
+        the_stub_checks_its_callers,
+        readers_cannot_use_up_the_agents_descriptors;
     Once, Nothing:
         state_is_private;
 }
@@ -139,6 +140,19 @@ fn the_stub_checks_its_callers(setup: Setup) {
     assert_has(&site.read("stub.log"), "allow-users");
     stub.kill().unwrap();
     stub.wait().unwrap();
+}
+
+fn readers_cannot_use_up_the_agents_descriptors(setup: Setup) {
+    let limited = ["sh", "-c", "ulimit -n 128; exec \"$@\"", "sh"];
+    let rig = Rig::started_by(Site::new(setup), &[], |site, args| site.wrapped(&limited, args));
+    let _idle: Vec<_> = as_user(&BOB, || {
+        (0..150).map(|_| TcpStream::connect(rig.agent.address).unwrap()).collect()
+    });
+    let descriptors = || fs::read_dir(format!("/proc/{}/fd", rig.agent.pid())).unwrap().count();
+    wait_until("the surplus to be closed", || (64..100).contains(&descriptors()));
+    let frame = rig.frame("true");
+    wait_for("a launch", || rig.agent.client().launch(&frame).ok());
+    assert_eq!(exit(&rig.done(&frame)), (0, 0));
 }
 
 fn state_is_private(setup: Setup) {

@@ -12,9 +12,13 @@ crate::cases! {
         an_enforced_limit_is_33_whatever_the_wrapper_does,
         the_limit_is_the_larger_of_the_hard_limit_and_the_reservation;
     Everywhere, Cgroups:
-        a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does;
+        a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does,
+        a_neighbours_kernel_kill_is_not_put_down_to_a_frame_that_ends_then;
     Everywhere, Swap:
         swap_counts_against_an_enforced_limit;
+    Once, Cgroups:
+        a_limit_kills_under_a_parent_that_disables_the_oom_killer,
+        a_kernel_kill_is_found_even_if_the_keeper_was_dead;
     Once, Nothing:
         each_kill_message_has_its_status,
         the_cause_field_beats_the_message,
@@ -91,7 +95,7 @@ fn a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does(setup: Setup) {
     // The frames' own limit is far off, so the cause must not be put down to it.
     let rig = Rig::at(Site::capped(setup, 200), UNGUARDED);
     let neighbour = rig.sleeping("sleep 600");
-    for wrapper in ["exec HOG", "HOG", "HOG; exit 0"] {
+    for wrapper in ["exec HOG", "HOG", "HOG; exit 0", "sleep 1.4; HOG; sleep 1.2"] {
         let report = rig.run(&wrapper.replace("HOG", &hog::hold(400, 600.0)));
         assert_eq!(
             (exit(&report), attribute(&report, "cause")),
@@ -102,11 +106,43 @@ fn a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does(setup: Setup) {
     assert_eq!(exit(&rig.killed(&neighbour, "")), (1, 9));
 }
 
+fn a_neighbours_kernel_kill_is_not_put_down_to_a_frame_that_ends_then(setup: Setup) {
+    let rig = Rig::at(Site::capped(setup, 200), UNGUARDED);
+    let innocent = rig.launch(&format!("{}; echo freed; {}", hog::hold(60, 0.5), await_file("go")));
+    rig.wait_for_output(&innocent, "freed");
+    wait_until("a sample", || rig.client.status(&innocent).unwrap().rss < 30 * MIB);
+    assert_eq!(exit(&rig.run(&hog::hold(400, 600.0))), (33, 9));
+    rig.site.touch("go");
+    assert_eq!(exit(&rig.done(&innocent)), (0, 0));
+}
+
 fn swap_counts_against_an_enforced_limit(setup: Setup) {
     let rig = Rig::at(Site::capped(setup, 100), UNGUARDED);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
     let report = rig.done(&rig.send(rig.site.frame(&hog::hold(200, 600.0), 70)));
     assert_eq!(exit(&report), (33, 9));
+}
+
+fn a_limit_kills_under_a_parent_that_disables_the_oom_killer(setup: Setup) {
+    let rig = Rig::start(setup, ENFORCE);
+    rig.site.sandbox.as_ref().unwrap().disable_oom_killer();
+    assert_eq!(exit(&rig.done(&rig.send(rig.site.frame(&hog::hold(100, 600.0), 16)))), (33, 9));
+}
+
+fn a_kernel_kill_is_found_even_if_the_keeper_was_dead(setup: Setup) {
+    let mut rig = Rig::start(setup, ENFORCE);
+    let frame = rig.send(
+        rig.site
+            .frame(&format!("echo up; {}; exec {}", await_file("go"), hog::hold(100, 600.0)), 16),
+    );
+    rig.wait_for_output(&frame, "up");
+    rig.crash();
+    rig.site.keepers()[0].signal(nix::sys::signal::SIGKILL);
+    rig.site.touch("go");
+    wait_until("the kernel's kill", || rig.site.processes().is_empty());
+    rig.restart();
+    let report = rig.done(&frame);
+    assert_eq!((exit(&report), attribute(&report, "cause")), ((33, 9), "frame_overboard"));
 }
 
 fn each_kill_message_has_its_status(setup: Setup) {

@@ -66,7 +66,10 @@ fn ps_status_and_kill_serve_people_and_scripts(setup: Setup) {
         "is finished with status 33, signal 9 (frame_overboard)",
     );
     // Killing it again changes nothing.
-    assert_eq!(json_of(&rig, &["kill", &frame.frame_id])["cause"], "frame_overboard");
+    assert_eq!(
+        json_of(&rig, &["kill", frame.frame_name.trim_end_matches("-render")])["cause"],
+        "frame_overboard"
+    );
 }
 
 fn mistakes_are_explained(setup: Setup) {

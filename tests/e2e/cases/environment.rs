@@ -13,7 +13,7 @@ crate::cases! {
 
 fn a_frame_inherits_nothing_from_the_agent(setup: Setup) {
     // Lowering the score takes a privilege that even root may lack.
-    let script = "echo -1000 >/proc/self/oom_score_adj; trap '' INT HUP; exec \"$@\" 7</dev/null";
+    let script = "echo -1000 >/proc/self/oom_score_adj; trap '' INT HUP; exec env --ignore-signal=CHLD \"$@\" 7</dev/null";
     let rig = Rig::started_by(Site::new(setup), &[], |site, args| {
         site.wrapped(&["sh", "-c", script, "sh"], args)
     });

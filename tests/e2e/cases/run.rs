@@ -10,7 +10,8 @@ use crate::{hog, rig::*};
 crate::cases! {
     Everywhere, Nothing:
         the_demo_is_killed_for_memory_and_passes_on_retry,
-        no_signal_leaves_a_process_behind;
+        no_signal_leaves_a_process_behind,
+        the_next_run_clears_up_after_one_that_died_with_its_keepers;
     Once, Nothing:
         arguments_reach_the_program_as_they_are,
         a_failure_is_retried_and_then_summarised,
@@ -102,6 +103,19 @@ fn no_signal_leaves_a_process_behind(setup: Setup) {
             site.processes().is_empty() && site.frame_cgroups().is_empty()
         });
     }
+}
+
+fn the_next_run_clears_up_after_one_that_died_with_its_keepers(setup: Setup) {
+    let site = Site::new(setup);
+    let mut run =
+        site.command(&["run", "--", "sleep 600 & wait"]).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the frame", || site.running("sleep 600").len() == 1);
+    Process::signal_pid(run.id(), Signal::SIGSTOP);
+    site.keepers()[0].signal(Signal::SIGKILL);
+    run.kill().unwrap();
+    run.wait().unwrap();
+    assert_eq!(site.output(&["run", "--", "true"]).code, Some(0));
+    assert_eq!((site.processes().len(), site.frame_cgroups().len()), (0, 0));
 }
 
 fn arguments_reach_the_program_as_they_are(setup: Setup) {

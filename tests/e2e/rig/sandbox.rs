@@ -84,6 +84,13 @@ impl Sandbox {
         }
     }
 
+    /// As `docker run --oom-kill-disable` does. v2 has no such switch.
+    pub(crate) fn disable_oom_killer(&self) {
+        if !is_v2() {
+            fs::write(self.dirs[0].join("memory.oom_control"), "1").unwrap();
+        }
+    }
+
     pub(super) fn entrances(&self) -> Vec<File> {
         let open = |dir: &PathBuf| {
             let dir =

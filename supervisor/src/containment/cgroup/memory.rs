@@ -53,10 +53,12 @@ impl MemoryCgroup {
     /// Sets a new cgroup up, with memory and swap together held to `limit`.
     pub(super) fn configure(&self, limit: Option<Bytes>) -> Result<(), Error> {
         let dir = self.dir();
-        if !self.is_v1() {
+        let _ = match self {
+            // A parent's disabled OOM killer is inherited, and would hang the tree at its limit.
+            Self::V1(_) => super::write(&self.oom_counter(), "0"),
             // Absent before Linux 4.19. Either way the keeper ends the rest of the tree.
-            let _ = super::write(&dir.join("memory.oom.group"), "1");
-        }
+            Self::V2(_) => super::write(&dir.join("memory.oom.group"), "1"),
+        };
         let Some(limit) = limit else { return Ok(()) };
         let limit = i64::try_from(limit.0).unwrap_or(i64::MAX);
         let controller = MemController::new(dir.to_owned(), PathBuf::new(), !self.is_v1());

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Accounted, Container, OomWatch, inferred_oom::InferredOom};
 use crate::{
-    Bytes,
+    Bytes, Kill,
     error::{Doing, Error},
     kernel_file::KernelFile,
     process::{self, Process},
@@ -70,6 +70,10 @@ impl Cgroup {
 
     pub(crate) fn members(&self) -> Vec<Process> {
         self.0.dirs().next().map(|(dir, _)| members(dir)).unwrap_or_default()
+    }
+
+    pub(crate) fn past_oom_kill(&self, limit: Option<Bytes>) -> Option<Kill> {
+        oom::CgroupOom::past_kill(self.0.memory.clone()?, limit)
     }
 
     pub(crate) fn kill(&self) {

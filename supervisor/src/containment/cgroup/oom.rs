@@ -46,6 +46,13 @@ impl CgroupOom {
         };
         Self { cgroup, limit, alarm }
     }
+
+    /// A kill that happened while nobody was watching.
+    pub(super) fn past_kill(cgroup: MemoryCgroup, limit: Option<Bytes>) -> Option<Kill> {
+        let mut watch = Self::new(cgroup, limit);
+        watch.alarm.take_if(|alarm| matches!(alarm, Alarm::V1 { .. }));
+        watch.check(Seen::Nothing)
+    }
 }
 
 impl OomWatch for CgroupOom {
