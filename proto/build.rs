@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=framewarden");
 
     // OpenCue's files keep their bare names, which its other files import.
-    let files = ["opencue/rqd.proto", "./framewarden/v1/agent.proto"];
+    let files = ["opencue/rqd.proto", "./framewarden/v1/stub.proto"];
     let descriptors = protox::compile(files, ["opencue", "."])?;
 
     let mut without_comments = descriptors.clone();

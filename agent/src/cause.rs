@@ -1,7 +1,7 @@
 //! The supervisor's causes and endings, as the `KillCause` enum of the wire.
 
 use framewarden_proto::v1;
-use framewarden_supervisor::{Ending, Kill, KillCause, Outcome};
+use framewarden_supervisor::{Ending, Kill, KillCause, LaunchFault, Outcome};
 
 use crate::units::epoch_millis;
 
@@ -33,23 +33,48 @@ pub(crate) fn name(cause: v1::KillCause) -> String {
     cause.as_str_name().trim_start_matches("KILL_CAUSE_").to_lowercase()
 }
 
+/// As in `prolog_failed`. `None` unless the launch failed.
+pub(crate) fn launch_failure_name(cause: &v1::Cause) -> Option<String> {
+    let failure =
+        Some(cause.launch_failure()).filter(|kind| *kind != v1::LaunchFailure::Unspecified)?;
+    Some(failure.as_str_name().trim_start_matches("LAUNCH_FAILURE_").to_lowercase())
+}
+
 pub(crate) fn of_kill(kill: &Kill) -> v1::Cause {
     v1::Cause {
         kind: to_wire(kill.cause).into(),
         by: kill.by.clone(),
         evidence: kill.evidence.clone(),
         time_ms: epoch_millis(kill.at),
+        launch_failure: v1::LaunchFailure::Unspecified.into(),
     }
 }
 
 /// `None` for a command that ran to its own end.
 pub(crate) fn of_outcome(outcome: &Outcome) -> Option<v1::Cause> {
-    let (kind, evidence) = match &outcome.ending {
+    let mut cause = v1::Cause {
+        by: "the agent".into(),
+        time_ms: epoch_millis(outcome.ended),
+        ..<_>::default()
+    };
+    match &outcome.ending {
         Ending::Exited(_) => return None,
         Ending::Killed { kill, .. } => return Some(of_kill(kill)),
-        Ending::NotStarted(failure) => (v1::KillCause::LaunchFailed, failure.detail.clone()),
-        Ending::Lost(why) => (v1::KillCause::Lost, why.clone()),
-    };
-    let time_ms = epoch_millis(outcome.ended);
-    Some(v1::Cause { kind: kind.into(), by: "the agent".into(), evidence, time_ms })
+        Ending::NotStarted(failure) => {
+            cause.set_kind(v1::KillCause::LaunchFailed);
+            cause.evidence = failure.detail.clone();
+            cause.set_launch_failure(match failure.fault {
+                LaunchFault::UnknownUser => v1::LaunchFailure::UnknownUser,
+                LaunchFault::LogUnusable => v1::LaunchFailure::LogUnusable,
+                LaunchFault::PrologFailed => v1::LaunchFailure::PrologFailed,
+                LaunchFault::PrologTimedOut => v1::LaunchFailure::PrologTimedOut,
+                _ => v1::LaunchFailure::SpawnFailed,
+            });
+        }
+        Ending::Lost(why) => {
+            cause.set_kind(v1::KillCause::Lost);
+            cause.evidence = why.clone();
+        }
+    }
+    Some(cause)
 }

@@ -16,6 +16,6 @@ mod text;
 mod units;
 
 fn main() -> std::process::ExitCode {
-    framewarden_supervisor::keeper::run_if_asked::<frames::Launch>();
+    framewarden_supervisor::keeper::run_if_asked::<frames::Purpose>();
     cli::main()
 }

@@ -18,6 +18,8 @@ pub(crate) struct Cores(u32);
 impl Cores {
     pub(crate) const ZERO: Self = Self(0);
     pub(crate) const ALL: Self = Self(u32::MAX);
+    /// The largest number that is read.
+    pub(crate) const MOST: f64 = 1e6;
 
     pub(crate) fn whole(cores: usize) -> Self {
         Self(u32::try_from(cores).unwrap_or(u32::MAX).saturating_mul(100))
@@ -39,7 +41,7 @@ impl Cores {
     /// To the nearest hundredth. `None` for what is no possible number of cores.
     pub(crate) fn from_f64(cores: f64) -> Option<Self> {
         #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "range checked")]
-        (0.0..=1e6).contains(&cores).then(|| Self((cores * 100.0).round() as u32))
+        (0.0..=Self::MOST).contains(&cores).then(|| Self((cores * 100.0).round() as u32))
     }
 }
 

@@ -107,28 +107,32 @@ impl fmt::Display for Exit {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LaunchFailure {
-    /// Which step failed.
-    pub step: LaunchStep,
+    /// Its kind.
+    pub fault: LaunchFault,
     /// The thing, the cause and the remedy.
     pub detail: String,
 }
 
 impl LaunchFailure {
-    /// A failure of `step`.
-    pub fn new(step: LaunchStep, detail: impl ToString) -> Self {
-        Self { step, detail: detail.to_string() }
+    /// A failure of that kind.
+    pub fn new(fault: LaunchFault, detail: impl ToString) -> Self {
+        Self { fault, detail: detail.to_string() }
     }
 }
 
-/// The steps of a launch that can fail.
+/// The ways in which a launch can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum LaunchStep {
-    /// Finding an account that may run the command.
-    User,
-    /// Opening the log.
-    Log,
-    /// Containing and starting the process.
-    Spawn,
+pub enum LaunchFault {
+    /// There is no account that may run the command.
+    UnknownUser,
+    /// The log could not be created.
+    LogUnusable,
+    /// A process could not be contained or started.
+    SpawnFailed,
+    /// The prolog did not exit 0, or its exports could not be read.
+    PrologFailed,
+    /// The prolog ran for too long.
+    PrologTimedOut,
 }

@@ -14,6 +14,8 @@ pub struct Spec {
     pub args: Vec<String>,
     /// Text that the program receives as a file, named by one more argument.
     pub script: Option<String>,
+    /// What runs before the command.
+    pub prolog: Option<Prolog>,
     /// The whole environment, but for `HOME`, `USER`, `LOGNAME` and `SHELL`, which default to
     /// the account's. Only the command sees it, and only once it runs as that account.
     pub env: BTreeMap<String, String>,
@@ -27,6 +29,8 @@ pub struct Spec {
     pub memory_limit: Option<Bytes>,
     /// How long a tree has between SIGTERM and SIGKILL. Zero sends no SIGTERM.
     pub grace: Duration,
+    /// The tree is killed once the command has run for this long.
+    pub timeout: Option<Duration>,
     /// The tree is killed after this long without CPU time, I/O or output.
     pub hung_after: Option<Duration>,
     /// Kill the tree if the supervising process dies, rather than wait for another.
@@ -40,15 +44,39 @@ impl Spec {
             program: program.into(),
             args: Vec::new(),
             script: None,
+            prolog: None,
             env: BTreeMap::new(),
             directory: "/".into(),
             run_as: RunAs::Supervisor,
             log: LogSpec::new(log),
             memory_limit: None,
             grace: Duration::ZERO,
+            timeout: None,
             hung_after: None,
             tethered: false,
         }
+    }
+}
+
+/// A step that prepares for the command, with the same container, account, environment and log.
+///
+/// It adds to the command's environment by writing `NAME=value` lines to the file that
+/// `FRAMEWARDEN_EXPORTS` names. Processes that it leaves running become part of the tree.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Prolog {
+    /// The executable.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// The launch fails if it runs for longer.
+    pub timeout: Duration,
+}
+
+impl Prolog {
+    /// A prolog with the fields of these names.
+    pub fn new(program: impl Into<PathBuf>, args: Vec<String>, timeout: Duration) -> Self {
+        Self { program: program.into(), args, timeout }
     }
 }
 

@@ -7,16 +7,20 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use serde::{Serialize, de::DeserializeOwned};
+
 use crate::{
     Attempt, AttemptId, Containment, Error, Label, Outcome, Preference, Spec,
     attempt::blocking,
     containment::{Site, Strays, cgroup::Home},
     process,
-    store::{Order, Shelf, Store},
+    store::{Order, Record, Shelf, Store},
 };
 
 /// How long recovery waits for strays to die before it leaves them to the background.
 const SWEEP_PATIENCE: Duration = Duration::from_secs(5);
+/// An attempt that nobody looked after for longer than this may have been given to another host.
+const SHELF_LIFE: Duration = Duration::from_secs(120);
 
 /// The owner of a state directory, and of every cgroup and process named after it.
 pub struct Supervisor {
@@ -28,31 +32,37 @@ pub struct Supervisor {
 
 /// What a state directory held.
 #[non_exhaustive]
-pub struct Recovery<L> {
+pub struct Recovery<L, N> {
     /// Accepted and not yet archived.
-    pub attempts: Vec<Recovered<L>>,
+    pub attempts: Vec<Recovered<L, N>>,
     /// Archived and not yet forgotten.
-    pub history: Vec<Archived<L>>,
+    pub history: Vec<Archived<L, N>>,
 }
 
 /// An attempt that an earlier supervisor accepted.
 #[non_exhaustive]
-pub struct Recovered<L> {
+pub struct Recovered<L, N> {
     /// To be supervised again, unless it has an outcome.
     pub attempt: Attempt,
     /// As given to [`Supervisor::accept`].
     pub label: L,
+    /// As last given to [`Attempt::write_note`].
+    pub note: Option<N>,
+    /// Nothing has been started, and supervising it would start it.
+    pub is_waiting: bool,
     /// How it ended, if it has.
     pub outcome: Option<Outcome>,
 }
 
 /// An attempt in the history.
 #[non_exhaustive]
-pub struct Archived<L> {
+pub struct Archived<L, N> {
     /// For [`Supervisor::forget`].
     pub id: AttemptId,
     /// As given to [`Supervisor::accept`].
     pub label: L,
+    /// As last given to [`Attempt::write_note`].
+    pub note: Option<N>,
     /// How it ended.
     pub outcome: Outcome,
 }
@@ -95,7 +105,7 @@ impl Supervisor {
     pub fn new_attempt(&self) -> Attempt {
         let id = AttemptId::random();
         let site = Site { name: self.name_of(id), cgroups: self.home.parents().cloned() };
-        Attempt::new(id, self.store.clone(), site, None)
+        Attempt::new(id, self.store.clone(), site, None, false)
     }
 
     /// Records an attempt. After success it runs at most once and gets exactly one outcome, from
@@ -119,7 +129,7 @@ impl Supervisor {
 
     /// Reads the state directory, before any new attempt. What is damaged is set aside with a
     /// warning, and every process and cgroup of ours that no record accounts for is removed.
-    pub async fn recover<L: Label>(&self) -> Recovery<L> {
+    pub async fn recover<L: Label, N: DeserializeOwned>(&self) -> Recovery<L, N> {
         let attempts = self.store.list(Shelf::Attempts).into_iter();
         let attempts: Vec<_> = attempts.filter_map(|id| self.recover_attempt(id)).collect();
         let history = self.store.list(Shelf::History).into_iter();
@@ -136,22 +146,62 @@ impl Supervisor {
         blocking(move || dir.remove()).await
     }
 
-    fn recover_attempt<L: Label>(&self, id: AttemptId) -> Option<Recovered<L>> {
-        let Order { label, site, .. } = self.read_order(Shelf::Attempts, id)?;
-        let dir = self.store.dir(Shelf::Attempts, id);
-        let kill =
-            dir.kill().read().inspect_err(|why| self.store.set_aside(dir.kill().path(), why));
-        // The name is derived and not read, so no record can point us at another agent's cgroups.
-        let site = Site { name: self.name_of(id), ..site };
-        let attempt = Attempt::new(id, self.store.clone(), site, kill.ok().flatten());
-        Some(Recovered { attempt, label, outcome: dir.outcome().read().ok().flatten() })
+    /// The caller's note on what belongs to no one attempt.
+    pub fn read_host_note<N: DeserializeOwned>(&self) -> Option<N> {
+        self.read(&self.store.host_note())
     }
 
-    fn recover_archived<L: Label>(&self, id: AttemptId) -> Option<Archived<L>> {
+    /// Replaces that note, so that it survives even a power cut.
+    pub async fn write_host_note<N: Serialize + Send + 'static>(
+        &self,
+        note: N,
+    ) -> Result<(), Error> {
+        let record = self.store.host_note();
+        blocking(move || record.write(&note).and_then(|()| record.sync())).await
+    }
+
+    /// Call this twice a minute while accepted attempts wait to be supervised. A successor that
+    /// comes over two minutes after the last call reports them lost, and does not start them.
+    pub async fn heartbeat(&self) {
+        let store = self.store.clone();
+        blocking(move || store.heartbeat()).await;
+    }
+
+    fn recover_attempt<L: Label, N: DeserializeOwned>(
+        &self,
+        id: AttemptId,
+    ) -> Option<Recovered<L, N>> {
+        let Order { label, site, accepted, boot_id, .. } = self.read_order(Shelf::Attempts, id)?;
+        let dir = self.store.dir(Shelf::Attempts, id);
+        let looked_after = self.store.last_heartbeat().map_or(accepted, |beat| beat.max(accepted));
+        let is_stale = looked_after.elapsed().is_ok_and(|ago| ago > SHELF_LIFE);
+        let (kill, outcome) = (self.read(&dir.kill()), dir.outcome().read().ok().flatten());
+        let is_over = is_stale || boot_id != self.boot_id || kill.is_some() || outcome.is_some();
+        // The name is derived and not read, so no record can point us at another agent's cgroups.
+        let site = Site { name: self.name_of(id), ..site };
+        Some(Recovered {
+            attempt: Attempt::new(id, self.store.clone(), site, kill, is_stale),
+            label,
+            note: self.read(&dir.note()),
+            is_waiting: !is_over && !dir.has_had_keeper(),
+            outcome,
+        })
+    }
+
+    fn read<T: DeserializeOwned>(&self, record: &Record<T>) -> Option<T> {
+        record.read().inspect_err(|why| self.store.set_aside(record.path(), why)).ok().flatten()
+    }
+
+    fn recover_archived<L: Label, N: DeserializeOwned>(
+        &self,
+        id: AttemptId,
+    ) -> Option<Archived<L, N>> {
         let label = self.read_order(Shelf::History, id)?.label;
         let dir = self.store.dir(Shelf::History, id);
         match dir.outcome().read() {
-            Ok(Some(outcome)) => return Some(Archived { id, label, outcome }),
+            Ok(Some(outcome)) => {
+                return Some(Archived { id, label, note: self.read(&dir.note()), outcome });
+            }
             Ok(None) => drop(dir.remove()),
             Err(why) => self.store.set_aside(dir.path(), &why),
         }

@@ -1,63 +1,100 @@
 //! The task that takes one attempt from its record to its acknowledged report.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use framewarden_supervisor::{Attempt, Ending, Outcome, Status};
 
 use super::{Agent, Handle};
 use crate::{
     cause,
-    frames::{Launch, Report},
+    frames::{Launch, Phase, Report},
     opencue,
     text::{self, printable},
 };
 
+const HEARTBEAT: Duration = Duration::from_secs(30);
+
 impl Agent {
-    /// `ended` is the outcome, if the attempt already has one.
-    pub(super) async fn see_through(
-        self: Arc<Self>,
-        Handle { attempt, superseded }: Handle,
-        launch: Arc<Launch>,
-        ended: Option<Arc<Outcome>>,
-    ) {
-        let id = attempt.id();
-        let outcome = match ended {
-            Some(outcome) => outcome,
-            None => {
-                let update = |status: Status| {
-                    if status.kill.as_ref().is_some_and(|kill| kill.cause.is_memory()) {
-                        attempt.explain(|| self.scene_around(id, None));
-                    }
-                    self.change(|table| table.update(id, |old| *old = status));
-                };
-                let outcome = Arc::new(attempt.supervise(update).await);
-                self.change(|table| table.finish(id, outcome.clone()));
-                log_outcome(&attempt, &launch, &outcome);
-                // So that the report does not show pressure which this very ending relieved.
-                if self.table().pressure.is_some() {
-                    self.look_at_memory();
-                }
-                outcome
-            }
+    /// Picks up from whichever phase the attempt is in.
+    pub(super) async fn see_through(self: Arc<Self>, handle: Arc<Handle>, launch: Arc<Launch>) {
+        let id = handle.attempt.id();
+        let phase = || self.table().get(id).map(|frame| frame.phase.clone());
+        while let Some(Phase::Waiting) = phase() {
+            handle.may_start.notified().await;
+        }
+        let outcome = match phase() {
+            Some(Phase::Housekeeping(outcome) | Phase::Finished(outcome)) => outcome,
+            _ => self.supervise(&handle, &launch).await,
         };
 
-        // Only after a restart can an attempt be superseded before it gets here.
-        if !self.table().is_superseded(&launch) {
-            tokio::select! {
-                biased;
-                () = superseded.notified() => {
-                    tracing::info!(attempt = %id, "a retry of {} supersedes this report", launch.title());
-                }
-                () = self.deliver(&attempt, &launch, &outcome) => {}
+        let housekeeping = async {
+            if let (Some(job), Some(Phase::Housekeeping(_))) = (&handle.housekeeping, phase()) {
+                self.keep_house(job, id, &launch, &outcome).await;
             }
-        }
+        };
+        tokio::join!(self.settle(&handle, &launch, &outcome), housekeeping);
 
-        self.change(|table| table.advance_report(id, Report::Settled));
-        self.handles().remove(&id);
-        if let Err(error) = attempt.archive().await {
+        let no_more_notes = handle.saving.lock().await;
+        if let Err(error) = handle.attempt.archive().await {
             tracing::warn!(attempt = %id, "{error}; a restart may report this frame again");
         }
+        self.handles().remove(&id);
+        drop(no_more_notes);
         self.trim_history().await;
+    }
+
+    /// Lets a successor tell a frame that has waited long from one that was left for long.
+    pub(super) async fn vouch_for_waiting_frames(self: Arc<Self>) {
+        loop {
+            if !self.table().queued().is_empty() {
+                self.supervisor.heartbeat().await;
+            }
+            tokio::time::sleep(HEARTBEAT).await;
+        }
+    }
+
+    async fn supervise(&self, handle: &Handle, launch: &Launch) -> Arc<Outcome> {
+        let (attempt, id) = (&handle.attempt, handle.attempt.id());
+        let update = |status: Status| {
+            if status.kill.as_ref().is_some_and(|kill| kill.cause.is_memory()) {
+                attempt.explain(|| self.scene_around(id, None));
+            }
+            self.change(|table| table.update(id, status));
+        };
+        let outcome = Arc::new(attempt.supervise(update).await);
+        self.change(|table| table.finish(id, outcome.clone(), handle.housekeeping.is_some()));
+        log_outcome(attempt, launch, &outcome);
+        // So that the report does not show pressure which this very ending relieved.
+        if self.table().pressure.is_some() {
+            self.look_at_memory();
+        }
+        outcome
+    }
+
+    /// Returns when the completion is acknowledged or superseded.
+    async fn settle(&self, handle: &Handle, launch: &Launch, outcome: &Outcome) {
+        let id = handle.attempt.id();
+        // Only after a restart can either have happened already.
+        let is_settled =
+            self.table().get(id).is_some_and(|frame| frame.note.report == Report::Settled);
+        if !is_settled && !self.table().is_superseded(launch) {
+            tokio::select! {
+                biased;
+                () = handle.superseded.notified() => {
+                    tracing::info!(attempt = %id, "a retry of {} supersedes this report", launch.title());
+                }
+                () = self.deliver(&handle.attempt, launch, outcome) => {}
+            }
+        }
+        self.change(|table| table.advance_report(id, Report::Settled));
+        // Otherwise archiving, which comes next, says the same.
+        if self.table().get(id).is_some_and(|frame| matches!(frame.phase, Phase::Housekeeping(_))) {
+            self.save_note(id).await;
+        }
     }
 
     /// Returns when a scheduler has acknowledged the completion, however long that takes.
@@ -68,6 +105,8 @@ impl Agent {
                 .await;
         }
         self.change(|table| table.advance_report(attempt.id(), Report::Sent));
+        // From here on the same ids with a new time are a retry, to a successor as well.
+        self.save_note(attempt.id()).await;
 
         let mut pauses = self.uplink.pauses();
         let mut is_synced = false;
@@ -85,7 +124,10 @@ impl Agent {
     }
 
     pub(super) async fn trim_history(&self) {
-        for id in self.change(|table| table.evict(self.settings.frames.history)) {
+        let handles: HashSet<_> = self.handles().keys().copied().collect();
+        for id in self
+            .change(|table| table.evict(self.settings.frames.history, |id| !handles.contains(&id)))
+        {
             if let Err(error) = self.supervisor.forget(id).await {
                 tracing::warn!("{error}");
             }

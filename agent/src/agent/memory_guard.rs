@@ -100,7 +100,7 @@ impl Agent {
         scene.neighbours.extend(others.into_iter().take(NEIGHBOURS_NAMED).map(|frame| {
             let mut neighbour = Neighbour::default();
             (neighbour.name, neighbour.used) = (frame.launch.title(), used(frame));
-            neighbour.reserved = frame.launch.reserved_memory;
+            neighbour.reserved = frame.reserved_memory();
             neighbour
         }));
         scene
@@ -185,7 +185,7 @@ impl Agent {
         })
     }
 
-    async fn relieve(&self, victim: AttemptId, reading: Reading) {
+    async fn relieve(self: &Arc<Self>, victim: AttemptId, reading: Reading) {
         let (Some((title, evidence, used)), Some(handle)) =
             (self.case_against(victim, &reading), self.handle(victim))
         else {
@@ -193,11 +193,12 @@ impl Agent {
         };
         tracing::warn!(attempt = %victim, "killing {title}: {evidence}");
         handle.attempt.explain(|| self.scene_around(victim, Some((reading, used))));
-        self.kill(
-            victim,
-            Kill::new(KillCause::HostUnderOom, "the agent, to protect the host", evidence),
-        )
-        .await;
+        self.clone()
+            .kill(
+                victim,
+                Kill::new(KillCause::HostUnderOom, "the agent, to protect the host", evidence),
+            )
+            .await;
     }
 
     /// The frame's title, the grounds, and what it holds.
@@ -208,7 +209,7 @@ impl Agent {
     ) -> Option<(String, String, Bytes)> {
         let table = self.table();
         let frame = table.get(victim)?;
-        let held = explain::against_reservation(used(frame), frame.launch.reserved_memory);
+        let held = explain::against_reservation(used(frame), frame.reserved_memory());
         let evidence = format!(
             "the host had {} of {} left, and this frame held {held}",
             reading.available, reading.total
@@ -240,9 +241,9 @@ fn candidate(frame: &Frame) -> Option<Candidate<AttemptId>> {
     let (Status { stage, started, kill, forced, usage, .. }, launch) =
         (frame.status()?, &frame.launch);
     let standing = match (stage, kill) {
-        (Stage::Running, _) => Standing::of(
+        (Stage::Preparing | Stage::Running, _) => Standing::of(
             used(frame),
-            launch.reserved_memory,
+            frame.reserved_memory(),
             launch.soft_limit.or(launch.hard_limit),
         ),
         (Stage::Ending, Some(kill)) if forced.is_none() && !kill.cause.is_memory() => {

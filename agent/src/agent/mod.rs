@@ -2,29 +2,37 @@
 //!
 //! A frame flows one way: request, ledger, record, keeper, outcome, report.
 
+mod admission;
+mod housekeeping;
+mod kills;
 mod lifecycle;
 mod memory_guard;
 mod recovery;
 mod reporter;
+mod reservations;
 mod stuck;
 
 use std::{
     collections::HashMap,
-    net::SocketAddr,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use framewarden_supervisor::{Attempt, AttemptId, Kill, Spec, Stage, Supervisor, host::Memory};
+pub(crate) use admission::LaunchError;
+use framewarden_supervisor::{Attempt, AttemptId, Error, Spec, Supervisor, host::Memory};
+use housekeeping::Housekeeping;
 use memory_guard::MemoryGuard;
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{self, Notify, watch},
+    time::timeout,
+};
 
 use crate::{
     config::Settings,
-    frames::{Admission, Launch, Ledger, Refusal, Table},
+    frames::{Resources, Table},
     machine::Machine,
     opencue::Uplink,
-    text,
 };
 
 /// How long a status call waits for a fresh measurement before it gives the last one.
@@ -39,26 +47,32 @@ pub(crate) struct Agent {
     pub(crate) supervisor: Supervisor,
     uplink: Uplink,
     table: watch::Sender<Table>,
-    /// For each attempt that is not settled.
-    handles: Mutex<HashMap<AttemptId, Handle>>,
+    /// Tells this run's table revisions from another's.
+    pub(crate) run_id: u32,
+    /// For each attempt that is not archived.
+    handles: Mutex<HashMap<AttemptId, Arc<Handle>>>,
     /// Held from admission to record, so that no repeat is told OK of a launch that then fails.
-    launching: tokio::sync::Mutex<()>,
+    launching: sync::Mutex<()>,
+    saving_host_note: sync::Mutex<()>,
     report_now: Notify,
     memory_guard: MemoryGuard,
 }
 
-#[derive(Clone)]
+/// The side of an attempt that does I/O.
 struct Handle {
     attempt: Attempt,
-    superseded: Arc<Notify>,
+    housekeeping: Option<Housekeeping>,
+    may_start: Notify,
+    superseded: Notify,
+    /// Held while its note is written, so that an older one never replaces a newer.
+    saving: sync::Mutex<()>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LaunchError {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error("the launch cannot be recorded, so nothing was started: {0}")]
-    Unrecorded(#[from] framewarden_supervisor::Error),
+/// Runs a change in a task of its own, which a caller that hangs up cannot cut short.
+pub(crate) async fn to_completion<T: Send + 'static>(
+    change: impl Future<Output = T> + Send + 'static,
+) -> Result<T, tonic::Status> {
+    tokio::spawn(change).await.map_err(|error| tonic::Status::internal(error.to_string()))
 }
 
 impl Agent {
@@ -69,9 +83,16 @@ impl Agent {
         machine: Machine,
         supervisor: Supervisor,
     ) -> Arc<Self> {
+        let total = Resources {
+            cores: machine.cores,
+            gpus: settings.gpus,
+            memory: machine.memory(Default::default()).total,
+        };
+        let host = supervisor.read_host_note().unwrap_or_default();
         let agent = Arc::new(Self {
             uplink: Uplink::new(settings.scheduler.clone()),
-            table: watch::Sender::new(Table::new(machine.cores)),
+            table: watch::Sender::new(Table::new(total, settings.hooks.max_starting.get(), host)),
+            run_id: fastrand::u32(..),
             memory_guard: MemoryGuard::new(&settings),
             settings,
             listening,
@@ -79,7 +100,8 @@ impl Agent {
             machine,
             supervisor,
             handles: Mutex::default(),
-            launching: tokio::sync::Mutex::default(),
+            launching: sync::Mutex::default(),
+            saving_host_note: sync::Mutex::default(),
             report_now: Notify::new(),
         });
         agent.recover().await;
@@ -87,12 +109,26 @@ impl Agent {
         agent.look_at_memory();
         tokio::spawn(agent.clone().guard_memory());
         tokio::spawn(agent.clone().watch_for_stuck_frames());
+        tokio::spawn(agent.clone().vouch_for_waiting_frames());
         tokio::spawn(agent.clone().report_forever());
         agent
     }
 
     pub(crate) fn name(&self) -> String {
         self.name.borrow().clone()
+    }
+
+    /// Where a process on this host reaches the agent.
+    pub(crate) fn local_address(&self) -> SocketAddr {
+        match self.listening {
+            SocketAddr::V4(any) if any.ip().is_unspecified() => {
+                (Ipv4Addr::LOCALHOST, any.port()).into()
+            }
+            SocketAddr::V6(any) if any.ip().is_unspecified() => {
+                (Ipv6Addr::LOCALHOST, any.port()).into()
+            }
+            specific => specific,
+        }
     }
 
     /// Do not hold this across an `await`.
@@ -109,60 +145,11 @@ impl Agent {
         self.machine.memory(used)
     }
 
-    /// Returns once the launch is recorded; the command starts afterwards. Must not be cancelled.
-    pub(crate) async fn launch(
-        self: Arc<Self>,
-        mut launch: Launch,
-        spec: Spec,
-    ) -> Result<(), LaunchError> {
-        let _one_at_a_time = self.launching.lock().await;
-        self.look_at_memory();
-        launch.sequence = self.table().next_sequence();
-        let (launch, attempt) = (Arc::new(launch), self.supervisor.new_attempt());
-        let id = attempt.id();
-        let Admission::New { supersedes } = self.change(|table| table.admit(id, launch.clone()))?
-        else {
-            tracing::debug!("{} was launched again; nothing to do", launch.title());
-            return Ok(());
-        };
-        let handle = self.register(attempt);
-        if let Some(earlier) = supersedes.and_then(|earlier| self.handle(earlier)) {
-            earlier.superseded.notify_one();
-        }
-        if let Err(error) = self.supervisor.accept(&handle.attempt, spec, &*launch).await {
-            self.handles().remove(&id);
-            self.change(|table| table.withdraw(id));
-            return Err(error.into());
-        }
-        tracing::info!(attempt = %id, "accepted {} on {}", launch.title(), text::cores(launch.cores));
-        tokio::spawn(self.clone().see_through(handle, launch, None));
-        Ok(())
-    }
-
-    /// Returns once the cause is recorded. The kill goes ahead even if the caller stops waiting.
-    pub(crate) async fn kill(&self, id: AttemptId, kill: Kill) {
-        let is_live = self.table().get(id).is_some_and(|frame| frame.status().is_some());
-        let Some(Handle { attempt, .. }) = self.handle(id).filter(|_| is_live) else { return };
-        if kill.cause.is_memory() {
-            attempt.explain(|| self.scene_around(id, None));
-        }
-        let shown = kill.clone();
-        let _ = tokio::spawn(async move { attempt.kill(kill).await }).await;
-        self.change(|table| {
-            table.update(id, |status| {
-                // The keeper is the judge, and its next news replaces this.
-                if status.stage != Stage::Ending {
-                    (status.stage, status.kill) = (Stage::Ending, Some(shown));
-                }
-            });
-        });
-    }
-
     /// Brings a running frame's usage up to date, if that can be done at once.
     pub(crate) async fn measure(&self, id: AttemptId) {
         let is_running = self.table().get(id).and_then(|f| f.status()?.pid).is_some();
         if let Some(handle) = self.handle(id).filter(|_| is_running) {
-            let _ = tokio::time::timeout(MEASURE_PATIENCE, handle.attempt.measure()).await;
+            let _ = timeout(MEASURE_PATIENCE, handle.attempt.measure()).await;
         }
     }
 
@@ -171,39 +158,71 @@ impl Agent {
         self.handle(id)?.attempt.spec().await.ok()?
     }
 
-    pub(crate) fn change_locks(&self, change: impl FnOnce(&mut Ledger)) {
-        let (locked, total) = self.change(|table| {
-            change(&mut table.ledger);
-            (table.ledger.locked(), table.ledger.total())
-        });
-        tracing::info!("{locked} of {total} cores are locked");
-        self.report_now.notify_one();
-    }
-
-    /// The one way that the table changes, so that watchers miss nothing.
+    /// The one way that the table changes, so that watchers and waiting frames miss nothing.
     fn change<T>(&self, change: impl FnOnce(&mut Table) -> T) -> T {
-        let mut result = None;
+        let (mut result, mut started) = (None, Vec::new());
         self.table.send_modify(|table| {
             let was_held = table.is_held();
             result = Some(change(table));
+            started = table.start_waiting();
             if table.is_held() != was_held {
                 self.report_now.notify_one();
             }
         });
+        for handle in started.into_iter().filter_map(|id| self.handle(id)) {
+            handle.may_start.notify_one();
+        }
         result.unwrap_or_else(|| unreachable!("send_modify always calls its argument"))
     }
 
-    fn register(&self, attempt: Attempt) -> Handle {
-        let handle = Handle { attempt, superseded: Arc::default() };
+    /// Returns whether the table came to satisfy `holds` within `patience`.
+    async fn wait_until(&self, patience: Duration, holds: impl FnMut(&Table) -> bool) -> bool {
+        timeout(patience, self.watch_table().wait_for(holds)).await.is_ok()
+    }
+
+    /// A note that cannot be written is still acted on, until the agent stops.
+    async fn save_note(&self, id: AttemptId) {
+        let Some(handle) = self.handle(id) else { return };
+        let _in_order = handle.saving.lock().await;
+        let note = self
+            .table()
+            .get(id)
+            .filter(|_| self.handle(id).is_some())
+            .map(|frame| frame.note.clone());
+        if let Some(note) = note
+            && let Err(error) = handle.attempt.write_note(note).await
+        {
+            tracing::warn!(attempt = %id, "{error}");
+        }
+    }
+
+    async fn save_host_note(&self) -> Result<(), Error> {
+        let _in_order = self.saving_host_note.lock().await;
+        let note = self.table().host.clone();
+        self.supervisor.write_host_note(note).await
+    }
+
+    /// `housekeeper` is the attempt's housekeeping, if an earlier run of the agent began it.
+    fn register(&self, attempt: Attempt, housekeeper: Option<Attempt>) -> Arc<Handle> {
+        let adopted = housekeeper.map(|attempt| Housekeeping { attempt, is_adopted: true });
+        let planned = || Housekeeping { attempt: self.supervisor.new_attempt(), is_adopted: false };
+        let handle = Arc::new(Handle {
+            attempt,
+            housekeeping: adopted
+                .or_else(|| self.settings.hooks.housekeeping.is_some().then(planned)),
+            may_start: Notify::new(),
+            superseded: Notify::new(),
+            saving: sync::Mutex::default(),
+        });
         self.handles().insert(handle.attempt.id(), handle.clone());
         handle
     }
 
-    fn handle(&self, id: AttemptId) -> Option<Handle> {
+    fn handle(&self, id: AttemptId) -> Option<Arc<Handle>> {
         self.handles().get(&id).cloned()
     }
 
-    fn handles(&self) -> MutexGuard<'_, HashMap<AttemptId, Handle>> {
+    fn handles(&self) -> MutexGuard<'_, HashMap<AttemptId, Arc<Handle>>> {
         self.handles.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,15 +1,25 @@
 //! The `framewarden.v1.Agent` service.
 
+mod kill;
 mod view;
 mod watch;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use framewarden_proto::v1::{agent_server, *};
-use framewarden_supervisor::{AttemptId, Kill};
+use framewarden_supervisor::AttemptId;
 use tonic::{Request, Response, Status};
 
-use crate::{agent::Agent, cause, frames::NoMatch, net::Caller, text::excerpt};
+use crate::{
+    agent::{Agent, to_completion},
+    frames::{self, Key, NoMatch, Phase},
+    net::Caller,
+    text::excerpt,
+};
+
+/// What a frame needs to call its agent: where that is, and proof of which frame is calling.
+pub(crate) const AGENT_VARIABLE: &str = "FRAMEWARDEN_AGENT";
+pub(crate) const TOKEN_VARIABLE: &str = "FRAMEWARDEN_TOKEN";
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -18,6 +28,29 @@ pub(crate) struct Api(pub(crate) Arc<Agent>);
 impl Api {
     fn find(&self, text: &str) -> Result<AttemptId, Status> {
         Ok(self.0.table().find(&excerpt(text, 4096))?.id)
+    }
+
+    /// The token alone is not enough, since a frame that prints its environment publishes it.
+    fn find_own(&self, token: &str, caller: &Caller) -> Result<AttemptId, Status> {
+        let fallback = self.0.settings.frames.fallback_user.as_ref();
+        let is_own = |frame: &&frames::Frame| {
+            let mut users = fallback.into_iter().chain([&frame.launch.user_name]);
+            frame.launch.token == token
+                && (caller.has_full_rights() || users.any(|user| caller.is_user(user)))
+        };
+        let found = self.0.table().frames().find(is_own).map(|frame| frame.id);
+        found.ok_or_else(|| {
+            Status::permission_denied(format!(
+                "{TOKEN_VARIABLE} is not that of a frame of {caller}"
+            ))
+        })
+    }
+
+    fn list(&self, caller: &Caller, is_wanted: impl Fn(&frames::Frame) -> bool) -> Vec<Frame> {
+        let table = self.0.table();
+        let mut frames: Vec<_> = table.frames().filter(|frame| is_wanted(frame)).collect();
+        frames.sort_by_key(|frame| frame.launch.sequence);
+        frames.into_iter().map(|frame| view::summary(&table, frame, caller)).collect()
     }
 
     fn view(&self, id: AttemptId, caller: &Caller) -> Result<Frame, Status> {
@@ -43,13 +76,10 @@ impl agent_server::Agent for Api {
     }
 
     async fn list_frames(&self, request: Request<ListFramesRequest>) -> Answer<ListFramesResponse> {
-        let (caller, table) = (Caller::of(&request), self.0.table());
         let include_finished = request.get_ref().include_finished;
-        let mut frames: Vec<_> =
-            table.frames().filter(|f| include_finished || f.status().is_some()).collect();
-        frames.sort_by_key(|frame| frame.launch.sequence);
-        let frames =
-            frames.into_iter().map(|frame| view::summary(&table, frame, &caller)).collect();
+        let frames = self.list(&Caller::of(&request), |frame| {
+            include_finished || !matches!(frame.phase, Phase::Finished(_))
+        });
         Ok(Response::new(ListFramesResponse { frames }))
     }
 
@@ -68,14 +98,99 @@ impl agent_server::Agent for Api {
     }
 
     async fn kill_frame(&self, request: Request<KillFrameRequest>) -> Answer<KillFrameResponse> {
-        let (caller, request) = (Caller::of(&request), request.into_inner());
-        let is_unspecified = request.cause == KillCause::Unspecified as i32;
-        let number = if is_unspecified { KillCause::UserRequest.into() } else { request.cause };
-        let cause = cause::requested(number).ok_or_else(|| {
-            Status::invalid_argument(format!("cause {number} is not one that can be asked for"))
-        })?;
-        let id = self.find(&request.id)?;
-        self.0.kill(id, Kill::new(cause, caller.to_string(), excerpt(&request.reason, 2048))).await;
-        Ok(Response::new(KillFrameResponse { frame: self.view(id, &caller).ok() }))
+        kill::kill(&self.0, &Caller::of(&request), request.into_inner()).await.map(Response::new)
     }
+
+    async fn reconcile(&self, request: Request<ReconcileRequest>) -> Answer<ReconcileResponse> {
+        let (by, ReconcileRequest { scheduler_epoch, fence, keep }) =
+            (Caller::of(&request).to_string(), request.into_inner());
+        let keep: Result<Vec<_>, _> = keep.into_iter().map(Key::try_from).collect();
+        let keep = keep.map_err(Status::invalid_argument)?;
+        let unknown = keep
+            .iter()
+            .filter(|key| self.0.table().named_by(key).is_none())
+            .cloned()
+            .map(Into::into)
+            .collect();
+        let released =
+            to_completion(self.0.clone().reconcile(by, scheduler_epoch, fence, keep)).await?;
+        let released =
+            released.map_err(|replaced| Status::failed_precondition(replaced.to_string()))?;
+        Ok(Response::new(ReconcileResponse {
+            released: released.into_iter().map(Into::into).collect(),
+            unknown,
+        }))
+    }
+
+    async fn release(&self, request: Request<ReleaseRequest>) -> Answer<ReleaseResponse> {
+        let (caller, ReleaseRequest { frame, request_id, resources }) =
+            (Caller::of(&request), request.into_inner());
+        let id = match frame {
+            Some(release_request::Frame::Token(token)) => self.find_own(&token, &caller)?,
+            Some(release_request::Frame::Id(id)) if caller.has_full_rights() => self.find(&id)?,
+            _ => {
+                return Err(Status::permission_denied(format!(
+                    "{caller} may release only with a frame's own token"
+                )));
+            }
+        };
+        if !(1..=64).contains(&request_id.len()) {
+            return Err(Status::invalid_argument(
+                "request_id must have 1 to 64 bytes, so that a repeat can be told",
+            ));
+        }
+        let part = resources.unwrap_or_default().try_into().map_err(Status::invalid_argument)?;
+        let left = to_completion(self.0.clone().release(id, request_id, part)).await?;
+        let left = left.map_err(|error| Status::resource_exhausted(error.to_string()))?;
+        Ok(Response::new(ReleaseResponse {
+            left: Some(left.into()),
+            is_anything_left: !left.is_empty(),
+        }))
+    }
+
+    async fn list_housekeeping(
+        &self,
+        request: Request<ListHousekeepingRequest>,
+    ) -> Answer<ListHousekeepingResponse> {
+        let frames =
+            self.list(&Caller::of(&request), |frame| matches!(frame.phase, Phase::Housekeeping(_)));
+        Ok(Response::new(ListHousekeepingResponse { frames }))
+    }
+
+    async fn kill_housekeeping(
+        &self,
+        request: Request<KillHousekeepingRequest>,
+    ) -> Answer<KillHousekeepingResponse> {
+        let (by, KillHousekeepingRequest { id, wait_ms }) =
+            (Caller::of(&request).to_string(), request.into_inner());
+        let id = self.find(&id)?;
+        if self.0.table().get(id).is_some_and(frames::Frame::is_live) {
+            return Err(Status::failed_precondition(
+                "that frame has not ended, so its housekeeping has not begun",
+            ));
+        }
+        let kill = self.0.clone().kill_housekeeping(id, by, Duration::from_millis(wait_ms.into()));
+        let result = match to_completion(kill).await? {
+            Some(true) => KillResult::Killed,
+            Some(false) => KillResult::Pending,
+            None => KillResult::AlreadyFinished,
+        };
+        Ok(Response::new(KillHousekeepingResponse { result: result.into() }))
+    }
+
+    async fn drain(&self, request: Request<DrainRequest>) -> Answer<DrainResponse> {
+        let reason =
+            format!("{} (by {})", excerpt(&request.get_ref().reason, 1024), Caller::of(&request));
+        to_completion(self.0.clone().drain(reason.trim_start().into())).await?.map_err(unsaved)?;
+        Ok(Response::new(DrainResponse { host: Some(view::host(&self.0)) }))
+    }
+
+    async fn undrain(&self, _: Request<UndrainRequest>) -> Answer<UndrainResponse> {
+        to_completion(self.0.clone().undrain()).await?.map_err(unsaved)?;
+        Ok(Response::new(UndrainResponse { host: Some(view::host(&self.0)) }))
+    }
+}
+
+fn unsaved(error: framewarden_supervisor::Error) -> Status {
+    Status::failed_precondition(format!("done, but only until the agent restarts: {error}"))
 }

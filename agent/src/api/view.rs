@@ -20,19 +20,25 @@ pub(super) fn host(agent: &Agent) -> v1::Host {
         version: env!("CARGO_PKG_VERSION").into(),
         containment: agent.supervisor.containment().to_string(),
         containment_caveat: agent.supervisor.caveat().unwrap_or_default(),
-        total_cores: table.ledger.total().as_f64(),
-        idle_cores: table.ledger.idle().as_f64(),
+        total_cores: table.ledger.total().cores.as_f64(),
+        idle_cores: table.ledger.idle().cores.as_f64(),
         locked_cores: table.ledger.locked().as_f64(),
         total_memory_kib: memory.total.kib(),
         available_memory_kib: memory.available.kib(),
         undelivered_reports: table.undelivered().try_into().unwrap_or(u32::MAX),
-        holds: table.holds().iter().map(hold).collect(),
+        holds: table.holds().map(hold).collect(),
         pressure: Some(explain::pressure(&reading)),
+        total_gpus: table.ledger.total().gpus,
+        idle_gpus: table.ledger.idle().gpus,
+        in_housekeeping: Some(table.ledger.in_housekeeping().into()),
+        fence: table.fence(),
+        scheduler_epoch: table.host.scheduler_epoch,
     }
 }
 
-fn hold(hold: &Hold<'_>) -> v1::Hold {
+fn hold(hold: Hold<'_>) -> v1::Hold {
     let kind = match hold {
+        Hold::Drained(_) => v1::HoldKind::Drained,
         Hold::Pressure(_) => v1::HoldKind::MemoryPressure,
         Hold::Stuck(_) => v1::HoldKind::StuckFrame,
     };
@@ -51,7 +57,7 @@ pub(super) fn summary(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
 
 pub(super) fn frame(
     table: &Table,
-    Frame { id, launch, phase, .. }: &Frame,
+    Frame { id, launch, phase, note, .. }: &Frame,
     caller: &Caller,
 ) -> v1::Frame {
     let common = v1::Frame {
@@ -65,12 +71,15 @@ pub(super) fn frame(
         command: command(&launch.command, caller),
         log_path: launch.log_path.to_string_lossy().into(),
         cores: launch.cores.as_f64(),
+        gpus: launch.gpus,
+        held: Some(table.ledger.held_by(*id).into()),
         reserved_memory_kib: launch.reserved_memory.map_or(0, Bytes::kib),
         memory_limit_kib: launch.enforced_limit.map_or(0, Bytes::kib),
         ..v1::Frame::default()
     };
     match phase {
-        Phase::Live(status) => v1::Frame {
+        Phase::Waiting => v1::Frame { state: FrameState::Waiting.into(), ..common },
+        Phase::Supervised(status) => v1::Frame {
             state: if table.is_stuck(*id) { FrameState::Stuck } else { state(status.stage) }.into(),
             pid: status.pid.unwrap_or(0),
             start_time_ms: epoch_millis(status.started),
@@ -83,13 +92,17 @@ pub(super) fn frame(
             cause: status.kill.as_ref().map(cause::of_kill),
             ..common
         },
-        Phase::Finished(ended, report) => v1::Frame {
-            state: FrameState::Finished.into(),
+        Phase::Housekeeping(ended) | Phase::Finished(ended) => v1::Frame {
+            state: match phase {
+                Phase::Housekeeping(_) => FrameState::Housekeeping,
+                _ => FrameState::Finished,
+            }
+            .into(),
             start_time_ms: epoch_millis(ended.started),
             run_seconds: ended.run_time.as_secs_f64(),
             usage: Some(usage(&ended.usage, caller)),
             cause: cause::of_outcome(ended),
-            outcome: Some(outcome(launch, ended, *report, caller)),
+            outcome: Some(outcome(launch, ended, note.report, caller)),
             ..common
         },
     }
@@ -148,5 +161,5 @@ fn processes(processes: &[ProcessUsage], caller: &Caller) -> Vec<v1::Process> {
 }
 
 fn command(text: &str, caller: &Caller) -> String {
-    if caller.may_see_commands() { text.into() } else { String::new() }
+    if caller.has_full_rights() { text.into() } else { String::new() }
 }

@@ -8,7 +8,7 @@ use tonic::Status;
 
 use super::view;
 use crate::{
-    frames::{Frame, Table},
+    frames::{Frame, Phase, Table},
     net::Caller,
 };
 
@@ -25,12 +25,12 @@ pub(super) fn changes(
         let is_wanted = |frame: &&Frame| match (only, seen) {
             (Some(id), _) if id != frame.id => false,
             (_, Some(revision)) => frame.revision > revision,
-            (_, None) => only.is_some() || frame.status().is_some(),
+            (_, None) => only.is_some() || !matches!(frame.phase, Phase::Finished(_)),
         };
         let mut changed: Vec<_> = table.frames().filter(is_wanted).collect();
         changed.sort_by_key(|frame| frame.revision);
         seen = Some(table.revision());
-        let is_over = only.is_some_and(|id| table.get(id).and_then(Frame::status).is_none());
+        let is_over = only.is_some_and(|id| !table.get(id).is_some_and(Frame::is_live));
         (
             changed.into_iter().map(|frame| view::frame(table, frame, &caller)).collect::<Vec<_>>(),
             is_over,

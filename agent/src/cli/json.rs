@@ -18,6 +18,10 @@ pub(super) fn host(host: &v1::Host) -> Value {
         "total_memory_kib": host.total_memory_kib,
         "available_memory_kib": host.available_memory_kib,
         "undelivered_reports": host.undelivered_reports,
+        "total_gpus": host.total_gpus,
+        "idle_gpus": host.idle_gpus,
+        "in_housekeeping": resources(host.in_housekeeping),
+        "scheduler_epoch": host.scheduler_epoch,
         "holds": host.holds.iter().map(hold).collect::<Value>(),
         "pressure": host.pressure.as_ref().map(pressure),
     })
@@ -43,6 +47,8 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "log": frame.log_path,
         "state": state_name(frame.state()),
         "cores": frame.cores,
+        "gpus": frame.gpus,
+        "held": resources(frame.held),
         "reserved_memory_kib": set(&frame.reserved_memory_kib),
         "memory_limit_kib": set(&frame.memory_limit_kib),
         "pid": set(&frame.pid),
@@ -60,6 +66,7 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "history_step_seconds": usage.history_step_seconds,
         "scene": outcome.and_then(|outcome| outcome.scene.as_ref()).map(scene),
         "cause": cause.map(|cause| cause::name(cause.kind())),
+        "launch_failure": cause.and_then(cause::launch_failure_name),
         "decided_by": cause.map(|cause| &cause.by),
         "evidence": cause.map(|cause| &cause.evidence),
         "exit_status": outcome.map(|outcome| outcome.exit_status),
@@ -71,6 +78,15 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "log_error": outcome.and_then(|outcome| set(&outcome.log_error)),
         "settled": outcome.is_some_and(|outcome| outcome.settled),
     })
+}
+
+pub(super) fn resources(resources: Option<v1::Resources>) -> Value {
+    let v1::Resources { cores, gpus, memory_kib } = resources.unwrap_or_default();
+    json!({ "cores": cores, "gpus": gpus, "memory_kib": memory_kib })
+}
+
+pub(super) fn kill_result(result: v1::KillResult) -> String {
+    result.as_str_name().trim_start_matches("KILL_RESULT_").to_lowercase()
 }
 
 fn hold(hold: &v1::Hold) -> Value {

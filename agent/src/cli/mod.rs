@@ -1,12 +1,17 @@
 //! The command line.
 
-mod client;
+mod connection;
 mod json;
+mod kill;
+mod progress;
+mod reservations;
 mod run;
 mod serve;
 mod show;
 mod signals;
+mod status;
 mod stub;
+mod submit;
 
 use std::{
     io::{self, Write},
@@ -16,7 +21,7 @@ use std::{
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
-pub(crate) use signals::StopSignals;
+use signals::StopSignals;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use crate::{
@@ -27,19 +32,34 @@ use crate::{
 /// Runs the frames of render and batch jobs, watches their memory, and says why each one ended.
 #[derive(Parser)]
 #[command(name = "framewarden", version, max_term_width = 100)]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Cli {
     /// Run a job on this machine, with no set-up
     Run(run::Args),
     /// Be this host's agent for a scheduler
     Serve(serve::Args),
-    /// Schedule a job on agents that were started separately
+    /// Schedule jobs on agents that were started separately
     Stub(stub::Args),
+    /// Hand a job to a running stub, and follow it
+    Submit(submit::SubmitArgs),
+    /// Cancel a job on a running stub
+    Cancel(submit::CancelArgs),
     /// List an agent's running and recently finished frames
-    Ps(client::PsArgs),
+    Ps(status::PsArgs),
     /// Show one frame, or the host
-    Status(client::StatusArgs),
-    /// Kill a frame and all its processes
-    Kill(client::KillArgs),
+    Status(status::StatusArgs),
+    /// Kill a frame and all its processes, and say what happened
+    Kill(kill::KillArgs),
+    /// Give back part of a frame's reservation
+    Release(reservations::ReleaseArgs),
+    /// Kill every frame but those that the scheduler still holds
+    Reconcile(kill::ReconcileArgs),
+    /// List or kill the clean-up that runs after frames
+    Housekeeping(reservations::HousekeepingArgs),
+    /// Take no new frames, until `undrain`
+    Drain(reservations::DrainArgs),
+    /// Take frames again
+    Undrain(connection::Connection),
 }
 
 /// As clap's own, for a mistake in a flag.
@@ -51,9 +71,16 @@ pub(crate) fn main() -> ExitCode {
             Cli::Run(args) => run::main(args),
             Cli::Serve(args) => block_on(serve::main(args)),
             Cli::Stub(args) => block_on(stub::main(args)),
-            Cli::Ps(args) => block_on(client::ps(args)),
-            Cli::Status(args) => block_on(client::status(args)),
-            Cli::Kill(args) => block_on(client::kill(args)),
+            Cli::Submit(args) => block_on(submit::submit(args)),
+            Cli::Cancel(args) => block_on(submit::cancel(args)),
+            Cli::Ps(args) => block_on(status::ps(args)),
+            Cli::Status(args) => block_on(status::status(args)),
+            Cli::Kill(args) => block_on(kill::kill(args)),
+            Cli::Release(args) => block_on(reservations::release(args)),
+            Cli::Reconcile(args) => block_on(kill::reconcile(args)),
+            Cli::Housekeeping(args) => block_on(reservations::housekeeping(args)),
+            Cli::Drain(args) => block_on(reservations::drain(args)),
+            Cli::Undrain(args) => block_on(reservations::undrain(args)),
         }
         .map_err(|error| (error, 1))
     });
@@ -79,7 +106,8 @@ fn parse() -> Result<Cli> {
             layered = layers::with_environment::<Settings>(layered)?;
         }
         Cli::Run(run::Args { file: Some(path), .. })
-        | Cli::Stub(stub::Args { file: Some(path), .. }) => {
+        | Cli::Stub(stub::Args { file: Some(path), .. })
+        | Cli::Submit(submit::SubmitArgs { file: Some(path), .. }) => {
             layered = layers::with_file::<JobArgs>(layered, path)?;
         }
         _ => return Ok(first),

@@ -17,10 +17,10 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use super::StopSignals;
 use crate::{
     config::{Containment, RunAs, Settings, values},
-    frames::Launch,
+    frames::{Note, Purpose},
     net::{self, Address, Allowed},
     serve::Server,
-    stub::{self, Job, JobArgs, Options},
+    stub::{Job, JobArgs, Stub},
     units::Cores,
 };
 
@@ -51,6 +51,10 @@ struct HostArgs {
     #[arg(long, value_name = "N")]
     host_cores: Option<Cores>,
 
+    /// GPUs for all frames together
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    host_gpus: u32,
+
     /// Memory for all frames together [default: the machine's, or its cgroup's limit]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     host_memory: Option<Bytes>,
@@ -77,7 +81,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
 
     let mut kept = None;
     let code = super::block_on(async {
-        let stop = StopSignals::catch()?;
+        let mut stop = StopSignals::catch()?;
         clear_up_after_killed_runs().await;
         let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let listener = net::bind(&any_port).await?;
@@ -94,8 +98,13 @@ pub(super) fn main(args: Args) -> Result<u8> {
             agent.supervisor.containment()
         );
         tokio::spawn(server.run(std::future::pending::<()>()));
-        let options = Options { allowed: Allowed::default(), agents: 1, json: args.json };
-        Ok(stub::drive(job, listener, options, stop).await)
+        super::stub::see_through(
+            Stub::start(listener, Allowed::default(), 1, 1),
+            job,
+            args.json,
+            &mut stop,
+        )
+        .await
     });
     // The agent can put its cgroup back as it was only after the keepers have left.
     wait_for_keepers();
@@ -108,6 +117,7 @@ impl HostArgs {
         let mut settings = Settings {
             state_dir: Some(state_dir.into()),
             cores: self.host_cores,
+            gpus: self.host_gpus,
             memory: self.host_memory,
             containment: self.containment,
             run_as: RunAs::Agent,
@@ -158,7 +168,7 @@ async fn clear_up_after_killed_runs() {
         // With no records, recovery takes every process and cgroup of that run for a stray.
         let _ = fs::remove_dir_all(attempts);
         if let Ok(supervisor) = Supervisor::open(&path, Preference::Auto) {
-            supervisor.recover::<Launch>().await;
+            supervisor.recover::<Purpose, Note>().await;
             let _ = fs::remove_dir_all(&path);
         }
     }

@@ -6,6 +6,7 @@ use framewarden_supervisor::{Bytes, Exit};
 
 use crate::{
     cause, explain,
+    frames::Resources,
     opencue::ExitReport,
     text::{self, printable},
     units::from_epoch_millis,
@@ -19,7 +20,8 @@ pub(super) fn state_name(state: FrameState) -> String {
 
 /// Finished frames first, so that the running ones end up nearest the prompt.
 pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
-    let (mut finished, live): (Vec<_>, Vec<_>) = frames.iter().partition(|f| f.outcome.is_some());
+    let (mut finished, live): (Vec<_>, Vec<_>) =
+        frames.iter().partition(|f| f.state() == FrameState::Finished);
     finished.sort_by_key(|frame| frame.outcome.as_ref().map(|outcome| outcome.end_time_ms));
     let hidden = if all { 0 } else { finished.len().saturating_sub(FINISHED_SHOWN) };
 
@@ -28,7 +30,7 @@ pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
     let rows = finished.into_iter().skip(hidden).chain(live).map(|frame| {
         let usage = frame.usage.clone().unwrap_or_default();
         [
-            frame.attempt_id.chars().take(8).collect(),
+            short_id(frame),
             title(frame),
             state_name(frame.state()),
             frame.cores.to_string(),
@@ -47,8 +49,23 @@ pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
     }
 }
 
+pub(super) fn housekeeping(frames: &[v1::Frame]) -> String {
+    let rows = frames.iter().map(|frame| {
+        let ended =
+            frame.outcome.as_ref().and_then(|outcome| from_epoch_millis(outcome.end_time_ms));
+        let time = ended.and_then(|at| at.elapsed().ok()).unwrap_or_default();
+        [short_id(frame), title(frame), text::duration(time), resources(frame.held)]
+    });
+    columns([["ID", "AFTER", "TIME", "HOLDING"].map(String::from)].into_iter().chain(rows))
+}
+
+pub(super) fn resources(resources: Option<v1::Resources>) -> String {
+    Resources::try_from(resources.unwrap_or_default()).unwrap_or_default().to_string()
+}
+
 pub(super) fn headline(frame: &v1::Frame) -> String {
-    let mut line = format!("{} is {}", title(frame), state_name(frame.state()));
+    let within = if frame.state() == FrameState::Housekeeping { "in " } else { "" };
+    let mut line = format!("{} is {within}{}", title(frame), state_name(frame.state()));
     if let Some(outcome) = &frame.outcome {
         line += &format!(
             " with {}",
@@ -65,6 +82,7 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
     let usage = frame.usage.clone().unwrap_or_default();
     let (cause, outcome) =
         (frame.cause.clone().unwrap_or_default(), frame.outcome.clone().unwrap_or_default());
+    let failure = cause::launch_failure_name(&cause).unwrap_or_default();
     let is_finished = frame.outcome.is_some();
     let raw_exit = outcome.raw_exit.map(|raw| match raw {
         RawExit::RawExitCode(code) => format!("exit code {code}"),
@@ -86,6 +104,7 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
 
     let facts = facts([
         ("Decided by", cause.by),
+        ("Failure", failure),
         ("Evidence", cause.evidence),
         ("Raw exit", raw_exit.unwrap_or_default()),
         ("Attempt", frame.attempt_id.clone()),
@@ -97,7 +116,8 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
         ("Started", time(frame.start_time_ms)),
         ("Last output", time(usage.last_output_time_ms)),
         ("Run time", text::seconds(frame.run_seconds)),
-        ("CPU", format!("{} booked; {user} user, {system} system", frame.cores)),
+        ("CPU", format!("{user} user, {system} system")),
+        ("Holding", resources(frame.held)),
         ("Memory", memory.collect::<Vec<_>>().join(", ")),
         ("Graph", explain::graph(&usage.history_kib, usage.history_step_seconds)),
         ("Report", if is_finished { report.into() } else { String::new() }),
@@ -129,6 +149,15 @@ pub(super) fn host(host: &v1::Host) -> String {
         ("Caveat", host.containment_caveat.clone()),
         ("Cores", format!("{total}: {idle} idle, {locked} locked")),
         ("Memory", format!("{memory}: {available} available")),
+        (
+            "GPUs",
+            if host.total_gpus > 0 {
+                format!("{}: {} idle", host.total_gpus, host.idle_gpus)
+            } else {
+                String::new()
+            },
+        ),
+        ("Housekeeping", format!("holds {}", resources(host.in_housekeeping))),
         ("Pressure", host.pressure.as_ref().map(explain::describe_pressure).unwrap_or_default()),
         ("On hold", host.holds.iter().map(|hold| &*hold.reason).collect::<Vec<_>>().join("; ")),
         ("Undelivered", text::count(host.undelivered_reports as usize, "report")),
@@ -162,6 +191,10 @@ fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+fn short_id(frame: &v1::Frame) -> String {
+    frame.attempt_id.chars().take(8).collect()
 }
 
 fn title(frame: &v1::Frame) -> String {

@@ -4,11 +4,12 @@ use nix::libc;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// The signals that ask a program to stop. They are caught from the moment that this is made.
-pub(crate) struct StopSignals {
+pub(super) struct StopSignals {
     /// `None` under `nohup`, whose user wants us to outlive the terminal.
     hangup: Option<Signal>,
     interrupt: Signal,
     terminate: Signal,
+    count: u32,
 }
 
 impl StopSignals {
@@ -17,16 +18,24 @@ impl StopSignals {
             hangup: (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?,
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
+            count: 0,
         })
     }
 
+    /// How many have been taken.
+    pub(super) fn count(&self) -> u32 {
+        self.count
+    }
+
     /// The number of the next one.
-    pub(crate) async fn next(&mut self) -> u8 {
-        tokio::select! {
+    pub(super) async fn next(&mut self) -> u8 {
+        let number = tokio::select! {
             Some(()) = async { self.hangup.as_mut()?.recv().await } => 1,
             _ = self.interrupt.recv() => 2,
             _ = self.terminate.recv() => 15,
-        }
+        };
+        self.count += 1;
+        number
     }
 }
 

@@ -1,24 +1,30 @@
 //! `framewarden stub`
 
-use std::path::PathBuf;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    time::SystemTime,
+};
 
 use anyhow::Result;
+use tracing::Level;
 
-use super::StopSignals;
+use super::{StopSignals, progress::Progress};
 use crate::{
     config::SCHEDULER_PORT,
     net::{self, Address, Allowed},
-    stub::{self, JobArgs, Options},
+    stub::{Job, JobArgs, Stub},
     text,
+    units::epoch_millis,
 };
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A job file; flags override its keys
+    /// A job file; flags override its keys. With no job, the stub runs until it is stopped
     #[arg(value_name = "JOB.toml")]
     pub(super) file: Option<PathBuf>,
 
-    /// Where agents report to
+    /// Where agents report to, and jobs are submitted
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443")]
     #[arg(value_parser = Address::parser(SCHEDULER_PORT))]
     listen: Address,
@@ -26,6 +32,10 @@ pub(super) struct Args {
     /// How many agents to wait for before starting
     #[arg(long, value_name = "N", default_value_t = 1)]
     agents: usize,
+
+    /// Agents obey the scheduler with the highest [default: the time in milliseconds]
+    #[arg(long, value_name = "N")]
+    epoch: Option<u64>,
 
     /// Print one line of JSON for each attempt
     #[arg(long)]
@@ -39,14 +49,50 @@ pub(super) struct Args {
 }
 
 pub(super) async fn main(args: Args) -> Result<u8> {
-    let _log = super::start_logging(tracing::Level::INFO);
-    let job = args.job.into_job(args.file.as_deref())?;
-    let stop = StopSignals::catch()?;
+    let has_job = args.file.is_some() || args.job.has_command();
+    let job = has_job.then(|| args.job.into_job(args.file.as_deref())).transpose()?;
+    // A job's own progress says the rest.
+    let _log = super::start_logging(if has_job { Level::WARN } else { Level::INFO });
+    let mut stop = StopSignals::catch()?;
     let listener = net::bind(&args.listen).await?;
     let (address, agents) = (listener.local_addr()?, text::count(args.agents.max(1), "agent"));
-    tracing::info!(
-        "waiting for {agents}; start each with `framewarden serve --scheduler {address}`"
+    let _ = writeln!(
+        io::stderr(),
+        "The stub is waiting for {agents}; start each with `framewarden serve --scheduler {address}`."
     );
-    let options = Options { allowed: args.allowed, agents: args.agents, json: args.json };
-    Ok(stub::drive(job, listener, options, stop).await)
+
+    let epoch = args.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs());
+    let stub = Stub::start(listener, args.allowed, epoch, args.agents);
+    if let Some(job) = job {
+        return see_through(stub, job, args.json, &mut stop).await;
+    }
+    stop.next().await;
+    stub.cancel_all();
+    close(stub, &mut stop).await;
+    Ok(0)
+}
+
+/// Runs a job on a stub of this process's own, and then closes the stub.
+pub(super) async fn see_through(
+    stub: Stub,
+    job: Job,
+    json: bool,
+    stop: &mut StopSignals,
+) -> Result<u8> {
+    let progress = Progress::new(&job.log_dir, json);
+    let code = progress.follow(stub.submit(job), stop, || stub.cancel_all()).await?;
+    if stop.count() < 2 {
+        close(stub, stop).await;
+    }
+    Ok(code)
+}
+
+/// Waits for the jobs that others have submitted. A signal cancels them, and a second leaves.
+async fn close(mut stub: Stub, stop: &mut StopSignals) {
+    while stop.count() < 2 {
+        tokio::select! {
+            () = stub.close() => return,
+            _ = stop.next() => stub.cancel_all(),
+        }
+    }
 }

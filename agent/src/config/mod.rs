@@ -3,7 +3,7 @@
 pub(crate) mod layers;
 pub(crate) mod values;
 
-use std::{path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, FromArgMatches, ValueEnum, ValueHint, builder::BoolishValueParser};
 use framewarden_supervisor::{Bytes, Preference, pressure::Headroom};
@@ -37,6 +37,10 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "N")]
     pub(crate) cores: Option<Cores>,
 
+    /// GPUs to offer. They are counted, not assigned
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub(crate) gpus: u32,
+
     /// Memory to offer [default: the machine's, or its cgroup's limit]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub(crate) memory: Option<Bytes>,
@@ -67,6 +71,9 @@ pub(crate) struct Settings {
 
     #[command(flatten, next_help_heading = "Frames")]
     pub(crate) frames: FrameSettings,
+
+    #[command(flatten, next_help_heading = "Before and after each frame")]
+    pub(crate) hooks: Hooks,
 
     #[command(flatten, next_help_heading = "Protecting the host")]
     pub(crate) protection: Protection,
@@ -125,6 +132,29 @@ pub(crate) struct FrameSettings {
     /// How long a failed launch waits to be reported, since Cuebot books it again at once
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration)]
     pub(crate) failed_launch_delay: Duration,
+}
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct Hooks {
+    /// Shell text that prepares for each frame, in its container and as its user
+    #[arg(long, value_name = "CMD")]
+    pub(crate) prolog: Option<String>,
+
+    /// How long the prolog may take
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::interval)]
+    pub(crate) prolog_timeout: Duration,
+
+    /// How many frames may be starting at once; the rest wait
+    #[arg(long, value_name = "N", default_value = "32")]
+    pub(crate) max_starting: NonZeroUsize,
+
+    /// Shell text that runs after each frame, as the agent's user; if it fails, the host drains
+    #[arg(long, value_name = "CMD")]
+    pub(crate) housekeeping: Option<String>,
+
+    /// How long housekeeping may take
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::interval)]
+    pub(crate) housekeeping_timeout: Duration,
 }
 
 #[derive(Args, Clone, Debug)]

@@ -7,6 +7,7 @@ use crate::{explain, text};
 
 /// A reason for the host to take no new frames. No unlock clears one.
 pub(crate) enum Hold<'a> {
+    Drained(&'a str),
     Pressure(Reading),
     Stuck(&'a Frame),
 }
@@ -14,6 +15,7 @@ pub(crate) enum Hold<'a> {
 impl fmt::Display for Hold<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Drained(reason) => write!(f, "drained: {}", text::printable(reason)),
             Self::Pressure(reading) => {
                 write!(
                     f,

@@ -1,22 +1,35 @@
+//! Which attempt holds what.
+
 use std::collections::HashMap;
 
-use framewarden_supervisor::AttemptId;
+use framewarden_supervisor::{AttemptId, Bytes};
 
+use super::Resources;
 use crate::units::Cores;
 
-/// Which attempt holds which cores.
+/// What a reservation is doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Claim {
+    /// Accepted, and will fit once housekeeping is out of the way.
+    Promised,
+    Running,
+    Housekeeping,
+}
+
+/// Cores and GPUs are never booked twice. Memory is only recorded: booking it is the scheduler's job.
+#[derive(Debug)]
 pub(crate) struct Ledger {
-    total: Cores,
+    total: Resources,
     locked: Cores,
-    held: HashMap<AttemptId, Cores>,
+    reservations: HashMap<AttemptId, (Claim, Resources)>,
 }
 
 impl Ledger {
-    pub(crate) fn new(total: Cores) -> Self {
-        Self { total, locked: Cores::ZERO, held: HashMap::new() }
+    pub(super) fn new(total: Resources) -> Self {
+        Self { total, locked: Cores::ZERO, reservations: HashMap::new() }
     }
 
-    pub(crate) fn total(&self) -> Cores {
+    pub(crate) fn total(&self) -> Resources {
         self.total
     }
 
@@ -24,29 +37,63 @@ impl Ledger {
         self.locked
     }
 
-    pub(crate) fn booked(&self) -> Cores {
-        self.held.values().copied().sum()
+    pub(crate) fn held_by(&self, id: AttemptId) -> Resources {
+        self.reservations.get(&id).map(|(_, held)| *held).unwrap_or_default()
     }
 
-    pub(crate) fn idle(&self) -> Cores {
-        self.total - self.locked - self.booked()
+    /// In use now.
+    pub(crate) fn booked(&self) -> Resources {
+        self.sum(Claim::Running) + self.in_housekeeping()
     }
 
-    /// Does not check what is idle: an adopted frame keeps its cores even on a smaller host.
-    pub(super) fn hold(&mut self, id: AttemptId, cores: Cores) {
-        self.held.insert(id, cores);
+    pub(crate) fn in_housekeeping(&self) -> Resources {
+        self.sum(Claim::Housekeeping)
     }
 
-    pub(super) fn release(&mut self, id: AttemptId) {
-        self.held.remove(&id);
+    /// What a new frame could have at once.
+    pub(crate) fn idle(&self) -> Resources {
+        self.promisable() - self.in_housekeeping()
+    }
+
+    /// What a new frame could have once housekeeping has ended.
+    pub(super) fn promisable(&self) -> Resources {
+        let locked = Resources { cores: self.locked, ..Resources::default() };
+        self.total - locked - self.sum(Claim::Running) - self.sum(Claim::Promised)
+    }
+
+    /// What a promised frame can start with now. `None` if it need not wait whatever it wants.
+    pub(super) fn room(&self) -> Option<Resources> {
+        let housekeeping = self.in_housekeeping();
+        let mut room = self.total - self.booked();
+        if housekeeping.memory == Bytes::ZERO {
+            room.memory = Bytes(u64::MAX);
+        }
+        (!housekeeping.is_empty()).then_some(room)
+    }
+
+    /// Checks nothing: an adopted frame keeps its reservation even on a host that has shrunk.
+    pub(super) fn enter(&mut self, id: AttemptId, claim: Claim, resources: Resources) {
+        self.reservations.insert(id, (claim, resources));
+    }
+
+    pub(super) fn close(&mut self, id: AttemptId) {
+        self.reservations.remove(&id);
     }
 
     /// Locking stops no frame; it keeps cores from new ones.
     pub(crate) fn lock(&mut self, cores: Cores) {
-        self.locked = (self.locked + cores).min(self.total);
+        self.locked = (self.locked + cores).min(self.total.cores);
     }
 
     pub(crate) fn unlock(&mut self, cores: Cores) {
         self.locked = self.locked - cores;
+    }
+
+    fn sum(&self, wanted: Claim) -> Resources {
+        self.reservations
+            .values()
+            .filter(|(claim, _)| *claim == wanted)
+            .map(|(_, held)| *held)
+            .sum()
     }
 }

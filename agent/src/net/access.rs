@@ -59,8 +59,12 @@ impl Caller {
         request.extensions().get().cloned().unwrap_or(nobody)
     }
 
-    pub(crate) fn may_see_commands(&self) -> bool {
+    pub(crate) fn has_full_rights(&self) -> bool {
         self.rights == Rights::All
+    }
+
+    pub(crate) fn is_user(&self, user: &str) -> bool {
+        matches!(&self.peer, Peer::Local { name: Some(name), .. } if name == user)
     }
 }
 

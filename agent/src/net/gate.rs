@@ -19,12 +19,15 @@ use super::{
 };
 use crate::text::{excerpt, printable};
 
-/// The calls that show only status. Any other, a new one included, takes full rights.
-const READ_ONLY: [&str; 10] = [
+/// Any other call, a new one included, takes full rights.
+const OPEN_TO_READERS: [&str; 12] = [
     "/framewarden.v1.Agent/GetHost",
     "/framewarden.v1.Agent/ListFrames",
     "/framewarden.v1.Agent/GetFrame",
     "/framewarden.v1.Agent/WatchFrames",
+    "/framewarden.v1.Agent/ListHousekeeping",
+    // It checks for itself that the caller is the frame.
+    "/framewarden.v1.Agent/Release",
     "/rqd.RqdInterface/GetRunningFrameStatus",
     "/rqd.RqdInterface/ReportStatus",
     "/rqd.RunningFrame/Status",
@@ -72,7 +75,7 @@ impl Gate {
     pub(super) async fn admit(&self, caller: &Caller, path: &str) -> Result<(), Status> {
         let is_listed =
             |call: &&str| path == *call || call.ends_with('/') && path.starts_with(call);
-        let needed = if READ_ONLY.iter().any(is_listed) { Rights::Read } else { Rights::All };
+        let needed = if OPEN_TO_READERS.iter().any(is_listed) { Rights::Read } else { Rights::All };
         if caller.rights >= needed {
             return Ok(());
         }

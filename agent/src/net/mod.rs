@@ -2,21 +2,14 @@
 
 mod access;
 mod address;
+mod call;
 mod gate;
 mod local;
 mod server;
 
 pub(crate) use access::{Allowed, Caller};
 pub(crate) use address::Address;
+pub(crate) use call::{DEADLINE, describe, is_unanswered, until_answered, within};
 pub(crate) use gate::Gate;
 pub(crate) use local::{default_listen, reported_name};
 pub(crate) use server::{bind, serve};
-
-/// What a failed call says of itself, down to the operating system's reason.
-pub(crate) fn describe(status: &tonic::Status) -> String {
-    let causes = std::iter::successors(std::error::Error::source(status), |error| error.source());
-    match causes.last() {
-        Some(root) => root.to_string(),
-        None => crate::text::printable(status.message()),
-    }
-}

@@ -78,8 +78,8 @@ async fn converse(stream: TcpStream, routes: Routes, gate: Arc<Gate>, watcher: W
         }
     });
     let mut http = http2::Builder::new(TokioExecutor::new());
-    // Pings find the peers that vanished without closing.
-    http.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(300));
+    // Pings find the peers that vanished without closing, such as the client of a job.
+    http.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
     let conversation = watcher.watch(http.serve_connection(TokioIo::new(stream), service));
     if let Ok(Err(error)) = timeout(stay, conversation).await {
         tracing::debug!("the connection from {from} failed: {error}");

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::frames::Launch;
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const DEFAULT_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Lowest precedence first: RQD's own, those passed from the host, the request's. The request's
 /// `PATH` is appended rather than put in place. `HOME` and `USER` come from the account.

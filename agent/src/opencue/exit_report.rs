@@ -23,6 +23,7 @@ pub(crate) struct ExitReport {
 
 impl ExitReport {
     pub(crate) const FAILED_LAUNCH: Self = Self { status: 256, signal: 0 };
+    pub(crate) const LOST: Self = Self { status: FREE_RETRY, signal: 0 };
 
     pub(crate) fn of(outcome: &Outcome, launch: &Launch) -> Self {
         let used = outcome
@@ -58,7 +59,7 @@ impl ExitReport {
                 _ => (FAILURE, SIGKILL),
             },
             Ending::NotStarted(_) => return Self::FAILED_LAUNCH,
-            Ending::Lost(_) => (FREE_RETRY, 0),
+            Ending::Lost(_) => return Self::LOST,
         };
         Self { status, signal }
     }
@@ -92,7 +93,7 @@ impl fmt::Display for ExitReport {
 
 #[cfg(test)]
 mod tests {
-    use framewarden_supervisor::{Kill, LaunchFailure, LaunchStep};
+    use framewarden_supervisor::{Kill, LaunchFailure, LaunchFault};
 
     use super::*;
 
@@ -118,7 +119,7 @@ mod tests {
             (killed(KillCause::BookingWithdrawn), 286, 9),
             (killed(KillCause::Shutdown), 286, 9),
             (Ending::Lost(String::new()), 286, 0),
-            (Ending::NotStarted(LaunchFailure::new(LaunchStep::Log, "")), 256, 0),
+            (Ending::NotStarted(LaunchFailure::new(LaunchFault::LogUnusable, "")), 256, 0),
         ] {
             let report = ExitReport::of_ending(&ending, MemoryExit::Status);
             assert_eq!(report, ExitReport { status, signal }, "{ending:?}");

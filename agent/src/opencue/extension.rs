@@ -1,5 +1,9 @@
 //! Keys that framewarden adds to OpenCue's `attributes` maps. Cuebot neither sets nor reads them.
 
+use framewarden_supervisor::Bytes;
+
+use crate::{frames::Resources, units::Cores};
+
 /// On a `RunFrame`: `enforce`, to hold this frame to its limit whatever `--hard-limit` says.
 pub(crate) const HARD_LIMIT: &str = "framewarden.hard_limit";
 pub(crate) const ENFORCE: &str = "enforce";
@@ -9,12 +13,36 @@ pub(crate) const DIRECTORY: &str = "framewarden.directory";
 /// On a `RenderHost`. Cuebot assumes one port for the whole farm; the stub does not.
 pub(crate) const PORT: &str = "framewarden.port";
 pub(crate) const CONTAINMENT: &str = "framewarden.containment";
+/// `RUN:NUMBER`. Of two reports from one run of an agent, the higher number is the later.
+pub(crate) const REVISION: &str = "framewarden.revision";
+pub(crate) const FENCE: &str = "framewarden.fence";
+/// Resources, as [`write_resources`] puts them.
+pub(crate) const IN_HOUSEKEEPING: &str = "framewarden.in_housekeeping";
+/// Why `nimby_locked` is set.
+pub(crate) const HOLD: &str = "framewarden.hold";
 
 /// On a `RunningFrameInfo`.
 pub(crate) const ATTEMPT: &str = "framewarden.attempt";
+/// Resources, where they are less than at launch.
+pub(crate) const HELD: &str = "framewarden.held";
+pub(crate) const LAUNCH_FAILURE: &str = "framewarden.launch_failure";
 pub(crate) const CAUSE: &str = "framewarden.cause";
 pub(crate) const DECIDED_BY: &str = "framewarden.decided_by";
 pub(crate) const EVIDENCE: &str = "framewarden.evidence";
 pub(crate) const RAW_EXIT: &str = "framewarden.raw_exit";
 pub(crate) const RUN_SECONDS: &str = "framewarden.run_seconds";
 pub(crate) const LOG_ERROR: &str = "framewarden.log_error";
+
+/// `CORES,GPUS,MEMORY`, in OpenCue's units.
+pub(crate) fn write_resources(Resources { cores, gpus, memory }: Resources) -> String {
+    format!("{},{gpus},{}", cores.hundredths(), memory.kib())
+}
+
+pub(crate) fn read_resources(text: &str) -> Option<Resources> {
+    let mut parts = text.split(',');
+    Some(Resources {
+        cores: Cores::from_hundredths(parts.next()?.parse().ok()?)?,
+        gpus: parts.next()?.parse().ok()?,
+        memory: Bytes::from_kib(parts.next()?.parse().ok()?),
+    })
+}

@@ -6,8 +6,9 @@ use framewarden_supervisor::{Account, Label, Outcome, ProcessUsage, Spec};
 
 use super::{ExitReport, run_frame::command_of};
 use crate::{
+    api::TOKEN_VARIABLE,
     cause, explain,
-    frames::Launch,
+    frames::{Launch, Purpose},
     text::{local_time, printable},
 };
 
@@ -31,7 +32,21 @@ impl Block {
     }
 }
 
-impl Label for Launch {
+impl Label for Purpose {
+    fn log_header(&self, spec: &Spec, account: &Account) -> String {
+        if let Self::Frame(launch) = self {
+            launch.log_header(spec, account)
+        } else {
+            String::new()
+        }
+    }
+
+    fn log_footer(&self, outcome: &Outcome) -> String {
+        if let Self::Frame(launch) = self { launch.log_footer(outcome) } else { String::new() }
+    }
+}
+
+impl Launch {
     fn log_header(&self, spec: &Spec, account: &Account) -> String {
         let mut block = Block { text: RULE.into(), key_width: 21 };
         block.line("RenderQ JobSpec", ctime(SystemTime::now()) + "\n");
@@ -47,7 +62,10 @@ impl Label for Launch {
         if let Some(limit) = self.enforced_limit {
             block.line("memoryLimit", limit);
         }
-        for (name, value) in &spec.env {
+        if let Some(prolog) = spec.prolog.as_ref().and_then(|prolog| prolog.args.last()) {
+            block.line("prolog", prolog);
+        }
+        for (name, value) in spec.env.iter().filter(|(name, _)| *name != TOKEN_VARIABLE) {
             block.line("env", format!("{name}={value}"));
         }
         block.text + RULE
@@ -63,6 +81,9 @@ impl Label for Launch {
         }
         if let Some(cause) = cause::of_outcome(outcome) {
             block.line("killCause", cause::name(cause.kind()));
+            if let Some(failure) = cause::launch_failure_name(&cause) {
+                block.line("launchFailure", failure);
+            }
             block.line("killMessage", printable(&cause.evidence));
             block.line("decidedBy", printable(&cause.by));
         }

@@ -11,6 +11,7 @@ mod run_frame;
 mod service;
 mod uplink;
 
+pub(crate) use environment::DEFAULT_PATH;
 pub(crate) use exit_report::ExitReport;
 pub(crate) use report::{boot_report, completion_report, host_report};
 pub(crate) use run_frame::log_path;

@@ -50,7 +50,12 @@ pub(crate) fn completion_report(
 
 pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
     let cause = frame.status().and_then(|status| status.kill.as_ref()).map(cause::of_kill);
-    frame_info(frame.id, &frame.launch, frame.usage(), cause)
+    let mut info = frame_info(frame.id, &frame.launch, frame.usage(), cause);
+    if frame.reservation() != frame.launch.resources() {
+        info.attributes
+            .insert(extension::HELD.into(), extension::write_resources(frame.reservation()));
+    }
+    info
 }
 
 /// Leaves what a caller who may only read status can see.
@@ -68,6 +73,9 @@ fn frame_info(
 ) -> RunningFrameInfo {
     let mut attributes = BTreeMap::from([(extension::ATTEMPT.into(), id.to_string())]);
     if let Some(cause) = cause {
+        attributes.extend(
+            cause::launch_failure_name(&cause).map(|name| (extension::LAUNCH_FAILURE.into(), name)),
+        );
         attributes.insert(extension::CAUSE.into(), cause::name(cause.kind()));
         attributes.insert(extension::DECIDED_BY.into(), cause.by);
         attributes.insert(extension::EVIDENCE.into(), cause.evidence);
@@ -81,6 +89,7 @@ fn frame_info(
         layer_id: launch.layer_id.clone(),
         frame_name: launch.frame_name.clone(),
         num_cores: launch.cores.hundredths(),
+        num_gpus: launch.gpus.cast_signed(),
         rss: signed_kib(usage.rss),
         max_rss: signed_kib(usage.peak_rss),
         // Shared pages already count once.
@@ -116,13 +125,24 @@ fn render_host(agent: &Agent) -> RenderHost {
     let (memory, scratch) = (agent.memory(), machine.scratch_space());
     // With "64bit", Cuebot rounds the memory up to whole GiB rather than down.
     let own_tags = [concat!("framewarden-", env!("CARGO_PKG_VERSION")), "64bit"].map(String::from);
+    let table = agent.table();
+    let attributes = [
+        ("SP_OS", identity.os.clone()),
+        (extension::PORT, agent.listening.port().to_string()),
+        (extension::CONTAINMENT, agent.supervisor.containment().to_string()),
+        (extension::REVISION, format!("{}:{}", agent.run_id, table.revision())),
+        (extension::FENCE, table.fence().to_string()),
+        (extension::IN_HOUSEKEEPING, extension::write_resources(table.ledger.in_housekeeping())),
+    ];
+    let hold = table.holds().next().map(|hold| (extension::HOLD, hold.to_string()));
     RenderHost {
         name: agent.name(),
         facility: identity.facility.clone(),
         tags: identity.tags.iter().cloned().chain(own_tags).collect(),
         // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
-        nimby_locked: agent.table().is_held(),
+        nimby_locked: hold.is_some(),
         state: HardwareState::Up.into(),
+        num_gpus: agent.settings.gpus.try_into().unwrap_or(i32::MAX),
         num_procs: 1,
         cores_per_proc: machine.cores.hundredths(),
         load: machine.load().hundredths(),
@@ -133,11 +153,11 @@ fn render_host(agent: &Agent) -> RenderHost {
         free_swap: signed_kib(memory.free_swap),
         total_mcp: signed_kib(scratch.total),
         free_mcp: signed_kib(scratch.free),
-        attributes: BTreeMap::from([
-            ("SP_OS".into(), identity.os.clone()),
-            (extension::PORT.into(), agent.listening.port().to_string()),
-            (extension::CONTAINMENT.into(), agent.supervisor.containment().to_string()),
-        ]),
+        attributes: attributes
+            .into_iter()
+            .chain(hold)
+            .map(|(key, value)| (key.into(), value))
+            .collect(),
         ..RenderHost::default()
     }
 }
@@ -145,10 +165,10 @@ fn render_host(agent: &Agent) -> RenderHost {
 fn core_detail(agent: &Agent) -> CoreDetail {
     let ledger = &agent.table().ledger;
     CoreDetail {
-        total_cores: ledger.total().hundredths(),
-        idle_cores: ledger.idle().hundredths(),
+        total_cores: ledger.total().cores.hundredths(),
+        idle_cores: ledger.idle().cores.hundredths(),
         locked_cores: ledger.locked().hundredths(),
-        booked_cores: ledger.booked().hundredths(),
+        booked_cores: ledger.booked().cores.hundredths(),
         ..CoreDetail::default()
     }
 }

@@ -3,20 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use framewarden_proto::rqd::{RunFrame, run_frame::UidOptional};
-use framewarden_supervisor::{RunAs, Spec};
+use framewarden_supervisor::{Prolog, RunAs, Spec};
 
 use super::{MEMORY_VARIABLE, environment, extension};
 use crate::{
     agent::Agent,
+    api::{AGENT_VARIABLE, TOKEN_VARIABLE},
     config::{self, HardLimit},
-    frames::{Key, Launch},
+    frames::{Key, LONGEST_NAME, Launch},
     text::excerpt,
     units::{Cores, positive_kib, signed_kib},
 };
 
 /// The kernel takes 128 KiB for one argument.
 const LONGEST_INLINE_COMMAND: usize = 100_000;
-const LONGEST_NAME: usize = 1024;
 const COMMAND_SHOWN: usize = 1024;
 
 /// Checks a request and works out what to run. The error says what is wrong with the request.
@@ -46,6 +46,8 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
         shot: frame.shot,
         command: excerpt(&frame.command, COMMAND_SHOWN),
         cores: Cores::from_hundredths(frame.num_cores).unwrap_or_default(),
+        gpus: frame.num_gpus.max(0).unsigned_abs(),
+        token: uuid::Uuid::new_v4().simple().to_string(),
         reserved_memory,
         soft_limit: positive_kib(frame.soft_memory_limit),
         hard_limit,
@@ -63,6 +65,11 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
     let from_host =
         frames.pass_env.iter().filter_map(|n| Some((n.clone(), std::env::var(n).ok()?)));
     spec.env = environment::build(&launch, from_host, frame.environment);
+    spec.env.insert(AGENT_VARIABLE.into(), agent.local_address().to_string());
+    spec.env.insert(TOKEN_VARIABLE.into(), launch.token.clone());
+    spec.prolog = settings.hooks.prolog.clone().map(|text| {
+        Prolog::new(&frames.shell, vec!["-c".into(), text], settings.hooks.prolog_timeout)
+    });
     let directory = frame.attributes.get(extension::DIRECTORY).map(PathBuf::from);
     spec.directory = directory.unwrap_or_else(|| agent.machine.scratch_dir.clone());
     if settings.run_as == config::RunAs::Job {
@@ -96,6 +103,7 @@ pub(super) fn write(launch: &Launch, spec: Spec, pid: Option<u32>) -> RunFrame {
         log_dir: launch.log_path.parent().unwrap_or(Path::new("")).to_string_lossy().into(),
         frame_temp_dir: spec.directory.to_string_lossy().into(),
         num_cores: launch.cores.hundredths(),
+        num_gpus: launch.gpus.cast_signed(),
         ignore_nimby: launch.ignore_nimby,
         soft_memory_limit: launch.soft_limit.map_or(0, signed_kib),
         hard_memory_limit: launch.hard_limit.map_or(0, signed_kib),

@@ -11,7 +11,7 @@ use tonic::{Request, Response, Status};
 
 use super::{kill_message, report, run_frame};
 use crate::{
-    agent::{Agent, LaunchError},
+    agent::{Agent, LaunchError, to_completion},
     cause,
     frames::Refusal,
     net::Caller,
@@ -31,21 +31,17 @@ impl Rqd {
     }
 
     async fn launch(&self, frame: RunFrame) -> Result<(), Status> {
-        if frame.num_gpus > 0 {
-            return Err(Status::aborted("the frame needs a GPU, and this host offers none"));
-        }
         let (launch, spec) = run_frame::read(&self.0, frame).map_err(Status::invalid_argument)?;
-        // In a task of its own, which a caller that hangs up cannot cut short.
-        let launched = tokio::spawn(self.0.clone().launch(launch, spec)).await;
-        launched.map_err(|error| Status::internal(error.to_string()))?.map_err(
-            |error| match error {
-                LaunchError::Refused(Refusal::Duplicate(_)) => {
-                    Status::invalid_argument(error.to_string())
-                }
-                LaunchError::Refused(_) => Status::aborted(error.to_string()),
-                LaunchError::Unrecorded(_) => Status::failed_precondition(error.to_string()),
-            },
-        )
+        to_completion(self.0.clone().launch(launch, spec)).await?.map_err(|error| match error {
+            LaunchError::Refused(Refusal::Duplicate(_)) => {
+                Status::invalid_argument(error.to_string())
+            }
+            LaunchError::Refused(Refusal::Cancelled) => {
+                Status::failed_precondition(error.to_string())
+            }
+            LaunchError::Refused(_) => Status::aborted(error.to_string()),
+            LaunchError::Unrecorded(_) => Status::failed_precondition(error.to_string()),
+        })
     }
 
     async fn kill_frame(
@@ -57,15 +53,14 @@ impl Rqd {
     ) -> Result<(), Status> {
         let cause = cause::requested(cause).unwrap_or_else(|| kill_message::cause_of(message));
         let kill = Kill::new(cause, caller.to_string(), excerpt(message, 2048));
-        self.0.kill(self.live(frame_id)?, kill).await;
-        Ok(())
+        to_completion(self.0.clone().kill(self.live(frame_id)?, kill)).await
     }
 
     async fn frame_info(&self, caller: Caller, frame_id: &str) -> Result<RunningFrameInfo, Status> {
         self.0.measure(self.live(frame_id)?).await;
         let info = self.0.table().live_frame(frame_id).map(report::running_frame);
         let mut info = info.ok_or_else(|| gone(frame_id))?;
-        if !caller.may_see_commands() {
+        if !caller.has_full_rights() {
             report::hide_commands(&mut info);
         }
         Ok(info)
@@ -126,7 +121,7 @@ impl RqdInterface for Rqd {
         request: Request<RqdStaticReportStatusRequest>,
     ) -> Answer<RqdStaticReportStatusResponse> {
         let mut host_report = report::host_report(&self.0);
-        if !Caller::of(&request).may_see_commands() {
+        if !Caller::of(&request).has_full_rights() {
             host_report.frames.iter_mut().for_each(report::hide_commands);
         }
         Ok(Response::new(RqdStaticReportStatusResponse { host_report: Some(host_report) }))

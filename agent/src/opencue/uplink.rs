@@ -15,7 +15,6 @@ use tonic::{Status, transport::Channel};
 
 use crate::net::{self, Address};
 
-const DEADLINE: Duration = Duration::from_secs(10);
 /// Before jitter, which adds up to as much again.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
@@ -103,8 +102,7 @@ impl Uplink {
                 };
                 call(client, request.clone()).await
             };
-            let silent = |_| Err(Status::deadline_exceeded(format!("no answer in {DEADLINE:?}")));
-            match timeout(DEADLINE, attempt).await.unwrap_or_else(silent) {
+            match net::within(net::DEADLINE, attempt).await {
                 Ok(_) => {
                     self.preferred.store(index, Relaxed);
                     return Ok(address.to_string());

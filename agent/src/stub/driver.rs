@@ -1,233 +1,283 @@
-//! The stub's I/O: reports and timers in, calls to agents out.
+//! The stub's I/O: reports, jobs and timers in; calls to agents and news of jobs out.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap, VecDeque},
     time::{Duration, Instant},
 };
 
 use framewarden_proto::{
     report::rqd_report_interface_server::RqdReportInterfaceServer,
-    rqd::{
-        RqdStaticKillRunningFrameRequest, RqdStaticLaunchFrameRequest,
-        rqd_interface_client::RqdInterfaceClient,
+    v1::{
+        self, SubmitJobResponse, attempt_ended::Verdict, stub_server::StubServer,
+        submit_job_response::Event as News,
     },
 };
-use framewarden_supervisor::KillCause;
+use framewarden_supervisor::{Account, LogSpec};
 use tokio::{
     net::TcpListener,
     sync::{mpsc, oneshot},
     task::JoinHandle,
-    time::{sleep, timeout},
 };
-use tonic::{Code, Status, service::Routes, transport::Channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Status, service::Routes, transport::Channel};
 
 use super::{
     Job,
-    board::{Action, Board, Booking, Completion, Offer},
-    progress::Progress,
+    board::{Action, Board, HostReport, Reconciled},
+    calls,
     reports::Reports,
-    request,
+    service::Service,
 };
 use crate::{
-    cause,
-    cli::StopSignals,
     frames::Key,
     net::{self, Address, Allowed, Gate},
-    opencue::{ExitReport, kill_message},
+    text::printable,
 };
 
 const TICK: Duration = Duration::from_millis(100);
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
-const RESEND_PAUSE: Duration = Duration::from_millis(500);
+/// How many ended jobs are remembered, so that a repeated submission does not run one again.
+const ENDED_JOBS: usize = 1000;
 
-type Client = RqdInterfaceClient<Channel>;
-
-pub(crate) struct Options {
-    pub(crate) allowed: Allowed,
-    /// How many agents must have reported before the first booking.
-    pub(crate) agents: usize,
-    pub(crate) json: bool,
-}
+pub(super) type Events = mpsc::UnboundedSender<Event>;
+pub(super) type JobNews = UnboundedReceiverStream<Result<SubmitJobResponse, Status>>;
+type Follower = mpsc::UnboundedSender<Result<SubmitJobResponse, Status>>;
 
 pub(super) enum Event {
-    Host(Address, Offer),
-    Silence(Key, Duration),
-    Completion(Key, Completion),
-    Refused(Key, Address, Status),
+    Report(Address, Box<HostReport>),
+    Completion(Key, Box<v1::AttemptEnded>),
+    Launched(Key),
+    NotStarted(Key),
+    Reconciled(Address, Reconciled),
+    Submit {
+        job: Box<Job>,
+        detach: bool,
+        follower: Follower,
+    },
+    /// With whether the job is known.
+    Cancel(String, oneshot::Sender<bool>),
+    CancelAll,
+    /// Stop once no job is left.
+    Close,
+}
+
+/// A running stub.
+pub(crate) struct Stub {
+    events: Events,
+    task: JoinHandle<()>,
+}
+
+impl Stub {
+    /// `epoch` must be higher than any earlier stub's. Nothing is booked until `agents` are ready.
+    pub(crate) fn start(
+        listener: TcpListener,
+        allowed: Allowed,
+        epoch: u64,
+        agents: usize,
+    ) -> Self {
+        let (events, inbox) = mpsc::unbounded_channel();
+        let routes = Routes::new(RqdReportInterfaceServer::new(Reports(events.clone())));
+        let routes = routes.add_service(StubServer::new(Service(events.clone())));
+        let driver = Driver {
+            board: Board::new(epoch, agents),
+            events: events.clone(),
+            own_user: Account::current().name,
+            channels: BTreeMap::new(),
+            calls: Vec::new(),
+            audiences: HashMap::new(),
+            ended: VecDeque::new(),
+            is_closing: false,
+        };
+        let task = tokio::spawn(net::serve(
+            listener,
+            routes,
+            Gate::new(allowed, Vec::new()),
+            driver.run(inbox),
+        ));
+        Self { events, task }
+    }
+
+    pub(crate) fn submit(&self, job: Job) -> JobNews {
+        submit(&self.events, job, false)
+    }
+
+    pub(crate) fn cancel_all(&self) {
+        let _ = self.events.send(Event::CancelAll);
+    }
+
+    /// Returns when every job has ended, and the last report has been acknowledged.
+    pub(crate) async fn close(&mut self) {
+        let _ = self.events.send(Event::Close);
+        let _ = (&mut self.task).await;
+    }
+}
+
+pub(super) fn submit(events: &Events, job: Job, detach: bool) -> JobNews {
+    let (follower, news) = mpsc::unbounded_channel();
+    let _ = events.send(Event::Submit { job: job.into(), detach, follower });
+    news.into()
+}
+
+/// Who is waiting for a job.
+struct Audience {
+    followers: Vec<Follower>,
+    /// The job goes on without them.
+    is_detached: bool,
+    name: String,
+    owns_logs: bool,
 }
 
 struct Driver {
-    job: Job,
     board: Board,
-    progress: Progress,
-    events: mpsc::UnboundedSender<Event>,
-    clients: BTreeMap<Address, Client>,
-    /// The calls under way for each booking, in the order that they must arrive.
+    events: Events,
+    own_user: String,
+    channels: BTreeMap<Address, Channel>,
+    /// The calls under way, each with the booking that it is for.
     calls: Vec<(Key, JoinHandle<()>)>,
-}
-
-/// Runs the job to its end, and returns the process's exit code.
-pub(crate) async fn drive(
-    job: Job,
-    listener: TcpListener,
-    options: Options,
-    mut stop: StopSignals,
-) -> u8 {
-    let (events, mut inbox) = mpsc::unbounded_channel();
-    let (finish, finished) = oneshot::channel::<()>();
-    let routes = Routes::new(RqdReportInterfaceServer::new(Reports(events.clone())));
-    let server = tokio::spawn(net::serve(
-        listener,
-        routes,
-        Gate::new(options.allowed, Vec::new()),
-        finished,
-    ));
-
-    let mut driver = Driver {
-        board: Board::new(job.clone(), options.agents),
-        progress: Progress::new(&job, options.json),
-        job,
-        events,
-        clients: BTreeMap::new(),
-        calls: Vec::new(),
-    };
-    let mut ticks = tokio::time::interval(TICK);
-    let mut stopped_by = None;
-    while !driver.board.is_done() {
-        tokio::select! {
-            Some(event) = inbox.recv() => driver.handle(event),
-            _ = ticks.tick() => driver.board.handle_tick(Instant::now()),
-            signal = stop.next() => {
-                if stopped_by.replace(signal).is_some() {
-                    break;
-                }
-                driver.progress.note("Stopping: killing the running frames. Interrupt again not to wait.");
-                driver.board.handle_cancel();
-            }
-        }
-        driver.act();
-    }
-
-    drop(finish);
-    let _ = server.await;
-    let all_succeeded = driver.progress.summarise();
-    stopped_by.map_or(u8::from(!all_succeeded), |signal| 128 + signal)
+    audiences: HashMap<String, Audience>,
+    ended: VecDeque<(String, SubmitJobResponse)>,
+    is_closing: bool,
 }
 
 impl Driver {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while !self.is_closing || !self.audiences.is_empty() {
+            tokio::select! {
+                Some(event) = inbox.recv() => self.handle(event),
+                _ = ticks.tick() => {
+                    self.cancel_abandoned_jobs();
+                    self.board.handle_tick(Instant::now());
+                }
+            }
+            while let Some(action) = self.board.poll_action(Instant::now()) {
+                self.act(action);
+            }
+            for (_, call) in self.calls.extract_if(.., |(key, _)| !self.board.is_booked(key)) {
+                call.abort();
+            }
+        }
+    }
+
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Host(address, offer) => {
-                if self.board.handle_host(address.clone(), offer, Instant::now()) {
-                    self.progress.host_joined(&address, offer);
-                }
+            Event::Report(address, report) => {
+                self.board.handle_report(&address, *report, Instant::now())
             }
-            Event::Silence(key, silent_for) => self.board.handle_silence(&key, silent_for),
-            Event::Completion(key, completion) => self.board.handle_completion(&key, completion),
-            // The host is full or locked just now.
-            Event::Refused(key, _, status) if status.code() == Code::Aborted => {
-                self.board.handle_refusal(&key);
+            Event::Completion(key, end) => self.board.handle_completion(&key, *end),
+            Event::Launched(key) => self.board.handle_launched(&key),
+            Event::NotStarted(key) => self.board.handle_not_started(&key),
+            Event::Reconciled(address, answer) => self.board.handle_reconciled(&address, answer),
+            Event::Submit { job, detach, follower } => self.admit(*job, detach, follower),
+            Event::Cancel(id, answer) => {
+                self.board.handle_cancel(&id);
+                let _ = answer.send(
+                    self.audiences.contains_key(&id)
+                        || self.ended.iter().any(|(ended, _)| *ended == id),
+                );
             }
-            Event::Refused(key, host, status) => {
-                let completion = Completion {
-                    exit: ExitReport::FAILED_LAUNCH,
-                    cause: Some(cause::name(framewarden_proto::v1::KillCause::LaunchFailed)),
-                    evidence: format!("{host} refused it: {}", status.message()),
-                    peak: Default::default(),
-                    seconds: 0.0,
-                };
-                self.board.handle_completion(&key, completion);
+            Event::CancelAll => {
+                self.board.job_ids().iter().for_each(|id| self.board.handle_cancel(id))
+            }
+            Event::Close => self.is_closing = true,
+        }
+    }
+
+    fn admit(&mut self, job: Job, is_detached: bool, follower: Follower) {
+        let id = job.id.clone();
+        if let Some((_, last_words)) = self.ended.iter().find(|(ended, _)| *ended == id) {
+            return drop(follower.send(Ok(last_words.clone())));
+        }
+        let audience = self.audiences.entry(id.clone()).or_insert_with(|| {
+            tracing::info!(job = %id, "queued {}", job.name);
+            let (name, owns_logs) = (job.name.clone(), job.user == self.own_user);
+            self.board.handle_job(job);
+            Audience { followers: Vec::new(), is_detached, name, owns_logs }
+        });
+        let _ = follower.send(Ok(SubmitJobResponse {
+            tally: self.board.queue(&id).map(|queue| queue.tally),
+            event: None,
+        }));
+        audience.followers.push(follower);
+    }
+
+    fn cancel_abandoned_jobs(&mut self) {
+        for (id, audience) in &mut self.audiences {
+            audience.followers.retain(|follower| !follower.is_closed());
+            if audience.followers.is_empty() && !std::mem::replace(&mut audience.is_detached, true)
+            {
+                tracing::info!(job = %id, "the client of {} has gone; cancelling it", audience.name);
+                self.board.handle_cancel(id);
             }
         }
     }
 
-    fn act(&mut self) {
-        while let Some(action) = self.board.poll_action(Instant::now()) {
-            match action {
-                Action::Launch(booking) => self.launch(booking),
-                Action::Kill(booking, cause) => self.kill(booking, cause),
-                Action::Ended(booking, completion, verdict) => {
-                    self.progress.attempt_ended(&booking, &completion, &verdict);
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Launch(host, key, frame) => {
+                let call = self.call(&host, |agent| {
+                    let key = key.clone();
+                    async { Some(calls::launch(agent, key, *frame).await) }
+                });
+                self.calls.extend(call.map(|call| (key, call)));
+            }
+            Action::Kill(host, key, cause) => {
+                let call = self.call(&host, |agent| calls::kill(agent, key.clone(), cause));
+                self.calls.extend(call.map(|call| (key, call)));
+            }
+            Action::Reconcile(host, request) => {
+                self.call(&host.clone(), |agent| async {
+                    Some(calls::reconcile(agent, host, request).await)
+                });
+            }
+            Action::Tell(id, news) => self.tell(id, *news),
+            Action::Announce(note) => {
+                tracing::info!("{}", printable(&note));
+                for id in self.board.job_ids() {
+                    let tally = self.board.queue(&id).map(|queue| queue.tally);
+                    self.tell(
+                        id,
+                        SubmitJobResponse { tally, event: Some(News::Note(note.clone())) },
+                    );
                 }
-                Action::GiveUp(frames, why) => self.progress.gave_up(&frames, &why),
             }
         }
-        for (_, call) in self.calls.extract_if(.., |(key, _)| !self.board.is_booked(key)) {
-            call.abort();
+    }
+
+    fn call<F>(&mut self, host: &Address, call: impl FnOnce(Channel) -> F) -> Option<JoinHandle<()>>
+    where
+        F: Future<Output = Option<Event>> + Send + 'static,
+    {
+        if !self.channels.contains_key(host) {
+            self.channels.insert(host.clone(), host.channel().ok()?);
         }
-        self.progress.set_running(self.board.running());
+        let (call, events) = (call(self.channels.get(host)?.clone()), self.events.clone());
+        Some(tokio::spawn(async move { drop(call.await.map(|event| events.send(event))) }))
     }
 
-    fn launch(&mut self, booking: Booking) {
-        let request = RqdStaticLaunchFrameRequest {
-            run_frame: Some(request::run_frame(&self.job, &booking)),
-        };
-        let (client, events) = (self.client(&booking.host), self.events.clone());
-        let Booking { key, host, .. } = booking;
-        self.calls.push((
-            key.clone(),
-            tokio::spawn(async move {
-                let call =
-                    |mut client: Client, request| async move { client.launch_frame(request).await };
-                if let Err(status) = until_answered(client, request, call).await {
-                    let _ = events.send(Event::Refused(key, host, status));
-                }
-            }),
-        ));
-    }
-
-    fn kill(&mut self, booking: Booking, cause: KillCause) {
-        let request = RqdStaticKillRunningFrameRequest {
-            frame_id: booking.key.frame_id.clone(),
-            message: kill_message::for_cause(cause).unwrap_or("The job was cancelled").into(),
-            kill_cause: cause::to_wire(cause).into(),
-        };
-        let client = self.client(&booking.host);
-        // A kill that overtook its launch would find nothing.
-        let launch = self.calls.extract_if(.., |(key, _)| *key == booking.key).next();
-        self.calls.push((
-            booking.key,
-            tokio::spawn(async move {
-                if let Some((_, launch)) = launch {
-                    let _ = launch.await;
-                }
-                let call = |mut client: Client, request| async move {
-                    client.kill_running_frame(request).await
-                };
-                // NOT_FOUND means that the completion is on its way.
-                let _ = until_answered(client, request, call).await;
-            }),
-        ));
-    }
-
-    fn client(&mut self, host: &Address) -> Result<Client, Status> {
-        if let Some(client) = self.clients.get(host) {
-            return Ok(client.clone());
+    fn tell(&mut self, id: String, mut news: SubmitJobResponse) {
+        let Some(audience) = self.audiences.get(&id) else { return };
+        if let Some(News::AttemptEnded(end)) = news.event.as_mut().filter(|_| audience.owns_logs) {
+            move_log_for_retry(end);
         }
-        let client = Client::new(host.channel()?);
-        self.clients.insert(host.clone(), client.clone());
-        Ok(client)
+        for follower in &audience.followers {
+            let _ = follower.send(Ok(news.clone()));
+        }
+        if let (Some(News::JobEnded(_)), Some(tally)) = (&news.event, news.tally) {
+            let (name, done, total) = (&audience.name, tally.succeeded, tally.total);
+            tracing::info!(job = %id, "{name} is over with {done} of {total} frames done; none is running");
+            self.audiences.remove(&id);
+            self.ended.truncate(ENDED_JOBS - 1);
+            self.ended.push_front((id, news));
+        }
     }
 }
 
-/// Repeats a call until the agent itself answers. Every call to an agent is safe to repeat.
-async fn until_answered<R: Clone, T, F: Future<Output = Result<T, Status>>>(
-    client: Result<Client, Status>,
-    request: R,
-    call: impl Fn(Client, R) -> F,
-) -> Result<T, Status> {
-    use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
-    let client = client?;
-    loop {
-        match timeout(CALL_DEADLINE, call(client.clone(), request.clone())).await {
-            Ok(Err(lost))
-                if matches!(
-                    lost.code(),
-                    Cancelled | DeadlineExceeded | Internal | Unavailable | Unknown
-                ) => {}
-            Ok(answer) => return answer,
-            Err(_) => {}
-        }
-        sleep(RESEND_PAUSE).await;
+/// A retry would move this attempt's log aside. Doing it now gives a path that stays true.
+fn move_log_for_retry(end: &mut v1::AttemptEnded) {
+    if matches!(end.verdict, Some(Verdict::RetryMemoryKib(_)))
+        && let Ok(moved) = LogSpec::new(&end.log_path).rotate()
+    {
+        end.log_path = moved.to_string_lossy().into();
     }
 }

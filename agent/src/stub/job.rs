@@ -8,10 +8,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
+use framewarden_proto::v1;
 use framewarden_supervisor::{Account, Bytes};
 
 use super::range::FrameRange;
-use crate::{config::values, units::Cores};
+use crate::{config::values, frames::Resources, units::Cores};
 
 #[derive(Args, Clone, Debug)]
 pub(crate) struct JobArgs {
@@ -26,6 +27,10 @@ pub(crate) struct JobArgs {
     /// Cores to book for each frame
     #[arg(long, value_name = "N", default_value = "1")]
     cores: Cores,
+
+    /// GPUs to book for each frame
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    gpus: u32,
 
     /// How often to retry a frame that fails; retries for memory are not counted
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -67,12 +72,12 @@ pub(crate) struct JobArgs {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
-    pub(super) id: String,
+    pub(crate) id: String,
     pub(crate) name: String,
     pub(super) command: Vec<String>,
     pub(super) frames: FrameRange,
-    pub(super) cores: Cores,
-    pub(super) memory: Option<Bytes>,
+    /// For each frame. No memory means no limit.
+    pub(super) needs: Resources,
     pub(super) retries: u32,
     pub(super) timeout: Option<Duration>,
     pub(super) llu_timeout: Option<Duration>,
@@ -83,6 +88,10 @@ pub(crate) struct Job {
 }
 
 impl JobArgs {
+    pub(crate) fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+
     pub(crate) fn into_job(self, file: Option<&Path>) -> Result<Job> {
         let Some(program) = self.command.first().filter(|first| !first.trim().is_empty()) else {
             bail!("the job has no command; give one after `--`, or as `command` in a job file");
@@ -103,13 +112,63 @@ impl JobArgs {
             directory: absolute(directory)?,
             command: self.command,
             frames: self.frames,
-            cores: self.cores,
-            memory: self.memory,
+            needs: Resources {
+                cores: self.cores,
+                gpus: self.gpus,
+                memory: self.memory.unwrap_or_default(),
+            },
             retries: self.retries,
             timeout: self.timeout,
             llu_timeout: self.llu_timeout,
             env: self.env.into_iter().collect(),
             user: self.user.unwrap_or_else(|| Account::current().name),
+        })
+    }
+}
+
+impl From<Job> for v1::Job {
+    fn from(job: Job) -> Self {
+        let millis = |time: Option<Duration>| {
+            time.map_or(0, |t| t.as_millis().try_into().unwrap_or(u64::MAX))
+        };
+        Self {
+            id: job.id,
+            name: job.name,
+            command: job.command,
+            frames: job.frames.text,
+            needs: Some(job.needs.into()),
+            retries: job.retries,
+            timeout_ms: millis(job.timeout),
+            llu_timeout_ms: millis(job.llu_timeout),
+            log_dir: job.log_dir,
+            directory: job.directory,
+            env: job.env,
+            user: job.user,
+        }
+    }
+}
+
+/// What is left unchecked here, an agent refuses with the reason.
+impl TryFrom<v1::Job> for Job {
+    type Error = String;
+    fn try_from(job: v1::Job) -> Result<Self, String> {
+        if job.command.is_empty() || job.command.concat().contains('\0') {
+            return Err("a job needs a command, without NUL characters".into());
+        }
+        let time = |millis| (millis > 0).then(|| Duration::from_millis(millis));
+        Ok(Self {
+            id: name(&job.id).map_err(|_| "a job needs an id of letters, digits and dashes")?,
+            name: name(&job.name)?,
+            command: job.command,
+            frames: job.frames.parse()?,
+            needs: job.needs.unwrap_or_default().try_into()?,
+            retries: job.retries,
+            timeout: time(job.timeout_ms),
+            llu_timeout: time(job.llu_timeout_ms),
+            log_dir: job.log_dir,
+            directory: job.directory,
+            env: job.env,
+            user: job.user,
         })
     }
 }

@@ -1,13 +1,15 @@
-//! A minimal scheduler: one job, a queue, booking by cores and memory, retries and timeouts.
-//! It speaks to agents as Cuebot does. Real farms use Cuebot.
+//! A minimal scheduler: a queue of jobs, booking by cores, GPUs and memory, retries and timeouts.
+//! It shows the protocol; real farms use Cuebot.
 
 mod board;
+mod calls;
 mod driver;
 mod job;
-mod progress;
+mod queue;
 mod range;
 mod reports;
 mod request;
+mod service;
 
-pub(crate) use driver::{Options, drive};
+pub(crate) use driver::Stub;
 pub(crate) use job::{Job, JobArgs};

@@ -2,44 +2,59 @@
 
 use std::time::{Duration, SystemTime};
 
-use framewarden_proto::report::{rqd_report_interface_server::RqdReportInterface, *};
-use tokio::sync::mpsc;
+use framewarden_proto::{
+    report::{rqd_report_interface_server::RqdReportInterface, *},
+    v1,
+};
 use tonic::{Request, Response, Status};
 
 use super::{
-    board::{Completion, Offer},
-    driver::Event,
+    board::{self, Listed},
+    driver::{Event, Events},
 };
 use crate::{
     config::AGENT_PORT,
-    frames::Key,
+    frames::{Key, Resources},
     net::Address,
-    opencue::{ExitReport, extension},
+    opencue::extension,
     units::{Cores, from_epoch_millis, positive_kib},
 };
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub(super) struct Reports(pub(super) mpsc::UnboundedSender<Event>);
+pub(super) struct Reports(pub(super) Events);
 
 impl Reports {
-    fn host(&self, host: Option<RenderHost>, cores: Option<CoreDetail>) -> Result<(), Status> {
-        let (host, cores) = (host.unwrap_or_default(), cores.unwrap_or_default());
-        let port = host.attributes.get(extension::PORT).and_then(|port| port.parse().ok());
+    fn host(&self, host: Option<RenderHost>, frames: Option<Vec<Listed>>) -> Result<(), Status> {
+        let host = host.unwrap_or_default();
+        let fact = |key| host.attributes.get(key).map(String::as_str);
+        let port = fact(extension::PORT).and_then(|port| port.parse().ok());
         let address = Address::new(&host.name, port.unwrap_or(AGENT_PORT))
             .map_err(|_| Status::invalid_argument("the host's name cannot be dialled"))?;
-        let hundredths = |cores| Cores::from_hundredths(cores).unwrap_or_default();
-        let offer = Offer {
-            cores: hundredths(host.num_procs.saturating_mul(host.cores_per_proc)),
-            memory: positive_kib(host.total_mem).unwrap_or_default(),
-            is_open: !host.nimby_locked && cores.locked_cores < cores.total_cores,
+        let revision = fact(extension::REVISION).and_then(|text| text.split_once(':'));
+        let revision =
+            revision.and_then(|(run, number)| Some((run.parse().ok()?, number.parse().ok()?)));
+        let report = board::HostReport {
+            total: Resources {
+                cores: Cores::from_hundredths(host.num_procs.saturating_mul(host.cores_per_proc))
+                    .unwrap_or_default(),
+                gpus: host.num_gpus.max(0).unsigned_abs(),
+                memory: positive_kib(host.total_mem).unwrap_or_default(),
+            },
+            in_housekeeping: fact(extension::IN_HOUSEKEEPING)
+                .and_then(extension::read_resources)
+                .unwrap_or_default(),
+            hold: host.nimby_locked.then(|| fact(extension::HOLD).unwrap_or("it is locked").into()),
+            revision: revision.unwrap_or_default(),
+            fence: fact(extension::FENCE).and_then(|fence| fence.parse().ok()),
+            frames,
         };
-        self.post(Event::Host(address, offer));
+        self.post(Event::Report(address, report.into()));
         Ok(())
     }
 
     fn post(&self, event: Event) {
-        // Once the job is over, every report is a late one: acknowledged and dropped.
+        // Once the stub is closing, every report is a late one: acknowledged and dropped.
         let _ = self.0.send(event);
     }
 }
@@ -50,8 +65,7 @@ impl RqdReportInterface for Reports {
         &self,
         request: Request<RqdReportRqdStartupRequest>,
     ) -> Answer<RqdReportRqdStartupResponse> {
-        let report = request.into_inner().boot_report.unwrap_or_default();
-        self.host(report.host, report.core_info)?;
+        self.host(request.into_inner().boot_report.and_then(|report| report.host), None)?;
         Ok(Response::new(RqdReportRqdStartupResponse {}))
     }
 
@@ -60,18 +74,7 @@ impl RqdReportInterface for Reports {
         request: Request<RqdReportStatusRequest>,
     ) -> Answer<RqdReportStatusResponse> {
         let report = request.into_inner().host_report.unwrap_or_default();
-        self.host(report.host, report.core_info)?;
-        for frame in &report.frames {
-            // The time is cut down to a second, so the last write may be up to one later.
-            let latest = from_epoch_millis(frame.llu_time.saturating_mul(1000));
-            let silent_for = latest.and_then(|at| SystemTime::now().duration_since(at).ok());
-            if let Some(silent_for) = silent_for {
-                self.post(Event::Silence(
-                    key(frame),
-                    silent_for.saturating_sub(Duration::from_secs(1)),
-                ));
-            }
-        }
+        self.host(report.host, Some(report.frames.iter().map(listed).collect()))?;
         Ok(Response::new(RqdReportStatusResponse {}))
     }
 
@@ -80,18 +83,37 @@ impl RqdReportInterface for Reports {
         request: Request<RqdReportRunningFrameCompletionRequest>,
     ) -> Answer<RqdReportRunningFrameCompletionResponse> {
         let report = request.into_inner().frame_complete_report.unwrap_or_default();
+        // First, so that what housekeeping now holds is never taken for free. A completion counts
+        // even if its host makes no sense.
+        let _ = self.host(report.host, None);
         let frame = report.frame.unwrap_or_default();
-        let fact = |key| frame.attributes.get(key).cloned();
-        let seconds = fact(extension::RUN_SECONDS).and_then(|seconds| seconds.parse().ok());
-        let completion = Completion {
-            exit: ExitReport { status: report.exit_status, signal: report.exit_signal },
+        let fact = |key| frame.attributes.get(key).cloned().unwrap_or_default();
+        let end = v1::AttemptEnded {
+            exit_status: report.exit_status,
+            exit_signal: report.exit_signal,
             cause: fact(extension::CAUSE),
-            evidence: fact(extension::EVIDENCE).unwrap_or_default(),
-            peak: positive_kib(frame.max_rss).unwrap_or_default(),
-            seconds: seconds.unwrap_or(report.run_time.into()),
+            launch_failure: fact(extension::LAUNCH_FAILURE),
+            evidence: fact(extension::EVIDENCE),
+            max_rss_kib: frame.max_rss.max(0).unsigned_abs(),
+            seconds: fact(extension::RUN_SECONDS).parse().unwrap_or(report.run_time.into()),
+            ..v1::AttemptEnded::default()
         };
-        self.post(Event::Completion(key(&frame), completion));
+        self.post(Event::Completion(key(&frame), end.into()));
         Ok(Response::new(RqdReportRunningFrameCompletionResponse {}))
+    }
+}
+
+fn listed(frame: &RunningFrameInfo) -> Listed {
+    // The time is cut down to a second, so the last write may be up to one later.
+    let written = from_epoch_millis(frame.llu_time.saturating_mul(1000));
+    let silent_for = written.and_then(|at| SystemTime::now().duration_since(at).ok());
+    Listed {
+        key: key(frame),
+        holds: frame
+            .attributes
+            .get(extension::HELD)
+            .and_then(|held| extension::read_resources(held)),
+        silent_for: silent_for.map(|time| time.saturating_sub(Duration::from_secs(1))),
     }
 }
 

@@ -1,29 +1,35 @@
 //! A booking, as the request that Cuebot would send for it.
 
+use std::path::PathBuf;
+
 use framewarden_proto::rqd::RunFrame;
 
 use super::{Job, board::Booking};
 use crate::{
-    opencue::{MEMORY_VARIABLE, extension},
+    opencue::{self, MEMORY_VARIABLE, extension},
     units::signed_kib,
 };
 
 /// A job here has one layer.
 const LAYER: &str = "render";
 
-pub(super) fn frame_name(number: i32) -> String {
+pub(super) fn log_path(job: &Job, number: i32) -> PathBuf {
+    opencue::log_path(&job.log_dir, &job.name, &frame_name(number))
+}
+
+fn frame_name(number: i32) -> String {
     format!("{number:04}-{LAYER}")
 }
 
 pub(super) fn run_frame(job: &Job, booking: &Booking) -> RunFrame {
     let (number, frame_name) = (booking.task.number, frame_name(booking.task.number));
-    let memory = booking.memory.map_or(0, signed_kib);
+    let memory = signed_kib(booking.needs.memory);
     let cue = [
         ("CUE3", "1".into()),
-        ("CUE_THREADS", (job.cores.hundredths() / 100).max(1).to_string()),
+        ("CUE_THREADS", (booking.needs.cores.hundredths() / 100).max(1).to_string()),
         ("CUE_THREADABLE", "0".into()),
         (MEMORY_VARIABLE, memory.to_string()),
-        ("CUE_GPUS", "0".into()),
+        ("CUE_GPUS", booking.needs.gpus.to_string()),
         ("CUE_GPU_MEMORY", "0".into()),
         ("CUE_LOG_PATH", job.log_dir.clone()),
         ("CUE_RANGE", job.frames.text.clone()),
@@ -53,7 +59,8 @@ pub(super) fn run_frame(job: &Job, booking: &Booking) -> RunFrame {
         command: command(job, number),
         user_name: job.user.clone(),
         log_dir: job.log_dir.clone(),
-        num_cores: job.cores.hundredths(),
+        num_cores: booking.needs.cores.hundredths(),
+        num_gpus: booking.needs.gpus.try_into().unwrap_or(i32::MAX),
         soft_memory_limit: memory,
         hard_memory_limit: memory,
         environment,

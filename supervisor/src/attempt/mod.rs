@@ -6,10 +6,10 @@ use std::{
     io::{self, Write},
     os::{fd::OwnedFd, unix::net},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
-use serde::de::IgnoredAny;
+use serde::{Serialize, de::IgnoredAny};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::UnixStream,
@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use crate::{
-    AttemptId, Ending, Error, Kill, LaunchFailure, LaunchStep, Outcome, Spec, Status,
+    AttemptId, Ending, Error, Kill, LaunchFailure, LaunchFault, Outcome, Spec, Status,
     containment::Site,
     keeper::{self, Errand},
     link::{self, News, Wishes},
@@ -26,9 +26,6 @@ use crate::{
     process,
     store::{AttemptDir, DISK_PATIENCE, Shelf, Store},
 };
-
-/// An order found unstarted after longer than this may have been given to another host.
-const SHELF_LIFE: Duration = Duration::from_secs(120);
 
 /// One run of one command. Dropping this leaves the tree running, unless it is tethered.
 #[derive(Clone)]
@@ -39,6 +36,8 @@ struct Inner {
     store: Arc<Store>,
     dir: AttemptDir,
     site: Site,
+    /// It was found unstarted, too long after anybody had looked after it.
+    is_stale: bool,
     /// Set once the first kill is on the disk, or has failed to get there.
     first_kill: OnceCell<()>,
     wishes: watch::Sender<Wishes>,
@@ -59,12 +58,19 @@ enum Found {
 }
 
 impl Attempt {
-    pub(crate) fn new(id: AttemptId, store: Arc<Store>, site: Site, kill: Option<Kill>) -> Self {
+    pub(crate) fn new(
+        id: AttemptId,
+        store: Arc<Store>,
+        site: Site,
+        kill: Option<Kill>,
+        is_stale: bool,
+    ) -> Self {
         Self(Arc::new(Inner {
             id,
             dir: store.dir(Shelf::Attempts, id),
             store,
             site,
+            is_stale,
             first_kill: OnceCell::new_with(kill.as_ref().map(|_| ())),
             wishes: watch::Sender::new(Wishes { kill, ..Wishes::default() }),
             measured: watch::Sender::new(0),
@@ -173,6 +179,16 @@ impl Attempt {
         Ok(order?.map(|order| order.spec))
     }
 
+    /// Replaces the caller's note on this attempt, which comes back with it after a restart.
+    pub async fn write_note<N: Serialize + Send + 'static>(&self, note: N) -> Result<(), Error> {
+        self.blocking(move |inner| inner.dir.note().write(&note)).await
+    }
+
+    /// Removes a finished attempt without a trace.
+    pub async fn discard(&self) -> Result<(), Error> {
+        self.blocking(|inner| inner.dir.remove()).await
+    }
+
     /// Makes the outcome survive a power cut. Without this it survives any process's crash.
     pub async fn sync(&self) -> Result<(), Error> {
         self.blocking(|inner| inner.dir.sync()).await
@@ -255,17 +271,17 @@ impl Inner {
         }
 
         let lost = |why: &str| Found::Nothing(Ending::Lost(why.into()));
-        let failed =
-            |why| Found::Nothing(Ending::NotStarted(LaunchFailure::new(LaunchStep::Spawn, why)));
+        let failed = |why| {
+            Found::Nothing(Ending::NotStarted(LaunchFailure::new(LaunchFault::SpawnFailed, why)))
+        };
         let Ok(Some(order)) = self.dir.order::<IgnoredAny>().read() else {
             return lost("its records are gone from the state directory");
         };
-        let age = SystemTime::now().duration_since(order.accepted).unwrap_or_default();
         if order.boot_id != process::boot_id() {
             lost("the host rebooted")
         } else if self.dir.started().exists() {
             lost("its keeper died")
-        } else if age > SHELF_LIFE {
+        } else if self.is_stale {
             lost("the agent was down for too long before it could start the command")
         } else if !may_start {
             failed("the keeper died before it started the command".into())

@@ -2,18 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{Ending, Exit, Kill};
+use crate::{Ending, Exit, Kill, LaunchFailure};
 
 pub(super) struct Judge {
     grace: Duration,
     kill: Option<Kill>,
-    exit: Option<Exit>,
+    /// How things ended apart from any kill.
+    own_end: Option<Ending>,
     force_at: Option<Instant>,
 }
 
 impl Judge {
     pub(super) fn new(grace: Duration) -> Self {
-        Self { grace, kill: None, exit: None, force_at: None }
+        Self { grace, kill: None, own_end: None, force_at: None }
     }
 
     /// Returns the kill if it is the one that counts: the first, of a command still running.
@@ -21,15 +22,19 @@ impl Judge {
         let hurry = hurry || kill.cause.is_memory();
         let deadline = if hurry { now } else { now.checked_add(self.grace).unwrap_or(now) };
         self.force_by(deadline);
-        (self.kill.is_none() && self.exit.is_none()).then(|| &*self.kill.insert(kill))
+        (self.kill.is_none() && self.own_end.is_none()).then(|| &*self.kill.insert(kill))
     }
 
     pub(super) fn handle_exit(&mut self, exit: Exit, now: Instant) {
-        self.exit = Some(exit);
-        // A grace period is the whole tree's: a wrapper often dies before its renderer has saved.
-        if self.kill.is_none() {
-            self.force_by(now);
-        }
+        self.end(Ending::Exited(exit), now);
+    }
+
+    pub(super) fn handle_failure(&mut self, failure: LaunchFailure, now: Instant) {
+        self.end(Ending::NotStarted(failure), now);
+    }
+
+    pub(super) fn is_decided(&self) -> bool {
+        self.kill.is_some() || self.own_end.is_some()
     }
 
     /// When whatever is left of the tree gets SIGKILL.
@@ -38,9 +43,15 @@ impl Judge {
     }
 
     pub(super) fn ending(&self) -> Option<Ending> {
-        match (&self.kill, self.exit) {
-            (Some(kill), exit) => Some(Ending::Killed { kill: kill.clone(), exit }),
-            (None, exit) => exit.map(Ending::Exited),
+        let exit = self.own_end.as_ref().and_then(Ending::exit);
+        self.kill.clone().map(|kill| Ending::Killed { kill, exit }).or_else(|| self.own_end.clone())
+    }
+
+    fn end(&mut self, ending: Ending, now: Instant) {
+        self.own_end.get_or_insert(ending);
+        // A grace period is the whole tree's: a wrapper often dies before its renderer has saved.
+        if self.kill.is_none() {
+            self.force_by(now);
         }
     }
 

@@ -5,6 +5,7 @@
 //! other starts the command and measures it.
 
 mod control;
+mod exports;
 mod inbox;
 mod judge;
 mod life;

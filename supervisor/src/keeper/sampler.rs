@@ -22,29 +22,36 @@ const THRIFT: u32 = 20;
 /// About what one core can touch in a second.
 const FASTEST_GROWTH: Bytes = Bytes::from_mib(2048);
 
+enum Request {
+    Spawn(Box<Launch>),
+    Measure(u64),
+}
+
 pub(super) struct Sampler {
-    requests: mpsc::Sender<u64>,
+    requests: mpsc::Sender<Request>,
     thread: JoinHandle<Usage>,
 }
 
 impl Sampler {
     pub(super) fn start(
-        launch: Launch,
         container: Arc<dyn Container>,
         limit: Option<Bytes>,
         mailbox: Mailbox,
     ) -> io::Result<Self> {
         let (requests, asked) = mpsc::channel();
-        let thread = thread::Builder::new().spawn(move || {
-            mailbox.post(Event::Spawned(launch.spawn()));
-            sample(Meter::new(container), limit, &asked, &mailbox)
-        })?;
+        let thread = thread::Builder::new()
+            .spawn(move || sample(Meter::new(container), limit, &asked, &mailbox))?;
         Ok(Self { requests, thread })
+    }
+
+    /// Posts [`Event::Spawned`].
+    pub(super) fn spawn(&self, launch: Launch) {
+        let _ = self.requests.send(Request::Spawn(launch.into()));
     }
 
     /// Has a sample taken now, marked as the answer to `number`.
     pub(super) fn ask(&self, number: u64) {
-        let _ = self.requests.send(number);
+        let _ = self.requests.send(Request::Measure(number));
     }
 
     /// The totals. The tree must be gone, and its container not yet.
@@ -57,13 +64,18 @@ impl Sampler {
 fn sample(
     mut meter: Meter,
     limit: Option<Bytes>,
-    asked: &mpsc::Receiver<u64>,
+    asked: &mpsc::Receiver<Request>,
     mailbox: &Mailbox,
 ) -> Usage {
     let (mut pause, mut answers) = (FIRST_PAUSE, 0);
     loop {
         let request = match asked.recv_timeout(pause) {
-            Ok(number) => Some(asked.try_iter().last().unwrap_or(number)),
+            Ok(Request::Spawn(launch)) => {
+                mailbox.post(Event::Spawned(launch.spawn()));
+                pause = FIRST_PAUSE;
+                continue;
+            }
+            Ok(Request::Measure(number)) => Some(number),
             Err(mpsc::RecvTimeoutError::Timeout) => None,
             Err(mpsc::RecvTimeoutError::Disconnected) => return meter.finish(),
         };

@@ -1,13 +1,14 @@
 //! Starting the command, contained and unprivileged before its first instruction.
 
 use std::{
-    ffi::CString,
+    ffi::{CString, OsString},
     fs::File,
     io::{self, Write},
     os::{
         fd::AsRawFd,
         unix::{ffi::OsStrExt, process::CommandExt},
     },
+    path::Path,
     process::{Command, Stdio},
 };
 
@@ -23,10 +24,10 @@ use nix::{
     unistd,
 };
 
-use super::log::Opened;
+use super::{exports::Exports, log::Opened};
 use crate::{
-    LaunchFailure, LaunchStep, account::Credentials, containment::MARKER, kernel_file::KernelFile,
-    store::Order,
+    LaunchFailure, LaunchFault, Prolog, Spec, account::Credentials, containment::MARKER,
+    kernel_file::KernelFile,
 };
 
 /// What the child does between `fork` and `exec`. Only an error number gets back from there, so
@@ -48,7 +49,15 @@ impl Step {
     }
 }
 
-/// A command that is ready to start.
+/// Makes the [`Launch`]es of one attempt: its prolog, if it has one, and its command.
+pub(super) struct Launcher<'a> {
+    pub(super) spec: &'a Spec,
+    pub(super) marker: &'a str,
+    pub(super) log: Opened,
+    pub(super) entrances: Vec<File>,
+}
+
+/// A process that is ready to start.
 pub(super) struct Launch {
     command: Command,
     /// What each [`Step`] tries to do.
@@ -57,21 +66,37 @@ pub(super) struct Launch {
     _script: Option<File>,
 }
 
-impl Launch {
-    pub(super) fn new<L>(order: &Order<L>, log: Opened, entrances: Vec<File>) -> io::Result<Self> {
-        let (spec, account) = (&order.spec, &log.account);
-        let mut command = Command::new(&spec.program);
-        command.args(&spec.args).env_clear();
+impl Launcher<'_> {
+    pub(super) fn prolog(&self, prolog: &Prolog, exports: &Exports) -> io::Result<Launch> {
+        self.launch(&prolog.program, &prolog.args, None, [exports.variable()].into())
+    }
+
+    /// Gives up the keeper's own hold on the log's pipe.
+    pub(super) fn command(self, exported: Vec<(OsString, OsString)>) -> io::Result<Launch> {
+        let script = self.spec.script.as_deref().map(script_file).transpose()?;
+        self.launch(&self.spec.program, &self.spec.args, script, exported)
+    }
+
+    fn launch(
+        &self,
+        program: &Path,
+        args: &[String],
+        script: Option<File>,
+        extra_env: Vec<(OsString, OsString)>,
+    ) -> io::Result<Launch> {
+        let (Self { spec, log, .. }, account) = (self, &self.log.account);
+        let mut command = Command::new(program);
+        command.args(args).args(script.iter().map(inherited_path)).env_clear();
         command.env("HOME", &account.home).env("SHELL", &account.shell);
         command.env("USER", &account.name).env("LOGNAME", &account.name);
-        command.envs(&spec.env).env(MARKER, &order.site.name);
-        command.stdin(Stdio::null()).stderr(log.output.try_clone()?).stdout(log.output);
-
-        let script = spec.script.as_deref().map(script_file).transpose()?;
-        command.args(script.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())));
+        command.envs(&spec.env).envs(extra_env).env(MARKER, self.marker);
+        command
+            .stdin(Stdio::null())
+            .stdout(log.output.try_clone()?)
+            .stderr(log.output.try_clone()?);
 
         let child = Child {
-            entrances,
+            entrances: self.entrances.iter().map(File::try_clone).collect::<Result<_, _>>()?,
             oom_score_adj: usual_oom_score_adj().to_string(),
             umask: log.inherited_umask,
             credentials: account.credentials(),
@@ -83,14 +108,16 @@ impl Launch {
         unsafe { command.pre_exec(move || child.set_up()) };
 
         let steps = [
-            format!("run {} as {}", spec.program.display(), account.name),
+            format!("run {} as {}", program.display(), account.name),
             "contain the command".into(),
             format!("become user {}", account.name),
             format!("enter the working directory {} as {}", spec.directory.display(), account.name),
         ];
-        Ok(Self { command, steps, _script: script })
+        Ok(Launch { command, steps, _script: script })
     }
+}
 
+impl Launch {
     /// Returns the pid once the command is running. The caller reaps it.
     pub(super) fn spawn(mut self) -> Result<u32, LaunchFailure> {
         self.command.spawn().map(|child| child.id()).map_err(|error| {
@@ -100,7 +127,7 @@ impl Launch {
             };
             let step = usize::try_from(step).ok().and_then(|step| self.steps.get(step));
             let step = step.map_or("start the command", String::as_str);
-            LaunchFailure::new(LaunchStep::Spawn, format!("cannot {step}: {cause}"))
+            LaunchFailure::new(LaunchFault::SpawnFailed, format!("cannot {step}: {cause}"))
         })
     }
 }
@@ -109,6 +136,11 @@ impl Launch {
 pub(super) fn usual_oom_score_adj() -> i32 {
     let inherited = KernelFile::read("/proc/self/oom_score_adj").and_then(|file| file.value());
     inherited.unwrap_or(0).max(0)
+}
+
+/// How a child opens a file that it has inherited.
+pub(super) fn inherited_path(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 /// A file in memory: nothing to clean up, and nothing for another user to read or replace.

@@ -13,7 +13,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::record::Record;
+use super::Record;
 use crate::{
     Kill, Outcome, Spec,
     containment::Site,
@@ -75,6 +75,16 @@ impl AttemptDir {
         Record::at(self.0.join("outcome.json"))
     }
 
+    /// The caller's own changing record.
+    pub(crate) fn note<N>(&self) -> Record<N> {
+        Record::at(self.0.join("note.json"))
+    }
+
+    /// Whether a keeper was ever started, or about to be.
+    pub(crate) fn has_had_keeper(&self) -> bool {
+        self.0.join("keeper.sock").exists() || self.started().exists()
+    }
+
     /// Makes the socket that a keeper will listen on.
     pub(crate) fn listen(&self) -> io::Result<UnixListener> {
         self.with_socket_path(|path| {
@@ -96,9 +106,9 @@ impl AttemptDir {
 
     /// Makes the order and the outcome survive a power cut.
     pub(crate) fn sync(&self) -> Result<(), Error> {
-        let (order, outcome) = (self.order::<()>(), self.outcome());
-        let mut paths = [order.path(), outcome.path(), &self.0].into_iter().chain(self.0.parent());
-        paths.try_for_each(|path| File::open(path).and_then(|f| f.sync_all()).doing("sync", path))
+        self.order::<()>().sync()?;
+        self.outcome().sync()?;
+        self.0.parent().map_or(Ok(()), super::sync)
     }
 
     pub(crate) fn move_to(&self, place: &Self) -> Result<(), Error> {

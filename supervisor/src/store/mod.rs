@@ -12,11 +12,12 @@ use std::{
     },
     path::{Path, PathBuf},
     thread,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub(crate) use attempt_dir::{AttemptDir, Order, Started};
 use nix::unistd::Uid;
+pub(crate) use record::Record;
 
 use crate::error::{Doing, Error};
 
@@ -66,14 +67,14 @@ impl Shelf {
 /// A state directory that this process has locked.
 pub(crate) struct Store {
     root: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl Store {
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
         create_private(root)?;
         let root = root.canonicalize().doing("resolve", root)?;
-        let store = Self { _lock: lock(&root)?, root };
+        let store = Self { lock: lock(&root)?, root };
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;
         }
@@ -89,6 +90,20 @@ impl Store {
                 (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3)
             });
         format!("framewarden-{hash:016x}-")
+    }
+
+    /// The caller's record of what belongs to no one attempt.
+    pub(crate) fn host_note<N>(&self) -> Record<N> {
+        Record::at(self.root.join("host.json"))
+    }
+
+    /// The lock's modification time says when its holder was last known to be alive.
+    pub(crate) fn last_heartbeat(&self) -> Option<SystemTime> {
+        self.lock.metadata().and_then(|lock| lock.modified()).ok()
+    }
+
+    pub(crate) fn heartbeat(&self) {
+        let _ = self.lock.set_modified(SystemTime::now());
     }
 
     pub(crate) fn dir(&self, shelf: Shelf, id: AttemptId) -> AttemptDir {
@@ -137,6 +152,10 @@ impl Store {
         check_owner(&path, &path.symlink_metadata().doing("inspect", &path)?)?;
         fs::set_permissions(&path, Permissions::from_mode(0o700)).doing("protect", &path)
     }
+}
+
+fn sync(path: &Path) -> Result<(), Error> {
+    File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
 }
 
 fn create_private(path: &Path) -> Result<(), Error> {

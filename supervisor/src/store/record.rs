@@ -35,6 +35,11 @@ impl<T> Record<T> {
         &self.path
     }
 
+    /// Makes the file, and its name, survive a power cut.
+    pub(crate) fn sync(&self) -> Result<(), Error> {
+        self.path.ancestors().take(2).try_for_each(super::sync)
+    }
+
     /// In doubt, yes: this guards against running a command twice.
     pub(crate) fn exists(&self) -> bool {
         !matches!(self.path.symlink_metadata(), Err(e) if e.kind() == io::ErrorKind::NotFound)

@@ -18,7 +18,7 @@ crate::cases! {
 }
 
 fn json_of(rig: &Rig, args: &[&str]) -> Value {
-    serde_json::from_str(&rig.cli(&[args, &["--json"]].concat()).out).unwrap()
+    rig.cli(&[args, &["--json"]].concat()).json()
 }
 
 fn ps_status_and_kill_serve_people_and_scripts(setup: Setup) {

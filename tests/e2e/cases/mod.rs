@@ -2,13 +2,19 @@ mod access;
 mod causes;
 mod commands;
 mod config;
+mod confirmed_kills;
 mod environment;
+mod housekeeping;
 mod kills;
+mod launches;
 mod logs;
+mod lost_messages;
 mod measurement;
 mod pressure;
 mod protocol;
+mod reconcile;
 mod recovery;
+mod releases;
 mod restarts;
 mod run;
 mod schedulers;
@@ -27,13 +33,19 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         causes::CASES,
         commands::CASES,
         config::CASES,
+        confirmed_kills::CASES,
         environment::CASES,
+        housekeeping::CASES,
         kills::CASES,
+        launches::CASES,
         logs::CASES,
+        lost_messages::CASES,
         measurement::CASES,
         pressure::CASES,
         protocol::CASES,
+        reconcile::CASES,
         recovery::CASES,
+        releases::CASES,
         restarts::CASES,
         run::CASES,
         schedulers::CASES,

@@ -77,7 +77,7 @@ fn admission_is_by_cores(setup: Setup) {
     let first = [50, 40, 10].map(|cores| rig.send(frame(cores)))[0].clone();
     let refusal = rig.client.launch(&frame(10)).unwrap_err();
     assert_eq!(refusal.code(), Code::Aborted);
-    assert_has(refusal.message(), "needs 0.1 cores, and 0 are idle");
+    assert_has(refusal.message(), "needs 0.1 cores, and the host has nothing free");
 
     // The cores are free by the time that the scheduler hears.
     rig.killed(&first, "");

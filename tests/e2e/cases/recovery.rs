@@ -35,7 +35,7 @@ fn kill_keepers(rig: &Rig) {
     wait_until("the keepers to die", || rig.site.keepers().is_empty());
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
+pub(super) fn edit(path: &Path, change: impl FnOnce(&mut Value)) {
     let mut file: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
     change(&mut file["record"]);
     fs::write(path, file.to_string()).unwrap();

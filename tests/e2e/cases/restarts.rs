@@ -14,6 +14,7 @@ crate::cases! {
     Once, Nothing:
         a_crash_right_after_the_answer_still_runs_the_frame_once,
         a_finished_frame_is_remembered_and_not_run_again,
+        a_resent_launch_is_still_a_repeat_after_a_restart,
         a_state_directory_takes_one_agent;
 }
 
@@ -100,8 +101,7 @@ fn a_crash_right_after_the_answer_still_runs_the_frame_once(setup: Setup) {
     let mut rig = Rig::start(setup, &[]);
     for round in 0..10 {
         let frame = rig.launch(&format!("echo x >> runs-{round}; exit 7"));
-        rig.crash();
-        rig.restart();
+        rig.crash_and_restart();
         rig.send(frame.clone());
         assert_eq!(exit(&rig.done(&frame)), (7, 0));
         assert_eq!(rig.site.read(&format!("runs-{round}")), "x\n");
@@ -119,8 +119,7 @@ fn a_finished_frame_is_remembered_and_not_run_again(setup: Setup) {
     });
     let count = |shelf: &str| std::fs::read_dir(rig.agent.state.join(shelf)).unwrap().count();
     wait_until("the history to be trimmed", || (count("attempts"), count("history")) == (0, 2));
-    rig.crash();
-    rig.restart();
+    rig.crash_and_restart();
 
     rig.send(frames[2].clone());
     assert_eq!(rig.client.own_frame(&frames[2]).outcome.unwrap().exit_status, 7);
@@ -129,6 +128,23 @@ fn a_finished_frame_is_remembered_and_not_run_again(setup: Setup) {
         (rig.site.read("runs").lines().count(), rig.scheduler.heard().completions.len()),
         (3, 4)
     );
+}
+
+fn a_resent_launch_is_still_a_repeat_after_a_restart(setup: Setup) {
+    let mut rig = Rig::start(setup, &[]);
+    let frame = rig.launch(&format!("echo x >> runs; echo up; {}; exit 7", await_file("go")));
+    let resent = rig.send(framewarden_proto::rqd::RunFrame {
+        start_time: frame.start_time + 1,
+        ..frame.clone()
+    });
+    rig.wait_for_output(&frame, "up");
+    rig.crash();
+    rig.site.touch("go");
+    wait_until("the frame to end", || rig.site.keepers().is_empty());
+    rig.restart();
+    rig.send(resent);
+    assert_eq!(exit(&rig.done(&frame)), (7, 0));
+    assert_eq!((rig.client.booked_cores(), &*rig.site.read("runs")), (0, "x\n"));
 }
 
 fn a_state_directory_takes_one_agent(setup: Setup) {

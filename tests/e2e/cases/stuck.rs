@@ -3,7 +3,7 @@
 use framewarden_proto::{
     host::HardwareState,
     rqd::{RqdStaticUnlockAllRequest, RunFrame},
-    v1::{FrameState, HoldKind},
+    v1::{FrameState, HoldKind, KillResult},
 };
 use tonic::Code;
 
@@ -51,14 +51,14 @@ fn a_tree_that_survives_sigkill_holds_the_host_until_it_is_gone(setup: Setup) {
 
     for restart in [false, true] {
         if restart {
-            rig.crash();
-            rig.restart();
+            rig.crash_and_restart();
         }
         let hold = wait_for("the hold", || rig.client.own_host().holds.pop());
         assert_eq!(hold.kind(), HoldKind::StuckFrame);
         assert_has(&hold.reason, &format!("touch (pid {}) is in state D", writer.pid));
         assert_eq!(rig.client.own_frame(&frame).state(), FrameState::Stuck);
         rig.client.status(&frame).unwrap();
+        assert_eq!(rig.client.confirm_kill(&frame, u32::MAX).result(), KillResult::Stuck);
         assert_eq!(rig.client.booked_cores(), 200);
     }
     block_on(rig.client.rqd().unlock_all(RqdStaticUnlockAllRequest {})).unwrap();

@@ -47,6 +47,11 @@ pub(crate) fn attribute<'a>(report: &'a FrameCompleteReport, name: &str) -> &'a 
         .map_or("", String::as_str)
 }
 
+pub(crate) fn key(frame: &RunFrame) -> v1::AttemptKey {
+    let (resource_id, frame_id) = (frame.resource_id.clone(), frame.frame_id.clone());
+    v1::AttemptKey { resource_id, frame_id, dispatch_time_ms: frame.start_time }
+}
+
 pub(crate) struct Client(pub(crate) Channel);
 
 impl Client {
@@ -114,6 +119,17 @@ impl Client {
         block_on(self.api().get_host(v1::GetHostRequest {})).unwrap().into_inner().host.unwrap()
     }
 
+    pub(crate) fn state(&self, frame: &RunFrame) -> v1::FrameState {
+        self.own_frame(frame).state()
+    }
+
+    /// Kills exactly this attempt.
+    pub(crate) fn confirm_kill(&self, frame: &RunFrame, wait_ms: u32) -> v1::KillFrameResponse {
+        let request =
+            v1::KillFrameRequest { attempt: Some(key(frame)), wait_ms, ..Default::default() };
+        block_on(self.api().kill_frame(request)).unwrap().into_inner()
+    }
+
     pub(crate) fn own_frame(&self, frame: &RunFrame) -> v1::Frame {
         let request = v1::GetFrameRequest { id: frame.frame_id.clone() };
         block_on(self.api().get_frame(request)).unwrap().into_inner().frame.unwrap()
@@ -167,7 +183,7 @@ impl Rig {
         let before = self.sleepers();
         let frame = self.launch(command);
         wait_until("sleep 600", || {
-            self.sleepers() > before && self.client.own_frame(&frame).pid > 0
+            self.sleepers() > before && self.client.state(&frame) == v1::FrameState::Running
         });
         frame
     }

@@ -50,7 +50,7 @@ pub(crate) fn as_user<T: Send>(user: &User, act: impl FnOnce() -> T + Send) -> T
     thread::scope(|scope| scope.spawn(switched).join().unwrap())
 }
 
-pub(super) fn framewarden() -> &'static Path {
+pub(crate) fn framewarden() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
         let built = env!("CARGO_BIN_EXE_framewarden").into();
         reachable(std::env::var_os("FRAMEWARDEN_TEST_BINARY").map_or(built, PathBuf::from))

@@ -2,11 +2,13 @@
 
 mod calls;
 mod disk;
+mod farm;
 mod host;
 mod network;
 mod sandbox;
 mod scheduler;
 mod setup;
+mod wire;
 
 use std::{
     fs::{self, File, Permissions},
@@ -19,10 +21,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use calls::{Client, MIB, attribute, block_on, exit};
+pub(crate) use calls::{Client, MIB, attribute, block_on, exit, key};
 pub(crate) use disk::Disk;
+pub(crate) use farm::Farm;
 pub(crate) use host::{
-    ALICE, BOB, LIGHTING, Process, as_user, is_root, own_executable, remove_copies,
+    ALICE, BOB, LIGHTING, Process, User, as_user, framewarden, is_root, own_executable,
+    remove_copies,
 };
 pub(crate) use network::Network;
 use nix::sys::signal::Signal;
@@ -30,6 +34,7 @@ pub(crate) use sandbox::{Sandbox, has_cgroups};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use setup::{Backend, Setup, Who};
 use tempfile::TempDir;
+pub(crate) use wire::{Fault, Wire};
 
 /// Long enough for an emulated guest; a test that passes never waits it out.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -167,6 +172,13 @@ pub(crate) struct Finished {
     pub(crate) err: String,
 }
 
+impl Finished {
+    #[track_caller]
+    pub(crate) fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("no JSON: {self:?}"))
+    }
+}
+
 impl From<Output> for Finished {
     fn from(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -291,6 +303,11 @@ impl Rig {
     pub(crate) fn restart(&mut self) {
         self.agent.start(&self.site);
         self.client = self.agent.client();
+    }
+
+    pub(crate) fn crash_and_restart(&mut self) {
+        self.crash();
+        self.restart();
     }
 
     /// `framewarden ARGS --agent THIS`.

@@ -23,7 +23,7 @@ use nix::sys::{
 
 use super::inbox::{Event, Mailbox};
 use crate::{
-    Account, Label, LaunchFailure, LaunchStep,
+    Account, Label, LaunchFailure, LaunchFault,
     store::{AttemptDir, Order},
 };
 
@@ -110,7 +110,7 @@ impl Log {
         Order { spec, label, .. }: &Order<L>,
     ) -> Result<(Opened, PipeReader, std::fs::File), LaunchFailure> {
         let account = Account::resolve(&spec.run_as)
-            .map_err(|detail| LaunchFailure::new(LaunchStep::User, detail))?;
+            .map_err(|detail| LaunchFailure::new(LaunchFault::UnknownUser, detail))?;
         let inherited_umask = stat::umask(Mode::from_bits_truncate(spec.log.umask));
 
         let open = || -> io::Result<_> {
@@ -130,7 +130,7 @@ impl Log {
                 "cannot create the log {path} as {name} (uid {uid}): {cause}; that user must be \
                  able to write to its directory"
             );
-            LaunchFailure::new(LaunchStep::Log, detail)
+            LaunchFailure::new(LaunchFault::LogUnusable, detail)
         })?;
         self.note_output(SystemTime::now());
         Ok((Opened { account, output, inode, inherited_umask }, pipe, file))

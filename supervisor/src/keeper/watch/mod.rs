@@ -1,4 +1,6 @@
-//! From spawning the command until no process of its tree is left.
+//! From spawning the first process until none of its tree is left.
+
+mod steps;
 
 use std::{
     sync::{Arc, mpsc},
@@ -11,6 +13,8 @@ use rustix::{
     process::{self as sys, Signal, WaitOptions},
 };
 
+use steps::{Leader, Step};
+
 use super::{
     inbox::{Event, Inbox, KEEPER},
     judge::Judge,
@@ -18,10 +22,10 @@ use super::{
     meter::{self, Sample},
     progress::Progress,
     sampler::Sampler,
-    spawn::{self, Launch},
+    spawn::{self, Launcher},
 };
 use crate::{
-    Bytes, Ending, Exit, Kill, KillCause, LaunchFailure, LaunchStep, Outcome, ProcessUsage, Stage,
+    Ending, Exit, Kill, KillCause, LaunchFailure, LaunchFault, Outcome, ProcessUsage, Spec, Stage,
     containment::{self, Container, OomWatch, Seen},
     process::{self, Process},
     store::{AttemptDir, DISK_PATIENCE, Order, Started},
@@ -42,7 +46,7 @@ pub(super) fn watch<L>(
     let not_started = |failure| Outcome::new(Ending::NotStarted(failure));
     let container: Arc<dyn Container> = match order.site.create(order.spec.memory_limit) {
         Ok(container) => container.into(),
-        Err(error) => return not_started(LaunchFailure::new(LaunchStep::Spawn, error)),
+        Err(error) => return not_started(LaunchFailure::new(LaunchFault::SpawnFailed, error)),
     };
     let outcome = match Watch::start(inbox, dir, order, log, opened, container.clone()) {
         Ok(watch) => watch.until_empty(),
@@ -70,29 +74,22 @@ fn record(dir: AttemptDir, kill: Kill) {
     let _ = wait.recv_timeout(DISK_PATIENCE);
 }
 
-/// The command's first process.
-#[derive(PartialEq)]
-enum Leader {
-    Spawning,
-    Running(u32),
-    Reaped,
-    Failed(LaunchFailure),
-}
-
 struct Watch<'a> {
     inbox: &'a mut Inbox,
     dir: &'a AttemptDir,
+    spec: &'a Spec,
     log: &'a Log,
     container: Arc<dyn Container>,
-    limit: Option<Bytes>,
     oom: Box<dyn OomWatch>,
     oom_expected_until: Option<Instant>,
     oom_score_adj: i32,
     progress: Option<Progress>,
     sampler: Sampler,
     judge: Judge,
-    started: (SystemTime, Instant),
+    step: Step<'a>,
     leader: Leader,
+    /// When the current step has run for too long.
+    deadline: Option<Instant>,
     has_children: bool,
     leftovers: Vec<ProcessUsage>,
     next_kill_round: Option<Instant>,
@@ -102,48 +99,52 @@ impl<'a> Watch<'a> {
     fn start<L>(
         inbox: &'a mut Inbox,
         dir: &'a AttemptDir,
-        order: &Order<L>,
+        order: &'a Order<L>,
         log: &'a Log,
         opened: Opened,
         container: Arc<dyn Container>,
     ) -> Result<Self, LaunchFailure> {
-        let failure = |error: &dyn std::fmt::Display| LaunchFailure::new(LaunchStep::Spawn, error);
-        let limit = order.spec.memory_limit;
-        let oom = container.watch_oom(limit);
-        let started = (SystemTime::now(), Instant::now());
-        let record = Started { at: started.0, log_inode: opened.inode };
+        let failure =
+            |error: &dyn std::fmt::Display| LaunchFailure::new(LaunchFault::SpawnFailed, error);
+        let spec = &order.spec;
+        let record = Started { at: SystemTime::now(), log_inode: opened.inode };
         let entrances = container.entrances().map_err(|error| failure(&error))?;
-        let launch = Launch::new(order, opened, entrances).map_err(|error| failure(&error))?;
         dir.started().write(&record).map_err(|error| failure(&error))?;
-        let sampler = Sampler::start(launch, container.clone(), limit, inbox.mailbox());
-        Ok(Self {
+        let sampler = Sampler::start(container.clone(), spec.memory_limit, inbox.mailbox());
+        let mut watch = Self {
             sampler: sampler.map_err(|error| failure(&error))?,
-            inbox,
-            dir,
-            log,
-            container,
-            limit,
-            oom,
+            oom: container.watch_oom(spec.memory_limit),
             oom_expected_until: None,
             oom_score_adj: 0,
-            progress: order.spec.hung_after.map(|window| Progress::new(window, started.1)),
-            judge: Judge::new(order.spec.grace),
-            started,
-            leader: Leader::Spawning,
-            has_children: true,
+            progress: spec.hung_after.map(|window| Progress::new(window, Instant::now())),
+            judge: Judge::new(spec.grace),
+            step: Step::Abandoned,
+            leader: Leader::Gone,
+            deadline: None,
+            has_children: false,
             leftovers: Vec::new(),
             next_kill_round: None,
-        })
+            inbox,
+            dir,
+            spec,
+            log,
+            container,
+        };
+        watch.begin(Launcher { spec, marker: &order.site.name, log: opened, entrances });
+        Ok(watch)
     }
 
     fn until_empty(mut self) -> Outcome {
         while self.has_children || !self.container.members().is_empty() {
-            self.kill_if_hung();
             self.kill_if_due();
             let oom_recheck = self.oom_expected_until.map(|_| Instant::now() + OOM_RECHECK.0);
-            let deadline = self.next_kill_round.or(self.judge.force_at()).into_iter();
-            let deadline = deadline.chain(self.progress.as_ref().map(Progress::next_look));
-            match self.inbox.next_or_alarm(deadline.chain(oom_recheck).min(), self.oom.alarm()) {
+            let timers = [
+                self.next_kill_round.or(self.judge.force_at()),
+                self.progress.as_ref().map(Progress::next_look),
+                self.deadline,
+                oom_recheck,
+            ];
+            match self.inbox.next_or_alarm(timers.into_iter().flatten().min(), self.oom.alarm()) {
                 Some(event) => self.handle(event),
                 None if oom_recheck.is_some() => {
                     self.oom_expected_until.take_if(|until| *until < Instant::now());
@@ -151,38 +152,29 @@ impl<'a> Watch<'a> {
                 }
                 None => {}
             }
+            self.end_if_overdue();
+            self.kill_if_hung();
         }
 
-        let (ended, run_time) = (SystemTime::now(), self.started.1.elapsed());
-        let mut usage = self.sampler.finish();
+        let unseen = || Ending::Lost("the command's exit status could not be collected".into());
+        let mut outcome = Outcome::new(self.judge.ending().unwrap_or_else(unseen));
+        if let Step::Command { started } = self.step {
+            (outcome.started, outcome.run_time) = (Some(started.0), started.1.elapsed());
+        }
+        (outcome.usage, outcome.leftovers) = (self.sampler.finish(), self.leftovers);
         let status = &self.inbox.control.news().status;
-        usage.last_output = match status.kill {
+        outcome.usage.last_output = match status.kill {
             Some(_) => status.usage.last_output,
             None => self.log.last_output(),
         };
-        let ending = match (self.judge.ending(), self.leader) {
-            (Some(ending), _) => ending,
-            (None, Leader::Failed(failure)) => return Outcome::new(Ending::NotStarted(failure)),
-            (None, _) => Ending::Lost("the command's exit status could not be collected".into()),
-        };
-        let (started, leftovers) = (Some(self.started.0), self.leftovers);
-        Outcome { ending, started, ended, run_time, usage, leftovers, scene: None, log_error: None }
+        outcome
     }
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Spawned(Ok(pid)) => self.spawned(pid),
-            Event::Spawned(Err(failure)) => {
-                self.leader = Leader::Failed(failure);
-                self.has_children = false;
-            }
+            Event::Spawned(spawned) => self.spawned(spawned),
             Event::ChildEnded => self.reap(),
-            Event::Kill { kill, hurry } => {
-                // Whatever has already happened came first.
-                self.reap();
-                self.check_oom(Seen::Nothing);
-                self.decide(kill, hurry);
-            }
+            Event::Kill { kill, hurry } => self.request_kill(kill, hurry),
             Event::OomAlarm => {
                 self.oom_expected_until = Some(Instant::now() + OOM_RECHECK.1);
                 self.check_oom(Seen::Nothing);
@@ -200,21 +192,6 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn spawned(&mut self, pid: u32) {
-        self.leader = Leader::Running(pid);
-        if let Some(leader) = Process::read(pid) {
-            // Only one of several ways to find the tree if this keeper dies.
-            let _ = self.dir.leader().write(&leader.id);
-        }
-        self.note_output();
-        let status = &mut self.inbox.control.news_mut().status;
-        (status.pid, status.started) = (Some(pid), Some(self.started.0));
-        if status.stage == Stage::Preparing {
-            status.stage = Stage::Running;
-        }
-        self.reap();
-    }
-
     fn sampled(&mut self, Sample { mut usage, members, answers }: Sample) {
         self.check_oom(Seen::Members(&members));
         if self.oom_score_adj > 0 {
@@ -222,10 +199,9 @@ impl<'a> Watch<'a> {
             self.steer_oom_killer(&members);
         }
         let used = usage.rss + usage.swap;
-        if let Some(limit) = self.limit.filter(|limit| used > *limit) {
-            self.reap();
+        if let Some(limit) = self.spec.memory_limit.filter(|limit| used > *limit) {
             let evidence = format!("the frame held {used}, over its limit of {limit}");
-            self.decide(Kill::new(KillCause::FrameOverboard, KEEPER, evidence), true);
+            self.request_kill(Kill::new(KillCause::FrameOverboard, KEEPER, evidence), true);
         }
         let known = self.inbox.control.news();
         usage.last_output = known.status.usage.last_output;
@@ -266,12 +242,7 @@ impl<'a> Watch<'a> {
 
         // The kernel counts an OOM kill before it signals, so one that caused this exit shows now.
         self.check_oom(Seen::Exit { exit, largest: meter::reaped().largest });
-        self.leader = Leader::Reaped;
-        self.judge.handle_exit(exit, Instant::now());
-        if self.has_children && matches!(self.judge.ending(), Some(Ending::Exited(_))) {
-            self.leftovers = process::describe(&self.container.members());
-        }
-        self.inbox.control.news_mut().status.stage = Stage::Ending;
+        self.leader_ended(exit);
     }
 
     fn steer_oom_killer(&self, members: &[Process]) {
@@ -285,6 +256,15 @@ impl<'a> Watch<'a> {
         if let Some(kill) = self.oom.check(seen) {
             self.decide(kill, true);
         }
+    }
+
+    fn request_kill(&mut self, kill: Kill, hurry: bool) {
+        // Whatever has already happened came first. Reaping a prolog would start the command.
+        if matches!(self.step, Step::Command { .. }) {
+            self.reap();
+        }
+        self.check_oom(Seen::Nothing);
+        self.decide(kill, hurry);
     }
 
     fn decide(&mut self, kill: Kill, hurry: bool) {
@@ -312,7 +292,7 @@ impl<'a> Watch<'a> {
         };
         if let Some(kill) = progress.look(&self.container.members(), self.log.last_output(), now) {
             self.progress = None;
-            self.handle(Event::Kill { kill, hurry: false });
+            self.request_kill(kill, false);
         }
     }
 

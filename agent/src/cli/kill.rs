@@ -1,0 +1,164 @@
+//! `framewarden kill` and `framewarden reconcile`
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use framewarden_proto::v1::{self, KillResult};
+use serde_json::json;
+
+use super::{
+    connection::{Client, Connection},
+    json, show,
+};
+use crate::{cause, config::values, frames::NoMatch, text};
+
+#[derive(Args)]
+pub(super) struct KillArgs {
+    /// An attempt or frame id, the start of one, or a frame's name or number
+    #[arg(required_unless_present = "attempt", conflicts_with = "attempt")]
+    id: Option<String>,
+
+    /// An attempt as its scheduler names it. If it has not been launched yet, it never will be
+    #[arg(long, value_name = "RESOURCE_ID,FRAME_ID,START_TIME", value_parser = attempt_key)]
+    attempt: Option<v1::AttemptKey>,
+
+    /// The cause to record, which decides the exit status: frame_overboard reports 33
+    #[arg(long, default_value = "user_request", value_parser = requestable_cause)]
+    cause: v1::KillCause,
+
+    /// Words for the frame's log
+    #[arg(long, value_name = "TEXT", default_value = "framewarden kill")]
+    reason: String,
+
+    #[command(flatten)]
+    wait: Wait,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(super) struct Wait {
+    /// How long to wait for every process to be gone
+    #[arg(long = "wait", value_name = "TIME", default_value = "10s", value_parser = values::duration)]
+    pub(super) time: Duration,
+}
+
+#[derive(Args)]
+#[group(id = "kept", required = true, multiple = false, args = ["keep", "keep_none"])]
+pub(super) struct ReconcileArgs {
+    /// A frame that the scheduler still holds, named as for `status`
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    keep: Vec<String>,
+
+    /// The scheduler holds nothing here
+    #[arg(long)]
+    keep_none: bool,
+
+    /// Refuse schedulers with a lower one from now on [default: the agent's current one]
+    #[arg(long, value_name = "N")]
+    epoch: Option<u64>,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(super) async fn kill(
+    KillArgs { id, attempt, cause, reason, wait, connection }: KillArgs,
+) -> Result<u8> {
+    let mut request = v1::KillFrameRequest {
+        id: String::new(),
+        attempt,
+        cause: cause.into(),
+        reason,
+        wait_ms: wait.millis(),
+    };
+    if let Some(id) = id {
+        // Settled first, so that a repeat of the kill cannot hit a retry of the frame.
+        let Some(frame) =
+            connection.call(v1::GetFrameRequest { id: id.clone() }, Client::get_frame).await?.frame
+        else {
+            bail!(NoMatch::Unknown(id));
+        };
+        request.id = frame.attempt_id;
+    }
+    let answer = connection.call_patiently(wait.time, request, Client::kill_frame).await?;
+    let (result, frame) = (answer.result(), answer.frame);
+    let mut for_scripts = frame.as_ref().map_or(json!({}), json::frame);
+    for_scripts["result"] = json::kill_result(result).into();
+    connection.print(for_scripts, || {
+        let verdict = match result {
+            KillResult::Killed => "Killed",
+            KillResult::AlreadyFinished => "Already finished",
+            KillResult::Stuck => "Stuck, having survived SIGKILL",
+            KillResult::Pending => "Not gone yet",
+            KillResult::Unknown | KillResult::Unspecified => {
+                "Unknown here; its launch will be refused"
+            }
+        };
+        frame
+            .as_ref()
+            .map_or(verdict.into(), |frame| format!("{verdict}: {}", show::headline(frame)))
+    })?;
+    Ok(wait.exit_code(result))
+}
+
+pub(super) async fn reconcile(
+    ReconcileArgs { keep, epoch, connection, .. }: ReconcileArgs,
+) -> Result<u8> {
+    let host =
+        connection.call(v1::GetHostRequest {}, Client::get_host).await?.host.unwrap_or_default();
+    let mut request = v1::ReconcileRequest {
+        scheduler_epoch: epoch.unwrap_or(host.scheduler_epoch),
+        fence: host.fence,
+        keep: Vec::new(),
+    };
+    for id in keep {
+        let v1::Frame { resource_id, frame_id, dispatch_time_ms, .. } = connection
+            .call(v1::GetFrameRequest { id }, Client::get_frame)
+            .await?
+            .frame
+            .unwrap_or_default();
+        request.keep.push(v1::AttemptKey { resource_id, frame_id, dispatch_time_ms });
+    }
+    let released = connection.call(request, Client::reconcile).await?.released;
+    let key = |key: &v1::AttemptKey| json!({ "resource_id": key.resource_id, "frame_id": key.frame_id, "dispatch_time_ms": key.dispatch_time_ms });
+    connection.print(json!({ "released": released.iter().map(key).collect::<Vec<_>>() }), || {
+        format!("Killing {}.", text::count(released.len(), "frame"))
+    })
+}
+
+impl Wait {
+    pub(super) fn millis(self) -> u32 {
+        self.time.as_millis().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Failure means that processes remain which the caller wanted to see gone.
+    pub(super) fn exit_code(self, result: KillResult) -> u8 {
+        u8::from(
+            result == KillResult::Stuck || result == KillResult::Pending && !self.time.is_zero(),
+        )
+    }
+}
+
+fn attempt_key(text: &str) -> Result<v1::AttemptKey, &'static str> {
+    match text.split(',').collect::<Vec<_>>()[..] {
+        [resource_id, frame_id, time] if let Ok(dispatch_time_ms) = time.parse() => {
+            Ok(v1::AttemptKey {
+                resource_id: resource_id.into(),
+                frame_id: frame_id.into(),
+                dispatch_time_ms,
+            })
+        }
+        _ => Err("expected two ids and a time in milliseconds, with commas between"),
+    }
+}
+
+/// Takes `frame_overboard`, `frame-overboard` and `FrameOverboard` alike.
+fn requestable_cause(text: &str) -> Result<v1::KillCause, String> {
+    let letters = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
+    let causes = cause::REQUESTABLE.map(|(wire, _)| wire);
+    let found = causes.into_iter().find(|known| letters(&cause::name(*known)) == letters(text));
+    found.ok_or_else(|| format!("the causes are {}", causes.map(cause::name).join(", ")))
+}

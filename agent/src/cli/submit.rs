@@ -1,0 +1,93 @@
+//! `framewarden submit` and `framewarden cancel`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use framewarden_proto::v1::{CancelJobRequest, SubmitJobRequest, stub_client::StubClient};
+
+use super::{StopSignals, connection::Peer, print, progress::Progress};
+use crate::{config::SCHEDULER_PORT, net::Address, stub::JobArgs};
+
+#[derive(Args, Clone)]
+struct Connection {
+    /// The stub to use
+    #[arg(long, value_name = "ADDR", env = "FRAMEWARDEN_STUB", default_value = "127.0.0.1:8443")]
+    #[arg(value_parser = Address::parser(SCHEDULER_PORT))]
+    stub: Address,
+}
+
+#[derive(Args)]
+pub(super) struct SubmitArgs {
+    /// A job file; flags override its keys
+    #[arg(value_name = "JOB.toml")]
+    pub(super) file: Option<PathBuf>,
+
+    /// Print the job's id and leave it running. Otherwise the job ends if this command does
+    #[arg(long)]
+    detach: bool,
+
+    /// Print one line of JSON for each attempt
+    #[arg(long, conflicts_with = "detach")]
+    json: bool,
+
+    #[command(flatten)]
+    connection: Connection,
+
+    #[command(flatten, next_help_heading = "Job")]
+    job: JobArgs,
+}
+
+#[derive(Args)]
+pub(super) struct CancelArgs {
+    /// As printed by `submit --detach`
+    job_id: String,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(super) async fn submit(
+    SubmitArgs { file, detach, json, connection, job }: SubmitArgs,
+) -> Result<u8> {
+    let job = job.into_job(file.as_deref())?;
+    let (job_id, progress) = (job.id.clone(), Progress::new(&job.log_dir, json));
+    let request = SubmitJobRequest { job: Some(job.into()), detach };
+    let call = |channel| {
+        let request = request.clone();
+        async move {
+            let mut answer = StubClient::new(channel).submit_job(request).await?;
+            // The first message says that the job is queued.
+            let first = answer.get_mut().message().await?;
+            Ok(answer.map(|rest| {
+                tokio_stream::StreamExt::chain(tokio_stream::iter(first.map(Ok)), rest)
+            }))
+        }
+    };
+    let news = connection.peer().call(call).await?;
+    if detach {
+        return print(&job_id);
+    }
+    let cancel_it = || {
+        drop(tokio::spawn(cancel(CancelArgs {
+            job_id: job_id.clone(),
+            connection: connection.clone(),
+        })))
+    };
+    progress.follow(news, &mut StopSignals::catch()?, cancel_it).await
+}
+
+pub(super) async fn cancel(CancelArgs { job_id, connection }: CancelArgs) -> Result<u8> {
+    let request = CancelJobRequest { job_id };
+    connection
+        .peer()
+        .call(|channel| async { StubClient::new(channel).cancel_job(request.clone()).await })
+        .await?;
+    Ok(0)
+}
+
+impl Connection {
+    fn peer(&self) -> Peer<'_> {
+        Peer { address: &self.stub, kind: "stub", command: "stub", patience: Default::default() }
+    }
+}

@@ -1,0 +1,99 @@
+//! One attempt, from its acceptance until it is forgotten.
+
+use std::sync::{Arc, LazyLock};
+
+use framewarden_supervisor::{AttemptId, Bytes, Outcome, Status, Usage};
+use serde::{Deserialize, Serialize};
+
+use super::{Key, Launch, Resources};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub(crate) id: AttemptId,
+    pub(crate) launch: Arc<Launch>,
+    pub(crate) phase: Phase,
+    pub(crate) note: Note,
+    /// The table's revision when this last changed.
+    pub(crate) revision: u64,
+}
+
+/// In order. To OpenCue, a frame is running in the first two and gone in the others.
+#[derive(Clone, Debug)]
+pub(crate) enum Phase {
+    /// For a start-up slot, or for resources that housekeeping holds.
+    Waiting,
+    Supervised(Box<Status>),
+    Housekeeping(Arc<Outcome>),
+    Finished(Arc<Outcome>),
+}
+
+/// What a restart must not forget, besides the launch and the outcome. It is stored in the state
+/// directory, so a field is never renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Note {
+    pub(crate) report: Report,
+    /// Start times of launches that were taken for repeats of this one.
+    pub(super) aliases: Vec<i64>,
+    /// What was given back, and the ids of the requests that did it.
+    pub(super) released: Resources,
+    pub(super) releases: Vec<String>,
+    /// It has had its housekeeping, or never held anything to clean up after.
+    pub(crate) is_housekept: bool,
+}
+
+/// How far a completion has come, in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Report {
+    #[default]
+    Unsent,
+    /// The scheduler may have it.
+    Sent,
+    /// Acknowledged, or superseded by a retry.
+    Settled,
+}
+
+impl Frame {
+    pub(crate) fn is_live(&self) -> bool {
+        self.outcome().is_none()
+    }
+
+    pub(crate) fn status(&self) -> Option<&Status> {
+        match &self.phase {
+            Phase::Supervised(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn outcome(&self) -> Option<&Arc<Outcome>> {
+        match &self.phase {
+            Phase::Waiting | Phase::Supervised(_) => None,
+            Phase::Housekeeping(outcome) | Phase::Finished(outcome) => Some(outcome),
+        }
+    }
+
+    pub(crate) fn usage(&self) -> &Usage {
+        static NONE: LazyLock<Usage> = LazyLock::new(Usage::default);
+        match &self.phase {
+            Phase::Waiting => &NONE,
+            Phase::Supervised(status) => &status.usage,
+            Phase::Housekeeping(outcome) | Phase::Finished(outcome) => &outcome.usage,
+        }
+    }
+
+    /// The reservation, less what was given back.
+    pub(crate) fn reservation(&self) -> Resources {
+        self.launch.resources() - self.note.released
+    }
+
+    /// `None` if it was launched without one.
+    pub(crate) fn reserved_memory(&self) -> Option<Bytes> {
+        self.launch.reserved_memory.map(|_| self.reservation().memory)
+    }
+
+    pub(crate) fn is_named_by(&self, key: &Key) -> bool {
+        let own = &self.launch.key;
+        own == key || own.has_ids_of(key) && self.note.aliases.contains(&key.start_time)
+    }
+}

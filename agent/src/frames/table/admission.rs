@@ -1,0 +1,151 @@
+//! Which launches get in, and which reservations a scheduler no longer stands behind.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use framewarden_supervisor::AttemptId;
+use serde::{Deserialize, Serialize};
+
+use super::Table;
+use crate::{
+    frames::{Key, Launch, Note, Phase, Report, Resources},
+    units::Cores,
+};
+
+/// How many are remembered of: start times that name one attempt, kills that overtook their
+/// launches, and reasons for a drain.
+const ALIASES: usize = 8;
+const CANCELLATIONS: usize = 1024;
+const DRAINS: usize = 8;
+
+/// What a restart must not forget about the host. It is stored in the state directory, so a field
+/// is never renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct HostNote {
+    pub(super) drains: Vec<String>,
+    /// Attempts that were killed before they were launched, oldest first.
+    cancelled: VecDeque<Key>,
+    pub(crate) scheduler_epoch: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Admission {
+    /// The launch names this attempt, which we already have.
+    Repeat(AttemptId),
+    New {
+        /// An earlier attempt whose completion must not be delivered, since it would end this one.
+        supersedes: Option<AttemptId>,
+    },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("this attempt was killed before its launch arrived")]
+    Cancelled,
+    #[error("this frame is already running here under resource {0:?}")]
+    Duplicate(String),
+    #[error("the host takes no frames now: {0}")]
+    Held(String),
+    #[error("the frame needs {wanted}, and the host has {free} free ({locked} cores are locked)")]
+    NoRoom { wanted: Resources, free: Resources, locked: Cores },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "a scheduler of epoch {current} has taken this agent over from the caller's epoch {theirs}"
+)]
+pub(crate) struct Replaced {
+    current: u64,
+    theirs: u64,
+}
+
+impl HostNote {
+    pub(crate) fn drain(&mut self, reason: String) {
+        if !self.drains.contains(&reason) && self.drains.len() < DRAINS {
+            self.drains.push(reason);
+        }
+    }
+
+    pub(crate) fn undrain(&mut self) {
+        self.drains.clear();
+    }
+
+    pub(crate) fn cancel(&mut self, key: Key) {
+        if !self.cancelled.contains(&key) {
+            self.cancelled.push_back(key);
+            self.cancelled.drain(..self.cancelled.len().saturating_sub(CANCELLATIONS));
+        }
+    }
+}
+
+impl Table {
+    /// Every reservation so far has a sequence number up to this, and every later one a higher.
+    pub(crate) fn fence(&self) -> u64 {
+        self.last_sequence
+    }
+
+    /// The clock keeps the numbers rising across a restart that finds no records.
+    pub(crate) fn next_sequence(&self, epoch_micros: u64) -> u64 {
+        self.last_sequence.saturating_add(1).max(epoch_micros)
+    }
+
+    /// Enters a new attempt as waiting and promises it its resources, or says why not.
+    pub(crate) fn admit(
+        &mut self,
+        id: AttemptId,
+        launch: Arc<Launch>,
+    ) -> Result<Admission, Refusal> {
+        let key = &launch.key;
+        if let Some(known) = self.named_by(key) {
+            return Ok(Admission::Repeat(known.id));
+        }
+        if self.host.cancelled.contains(key) {
+            return Err(Refusal::Cancelled);
+        }
+        let namesakes = self.frames().filter(|frame| frame.launch.key.has_ids_of(key));
+        let latest = namesakes.max_by_key(|frame| frame.launch.sequence);
+        let supersedes = match latest.map(|frame| (frame.id, frame.note.report)) {
+            // The scheduler cannot know that it ended, so this is no retry.
+            Some((current, Report::Unsent)) => {
+                self.change(current, |frame| {
+                    frame.note.aliases.insert(0, key.start_time);
+                    frame.note.aliases.truncate(ALIASES);
+                });
+                return Ok(Admission::Repeat(current));
+            }
+            Some((earlier, Report::Sent)) => Some(earlier),
+            Some((_, Report::Settled)) | None => None,
+        };
+        if let Some(running) = self.live_frame(&key.frame_id) {
+            return Err(Refusal::Duplicate(running.launch.key.resource_id.clone()));
+        }
+        if let Some(hold) = self.holds().next() {
+            return Err(Refusal::Held(hold.to_string()));
+        }
+        let [wanted, free] =
+            [launch.resources(), self.ledger.promisable()].map(Resources::without_memory);
+        if !wanted.fits_in(free) {
+            return Err(Refusal::NoRoom { wanted, free, locked: self.ledger.locked() });
+        }
+        self.insert(id, launch, Phase::Waiting, Note::default());
+        Ok(Admission::New { supersedes })
+    }
+
+    /// The live attempts from before `fence` that are not in `keep`.
+    pub(crate) fn reconcile(
+        &mut self,
+        epoch: u64,
+        fence: u64,
+        keep: &[Key],
+    ) -> Result<Vec<AttemptId>, Replaced> {
+        if epoch < self.host.scheduler_epoch {
+            return Err(Replaced { current: self.host.scheduler_epoch, theirs: epoch });
+        }
+        self.host.scheduler_epoch = epoch;
+        let earlier = self.live().filter(|frame| frame.launch.sequence <= fence);
+        Ok(earlier
+            .filter(|frame| !keep.iter().any(|key| frame.is_named_by(key)))
+            .map(|frame| frame.id)
+            .collect())
+    }
+}

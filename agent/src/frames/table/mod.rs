@@ -1,0 +1,281 @@
+//! Every attempt that the agent knows, and the rules for moving one along.
+
+mod admission;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+pub(crate) use admission::{Admission, HostNote, Refusal, Replaced};
+use framewarden_supervisor::{AttemptId, Bytes, Kill, Outcome, Stage, Status, pressure::Reading};
+
+use super::{Frame, Hold, Key, Launch, Ledger, Note, Phase, Report, Resources, ledger::Claim};
+
+/// How many releases one attempt may make. Each is remembered, so that it is never made twice.
+const MOST_RELEASES: usize = 1024;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("a frame can release at most {MOST_RELEASES} times; release more at a time")]
+pub(crate) struct TooManyReleases;
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    pub(crate) ledger: Ledger,
+    pub(crate) host: HostNote,
+    /// The reading that shows the host to be under pressure, while it is.
+    pub(crate) pressure: Option<Reading>,
+    frames: HashMap<AttemptId, Frame>,
+    /// The waiting attempts that may start, oldest first.
+    queue: VecDeque<AttemptId>,
+    /// Live attempts whose trees have survived SIGKILL past the deadline.
+    stuck: BTreeSet<AttemptId>,
+    start_up_slots: usize,
+    last_sequence: u64,
+    revision: u64,
+}
+
+impl Table {
+    pub(crate) fn new(total: Resources, start_up_slots: usize, host: HostNote) -> Self {
+        Self {
+            ledger: Ledger::new(total),
+            host,
+            pressure: None,
+            frames: HashMap::new(),
+            queue: VecDeque::new(),
+            stuck: BTreeSet::new(),
+            start_up_slots,
+            last_sequence: 0,
+            revision: 0,
+        }
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub(crate) fn get(&self, id: AttemptId) -> Option<&Frame> {
+        self.frames.get(&id)
+    }
+
+    /// In no order.
+    pub(crate) fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.frames.values()
+    }
+
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Frame> {
+        self.frames().filter(|frame| frame.is_live())
+    }
+
+    /// There is at most one.
+    pub(crate) fn live_frame(&self, frame_id: &str) -> Option<&Frame> {
+        self.live().find(|frame| frame.launch.key.frame_id == frame_id)
+    }
+
+    pub(crate) fn named_by(&self, key: &Key) -> Option<&Frame> {
+        self.frames().find(|frame| frame.is_named_by(key))
+    }
+
+    pub(crate) fn queued(&self) -> Vec<AttemptId> {
+        self.queue.iter().copied().collect()
+    }
+
+    pub(crate) fn memory_in_use(&self) -> Bytes {
+        self.live().map(|frame| frame.usage().rss).sum()
+    }
+
+    pub(crate) fn undelivered(&self) -> usize {
+        self.frames()
+            .filter(|frame| !frame.is_live() && frame.note.report < Report::Settled)
+            .count()
+    }
+
+    /// Every reason for taking no new frames, other than a lack of cores.
+    pub(crate) fn holds(&self) -> impl Iterator<Item = Hold<'_>> {
+        let drains = self.host.drains.iter().map(|reason| Hold::Drained(reason));
+        let stuck = self.stuck.iter().filter_map(|id| self.get(*id)).map(Hold::Stuck);
+        drains.chain(stuck).chain(self.pressure.map(Hold::Pressure))
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.holds().next().is_some()
+    }
+
+    pub(crate) fn is_stuck(&self, id: AttemptId) -> bool {
+        self.stuck.contains(&id)
+    }
+
+    /// Whether a later attempt has the same ids, so that this one's completion would end it.
+    pub(crate) fn is_superseded(&self, launch: &Launch) -> bool {
+        let mut others = self.frames().map(|frame| &frame.launch);
+        others.any(|other| other.key.has_ids_of(&launch.key) && other.sequence > launch.sequence)
+    }
+
+    /// Enters an attempt, new or as found in the state directory. Waiting ones must come in order.
+    pub(crate) fn insert(&mut self, id: AttemptId, launch: Arc<Launch>, phase: Phase, note: Note) {
+        self.last_sequence = self.last_sequence.max(launch.sequence);
+        self.queue.extend(matches!(phase, Phase::Waiting).then_some(id));
+        self.frames.insert(id, Frame { id, launch, phase, note, revision: 0 });
+        self.change(id, |_| ());
+    }
+
+    /// Takes back an admission that could not be recorded.
+    pub(crate) fn withdraw(&mut self, id: AttemptId) {
+        self.leave_queue(id);
+        self.ledger.close(id);
+        self.frames.remove(&id);
+    }
+
+    /// Gives a slot and its resources to each waiting attempt that can have them, and returns those.
+    /// One that housekeeping holds up does not hold up those behind it.
+    pub(crate) fn start_waiting(&mut self) -> Vec<AttemptId> {
+        let mut started = Vec::new();
+        if self.queue.is_empty() {
+            return started;
+        }
+        let starting =
+            self.frames().filter_map(Frame::status).filter(|s| s.stage == Stage::Preparing);
+        for _ in starting.count()..self.start_up_slots {
+            let room = self.ledger.room();
+            let fits =
+                |id: &&AttemptId| room.is_none_or(|room| self.ledger.held_by(**id).fits_in(room));
+            let Some(&id) = self.queue.iter().find(fits) else { break };
+            self.leave_queue(id);
+            self.change(id, |frame| frame.phase = Phase::Supervised(Box::default()));
+            started.push(id);
+        }
+        started
+    }
+
+    /// A waiting attempt that is about to be killed must not start meanwhile.
+    pub(crate) fn leave_queue(&mut self, id: AttemptId) {
+        self.queue.retain(|queued| *queued != id);
+    }
+
+    /// Shows a kill until the keeper, which is the judge, has its say. A waiting attempt goes to
+    /// its keeper with no resources, only to have its outcome and its log written.
+    pub(crate) fn begin_ending(&mut self, id: AttemptId, kill: Kill) {
+        self.leave_queue(id);
+        self.change(id, |frame| {
+            if matches!(frame.phase, Phase::Waiting) {
+                frame.phase = Phase::Supervised(Box::default());
+                (frame.note.released, frame.note.is_housekept) = (frame.launch.resources(), true);
+            }
+            if let Phase::Supervised(status) = &mut frame.phase
+                && status.stage != Stage::Ending
+            {
+                (status.stage, status.kill) = (Stage::Ending, Some(kill));
+            }
+        });
+    }
+
+    pub(crate) fn update(&mut self, id: AttemptId, mut news: Status) {
+        self.change(id, |frame| {
+            if let Phase::Supervised(status) = &mut frame.phase {
+                // The keeper may have spoken before it heard of the kill.
+                if status.stage == Stage::Ending && news.stage != Stage::Ending {
+                    (news.stage, news.kill) = (Stage::Ending, status.kill.take());
+                }
+                **status = news;
+            }
+        });
+    }
+
+    pub(crate) fn mark_stuck(&mut self, id: AttemptId) {
+        if self.change(id, |frame| frame.is_live()) == Some(true) {
+            self.stuck.insert(id);
+        }
+    }
+
+    /// Frees the frame id, and the resources unless housekeeping is due. The first outcome counts.
+    pub(crate) fn finish(&mut self, id: AttemptId, outcome: Arc<Outcome>, has_housekeeping: bool) {
+        self.leave_queue(id);
+        self.stuck.remove(&id);
+        self.change(id, |frame| {
+            if frame.is_live() {
+                let is_due = has_housekeeping && !frame.note.is_housekept;
+                frame.phase =
+                    if is_due { Phase::Housekeeping(outcome) } else { Phase::Finished(outcome) };
+            }
+        });
+    }
+
+    pub(crate) fn finish_housekeeping(&mut self, id: AttemptId) {
+        self.change(id, |frame| {
+            if let Phase::Housekeeping(outcome) = &frame.phase {
+                (frame.phase, frame.note.is_housekept) = (Phase::Finished(outcome.clone()), true);
+            }
+        });
+    }
+
+    /// A report only moves forward.
+    pub(crate) fn advance_report(&mut self, id: AttemptId, to: Report) {
+        self.change(id, |frame| {
+            if !frame.is_live() {
+                frame.note.report = frame.note.report.max(to);
+            }
+        });
+    }
+
+    /// Gives back as much of `part` as the attempt holds, once for each `request`. Returns the rest.
+    pub(crate) fn release(
+        &mut self,
+        id: AttemptId,
+        request: &str,
+        part: Resources,
+    ) -> Result<Resources, TooManyReleases> {
+        let held = self.ledger.held_by(id);
+        let given = held - (held - part);
+        let known = self.get(id).map(|frame| &frame.note.releases);
+        if given.is_empty() || known.is_none_or(|known| known.iter().any(|seen| seen == request)) {
+            return Ok(held);
+        }
+        if known.is_some_and(|known| known.len() >= MOST_RELEASES) && given != held {
+            return Err(TooManyReleases);
+        }
+        self.change(id, |frame| {
+            frame.note.released = frame.note.released + given;
+            frame.note.releases.push(request.into());
+        });
+        Ok(held - given)
+    }
+
+    /// Drops and returns the oldest of the attempts that are `archived`, beyond `keep` of them.
+    pub(crate) fn evict(
+        &mut self,
+        keep: usize,
+        archived: impl Fn(AttemptId) -> bool,
+    ) -> Vec<AttemptId> {
+        let mut done: Vec<_> = self.frames().filter(|frame| archived(frame.id)).collect();
+        if done.len() <= keep {
+            return Vec::new();
+        }
+        // By their last change, so that an all-night frame is not forgotten as it ends.
+        done.select_nth_unstable_by_key(keep, |frame| Reverse(frame.revision));
+        let evicted: Vec<_> = done.into_iter().skip(keep).map(|frame| frame.id).collect();
+        for id in &evicted {
+            self.frames.remove(id);
+        }
+        evicted
+    }
+
+    /// The one way that a frame changes, so that the ledger always agrees with it.
+    fn change<T>(&mut self, id: AttemptId, change: impl FnOnce(&mut Frame) -> T) -> Option<T> {
+        let frame = self.frames.get_mut(&id)?;
+        let result = change(frame);
+        self.revision += 1;
+        frame.revision = self.revision;
+        match frame.phase {
+            Phase::Waiting => self.ledger.enter(id, Claim::Promised, frame.reservation()),
+            Phase::Supervised(_) => self.ledger.enter(id, Claim::Running, frame.reservation()),
+            Phase::Housekeeping(_) => {
+                self.ledger.enter(id, Claim::Housekeeping, frame.reservation())
+            }
+            Phase::Finished(_) => self.ledger.close(id),
+        }
+        Some(result)
+    }
+}
