@@ -22,7 +22,9 @@ use std::{
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use signals::StopSignals;
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
     config::{Settings, layers},
@@ -127,11 +129,14 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
 
 /// Lines go through a queue, and are dropped when it is full: a hung log must not hold up a kill.
 /// Dropping the guard flushes them.
-fn start_logging(level: tracing::Level) -> WorkerGuard {
+fn start_logging(level: Level) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(2048).finish(io::stderr());
-    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    log.with_writer(writer).init();
+    // Our libraries' debug messages are about HTTP/2 frames, not render frames.
+    let wanted =
+        Targets::new().with_target("framewarden", level).with_default(level.min(Level::INFO));
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
+    tracing_subscriber::registry().with(lines).with(wanted).init();
     guard
 }
 

@@ -1,4 +1,4 @@
-//! The state directory. `docs/state.md` describes the format.
+//! The state directory. `docs/architecture.md` describes the format.
 
 mod attempt_dir;
 mod record;
