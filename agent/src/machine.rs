@@ -35,7 +35,7 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn survey(settings: &Settings) -> Result<Self> {
+    pub(crate) fn survey(settings: &Settings, gauge: MemoryGauge) -> Result<Self> {
         let usable_threads = thread::available_parallelism().map_or(1, usize::from);
         let physical = System::physical_core_count().unwrap_or(usable_threads).max(1);
         let online = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
@@ -60,7 +60,7 @@ impl Machine {
             scratch_dir,
             threads_per_core: (online / physical).max(1),
             memory_budget: settings.memory,
-            gauge: MemoryGauge::here(),
+            gauge,
             scratch_space,
         })
     }

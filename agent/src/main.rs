@@ -3,6 +3,7 @@
 mod agent;
 mod api;
 mod cause;
+mod children;
 mod cli;
 mod config;
 mod explain;
@@ -12,6 +13,7 @@ mod net;
 mod opencue;
 mod serve;
 mod stub;
+mod systemd;
 mod text;
 mod units;
 

@@ -1,6 +1,6 @@
 //! Putting an agent together from its settings.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use framewarden_proto::{
@@ -8,8 +8,7 @@ use framewarden_proto::{
     rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
     v1::agent_server::AgentServer,
 };
-use framewarden_supervisor::{Account, Error, Supervisor, pressure};
-use tokio::net::TcpListener;
+use framewarden_supervisor::{Account, Error, Preference, Supervisor, pressure};
 use tonic::service::Routes;
 
 use crate::{
@@ -17,52 +16,67 @@ use crate::{
     api::Api,
     config::{AGENT_PORT, RunAs, Settings},
     machine::Machine,
-    net::{self, Gate},
+    net::{self, Listener},
     opencue::Rqd,
+    systemd::{anchor, user_scope},
 };
 
 /// An agent that has adopted its frames and is about to answer calls.
 pub(crate) struct Server {
     pub(crate) agent: Arc<Agent>,
-    listener: TcpListener,
+    listener: Listener,
     routes: Routes,
 }
 
 impl Server {
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
-        ensure!(
-            !settings.scheduler.is_empty(),
-            "the list of schedulers is empty; name at least one"
-        );
-        check_accounts(&settings)?;
-        let supervisor =
-            Supervisor::open(&settings.state_dir(), settings.containment.into()).map_err(advise)?;
+        check(&settings)?;
+        let dialer = settings.tls.client.dialer()?;
+        let (state_dir, preference) = (settings.state_dir(), settings.containment.into());
+        let supervisor = match &settings.frames_unit {
+            Some(unit) => Supervisor::open_beside(&state_dir, preference, anchor::pid(unit)?),
+            None => open_here(&state_dir, preference),
+        };
+        let supervisor = supervisor.map_err(advise)?;
         if !pressure::protect_this_process() {
             tracing::debug!("no privilege to lower the agent's oom_score_adj");
         }
-        let machine = Machine::survey(&settings)?;
+        let machine = Machine::survey(&settings, supervisor.gauge())?;
 
         let listen = match &settings.listen {
             Some(address) => address.clone(),
             None => net::default_listen(&settings.scheduler, AGENT_PORT).await.into(),
         };
         // Callers queue here until recovery is over, so none is told that a live frame is unknown.
-        let listener = net::bind(&listen).await?;
+        let listener = Listener::bind(&listen, &settings.tls).await?;
         let address = listener.local_addr()?;
         let name =
             net::reported_name(settings.identity.hostname.as_deref(), address, &settings.scheduler)
                 .await?;
 
-        let agent = Agent::start(settings, (name, address), machine, supervisor).await;
+        let agent = Agent::start(settings, (name, address), machine, supervisor, dialer).await;
         Ok(Self { routes: routes(&agent).await?, agent, listener })
     }
 
     /// Answers calls until `stop`. Frames keep running after that, unless they are tethered.
-    pub(crate) async fn run(self, stop: impl Future) {
-        let settings = &self.agent.settings;
-        let gate = Gate::new(settings.allowed.clone(), settings.scheduler.clone());
-        net::serve(self.listener, self.routes, gate, stop).await;
+    pub(crate) async fn run<T>(self, stop: impl Future<Output = T>) -> T {
+        self.listener.serve(self.routes, self.agent.gate.clone(), stop).await
     }
+}
+
+/// In this process's cgroup or, for a user who can do nothing with that, one from their systemd.
+pub(crate) fn open_here(state_dir: &Path, preference: Preference) -> Result<Supervisor, Error> {
+    if preference != Preference::ProcessGroup && Account::current().uid != 0 {
+        match Supervisor::open(state_dir, Preference::Cgroup) {
+            Err(Error::NoCgroup(_)) => {
+                if let Err(error) = user_scope::enter() {
+                    tracing::debug!("no scope from the user's systemd: {error:#}");
+                }
+            }
+            opened => return opened,
+        }
+    }
+    Supervisor::open(state_dir, preference)
 }
 
 async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
@@ -87,7 +101,9 @@ async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
         .add_service(reflection().build_v1alpha()?))
 }
 
-fn check_accounts(settings: &Settings) -> Result<()> {
+/// What no single value's parser can know.
+pub(crate) fn check(settings: &Settings) -> Result<()> {
+    ensure!(!settings.scheduler.is_empty(), "the list of schedulers is empty; name at least one");
     let own = Account::current();
     match (settings.run_as, own.uid) {
         (RunAs::Job, 1..) => tracing::warn!(

@@ -106,6 +106,8 @@ pub struct LogSpec {
     pub timestamps: bool,
     /// A log that is in the way becomes `.1`, `.2` and so on up to this; then the last is reused.
     pub old_logs: u32,
+    /// The launch fails if finding the account and opening the file take longer.
+    pub patience: Duration,
     /// Permission bits withheld from new logs and directories.
     pub umask: u32,
 }
@@ -113,7 +115,13 @@ pub struct LogSpec {
 impl LogSpec {
     /// A log without timestamps that only its owner can write.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), timestamps: false, old_logs: 15, umask: 0o022 }
+        Self {
+            path: path.into(),
+            timestamps: false,
+            old_logs: 15,
+            patience: Duration::from_secs(600),
+            umask: 0o022,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -12,7 +12,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Attempt, AttemptId, Containment, Error, Label, Outcome, Preference, Spec,
     attempt::blocking,
-    containment::{Site, Strays, cgroup::Home},
+    containment::{
+        Site, Strays,
+        cgroup::{self, Home},
+    },
+    host::MemoryGauge,
     process,
     store::{Order, Record, Shelf, Store},
 };
@@ -26,6 +30,8 @@ const SHELF_LIFE: Duration = Duration::from_secs(120);
 pub struct Supervisor {
     store: Arc<Store>,
     home: Home,
+    anchor: Option<u32>,
+    keeper_cgroups: Vec<PathBuf>,
     uses_cgroups: bool,
     boot_id: String,
 }
@@ -72,14 +78,46 @@ impl Supervisor {
     ///
     /// On cgroup v2 this process may move into a child of its cgroup, until this is dropped.
     pub fn open(state_dir: &Path, preference: Preference) -> Result<Self, Error> {
+        Self::open_at(state_dir, preference, None)
+    }
+
+    /// As [`open`](Self::open), but keepers and trees live in and below the cgroups of the process
+    /// `anchor`, so that emptying this process's own spares them. Those must have been delegated.
+    pub fn open_beside(
+        state_dir: &Path,
+        preference: Preference,
+        anchor: u32,
+    ) -> Result<Self, Error> {
+        Self::open_at(state_dir, preference, Some(anchor))
+    }
+
+    fn open_at(
+        state_dir: &Path,
+        preference: Preference,
+        anchor: Option<u32>,
+    ) -> Result<Self, Error> {
         let store = Arc::new(Store::open(state_dir)?);
         let uses_cgroups = preference != Preference::ProcessGroup;
         let trial = store.owner_tag() + "trial";
-        let home = if uses_cgroups { Home::settle(&trial) } else { Home::default() };
+        let home = if uses_cgroups { Home::settle(&trial, anchor) } else { Home::default() };
+        // Only now, since settling may have moved the anchor.
+        let keeper_cgroups = anchor.map(cgroup::cgroups_of).unwrap_or_default();
         match home.shortfall() {
             Some(why) if preference == Preference::Cgroup => Err(Error::NoCgroup(why.into())),
-            _ => Ok(Self { store, home, uses_cgroups, boot_id: process::boot_id() }),
+            _ => Ok(Self {
+                store,
+                home,
+                anchor,
+                keeper_cgroups,
+                uses_cgroups,
+                boot_id: process::boot_id(),
+            }),
         }
+    }
+
+    /// For the memory that the trees can have.
+    pub fn gauge(&self) -> MemoryGauge {
+        MemoryGauge::new(self.anchor)
     }
 
     /// What new attempts run in.
@@ -104,7 +142,11 @@ impl Supervisor {
     /// Names an attempt, so that it can be known and killed before it is accepted.
     pub fn new_attempt(&self) -> Attempt {
         let id = AttemptId::random();
-        let site = Site { name: self.name_of(id), cgroups: self.home.parents().cloned() };
+        let site = Site {
+            name: self.name_of(id),
+            cgroups: self.home.parents().cloned(),
+            keeper_cgroups: self.keeper_cgroups.clone(),
+        };
         Attempt::new(id, self.store.clone(), site, None, false)
     }
 

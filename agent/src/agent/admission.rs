@@ -38,14 +38,14 @@ impl Agent {
             }
         };
         let handle = self.register(attempt, None);
-        if let Some(earlier) = supersedes.and_then(|earlier| self.handle(earlier)) {
-            earlier.superseded.notify_one();
-        }
         let purpose = Purpose::Frame(Launch::clone(&launch).into());
         if let Err(error) = self.supervisor.accept(&handle.attempt, spec, &purpose).await {
             self.handles().remove(&id);
             self.change(|table| table.withdraw(id));
             return Err(error.into());
+        }
+        if let Some(earlier) = supersedes.and_then(|earlier| self.handle(earlier)) {
+            earlier.superseded.notify_one();
         }
         tracing::info!(attempt = %id, "accepted {} with {}", launch.title(), launch.resources());
         tokio::spawn(self.clone().see_through(handle, launch));

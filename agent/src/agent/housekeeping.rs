@@ -17,6 +17,7 @@ use super::Agent;
 use crate::{
     cause,
     frames::{Launch, Phase, Purpose},
+    net,
     opencue::{DEFAULT_PATH, ExitReport},
 };
 
@@ -109,18 +110,19 @@ impl Agent {
 
     /// It is told of the frame, and gets none of the job's variables: it may be root.
     fn housekeeping_spec(&self, id: AttemptId, launch: &Launch, outcome: &Outcome) -> Spec {
-        let (hooks, exit) = (&self.settings.hooks, ExitReport::of(outcome, launch));
-        let logs = path::absolute(self.settings.state_dir())
+        let settings = self.settings();
+        let (hooks, exit) = (&settings.hooks, ExitReport::of(outcome, launch));
+        let logs = path::absolute(settings.state_dir())
             .unwrap_or_else(|_| PathBuf::new())
             .join("housekeeping");
-        let mut spec = Spec::new(&self.settings.frames.shell, logs.join(format!("{id}.log")));
+        let mut spec = Spec::new(&settings.frames.shell, logs.join(format!("{id}.log")));
         spec.args = vec!["-c".into(), hooks.housekeeping.clone().unwrap_or_default()];
         (spec.log.timestamps, spec.log.umask, spec.timeout) =
             (true, 0o077, Some(hooks.housekeeping_timeout));
 
         let cause = cause::of_outcome(outcome).map(|cause| cause::name(cause.kind()));
         let facts = [
-            ("AGENT", self.local_address().to_string()),
+            ("AGENT", net::from_this_host(self.listening).to_string()),
             ("ATTEMPT_ID", id.to_string()),
             ("FRAME_ID", launch.key.frame_id.clone()),
             ("RESOURCE_ID", launch.key.resource_id.clone()),

@@ -101,7 +101,7 @@ impl Agent {
     async fn deliver(&self, attempt: &Attempt, launch: &Launch, outcome: &Outcome) {
         if matches!(outcome.ending, Ending::NotStarted(_)) {
             let waited = SystemTime::now().duration_since(outcome.ended).unwrap_or_default();
-            tokio::time::sleep(self.settings.frames.failed_launch_delay.saturating_sub(waited))
+            tokio::time::sleep(self.settings().frames.failed_launch_delay.saturating_sub(waited))
                 .await;
         }
         self.change(|table| table.advance_report(attempt.id(), Report::Sent));
@@ -125,9 +125,9 @@ impl Agent {
 
     pub(super) async fn trim_history(&self) {
         let handles: HashSet<_> = self.handles().keys().copied().collect();
-        for id in self
-            .change(|table| table.evict(self.settings.frames.history, |id| !handles.contains(&id)))
-        {
+        for id in self.change(|table| {
+            table.evict(self.settings().frames.history, |id| !handles.contains(&id))
+        }) {
             if let Err(error) = self.supervisor.forget(id).await {
                 tracing::warn!("{error}");
             }

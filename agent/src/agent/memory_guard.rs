@@ -8,6 +8,7 @@ use std::{
 
 use framewarden_supervisor::{
     AttemptId, Bytes, Kill, KillCause, Stage, Status,
+    host::MemoryGauge,
     pressure::{
         Candidate, Need, Neighbour, Reach, Reading, Scene, Scope, Sensor, Standing, Tracker,
         choose_victim,
@@ -42,8 +43,8 @@ struct Readings {
 }
 
 impl MemoryGuard {
-    pub(super) fn new(settings: &Settings) -> Self {
-        let mut sensor = Sensor::new(settings.memory, settings.protection.pressure_headroom);
+    pub(super) fn new(settings: &Settings, gauge: MemoryGauge) -> Self {
+        let mut sensor = Sensor::new(gauge, settings.memory, settings.protection.pressure_headroom);
         let tracker = Tracker::new(f32::from(settings.protection.pressure_stall) / 100.0);
         Self(Mutex::new(Readings {
             worst: (Instant::now(), sensor.read(Bytes::ZERO)),
@@ -70,7 +71,7 @@ impl Agent {
         drop(readings);
 
         let is_held =
-            need.is_under_pressure && self.settings.protection.pressure == PressureMode::Kill;
+            need.is_under_pressure && self.settings().protection.pressure == PressureMode::Kill;
         let was_held = self.table().pressure.is_some();
         match (was_held, is_held) {
             (false, false) => return (reading, need),
@@ -107,7 +108,7 @@ impl Agent {
     }
 
     pub(super) async fn guard_memory(self: Arc<Self>) {
-        let mode = self.settings.protection.pressure;
+        let mode = self.settings().protection.pressure;
         if mode == PressureMode::Off {
             return;
         }
@@ -192,6 +193,7 @@ impl Agent {
             return;
         };
         tracing::warn!(attempt = %victim, "killing {title}: {evidence}");
+        self.memory_guard.lock().tracker.note_kill(Instant::now());
         handle.attempt.explain(|| self.scene_around(victim, Some((reading, used))));
         self.clone()
             .kill(

@@ -3,6 +3,7 @@
 //! A frame flows one way: request, ledger, record, keeper, outcome, report.
 
 mod admission;
+mod departure;
 mod housekeeping;
 mod kills;
 mod lifecycle;
@@ -14,7 +15,7 @@ mod stuck;
 
 use std::{
     collections::HashMap,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -32,6 +33,7 @@ use crate::{
     config::Settings,
     frames::{Resources, Table},
     machine::Machine,
+    net::{Dialer, Gate},
     opencue::Uplink,
 };
 
@@ -39,7 +41,8 @@ use crate::{
 const MEASURE_PATIENCE: Duration = Duration::from_millis(30);
 
 pub(crate) struct Agent {
-    pub(crate) settings: Settings,
+    settings: watch::Sender<Arc<Settings>>,
+    pub(crate) gate: Arc<Gate>,
     pub(crate) listening: SocketAddr,
     /// What the scheduler knows this host as. It is fixed by the first report that gets through.
     name: watch::Sender<String>,
@@ -82,6 +85,7 @@ impl Agent {
         (name, listening): (String, SocketAddr),
         machine: Machine,
         supervisor: Supervisor,
+        dialer: Dialer,
     ) -> Arc<Self> {
         let total = Resources {
             cores: machine.cores,
@@ -90,11 +94,12 @@ impl Agent {
         };
         let host = supervisor.read_host_note().unwrap_or_default();
         let agent = Arc::new(Self {
-            uplink: Uplink::new(settings.scheduler.clone()),
+            uplink: Uplink::new(settings.scheduler.clone(), dialer),
+            gate: Gate::new(settings.allowed.clone(), settings.scheduler.clone()).into(),
             table: watch::Sender::new(Table::new(total, settings.hooks.max_starting.get(), host)),
             run_id: fastrand::u32(..),
-            memory_guard: MemoryGuard::new(&settings),
-            settings,
+            memory_guard: MemoryGuard::new(&settings, supervisor.gauge()),
+            settings: watch::Sender::new(settings.into()),
             listening,
             name: watch::Sender::new(name),
             machine,
@@ -118,17 +123,17 @@ impl Agent {
         self.name.borrow().clone()
     }
 
-    /// Where a process on this host reaches the agent.
-    pub(crate) fn local_address(&self) -> SocketAddr {
-        match self.listening {
-            SocketAddr::V4(any) if any.ip().is_unspecified() => {
-                (Ipv4Addr::LOCALHOST, any.port()).into()
-            }
-            SocketAddr::V6(any) if any.ip().is_unspecified() => {
-                (Ipv6Addr::LOCALHOST, any.port()).into()
-            }
-            specific => specific,
-        }
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    /// Returns the keys of the settings that differ and cannot change without a restart.
+    pub(crate) fn reload(&self, new: Settings) -> Vec<&'static str> {
+        let (settings, kept) = self.settings().reloaded(new);
+        self.gate.allow(settings.allowed.clone());
+        self.settings.send_replace(settings.into());
+        self.report_now.notify_one();
+        kept
     }
 
     /// Do not hold this across an `await`.
@@ -209,7 +214,7 @@ impl Agent {
         let handle = Arc::new(Handle {
             attempt,
             housekeeping: adopted
-                .or_else(|| self.settings.hooks.housekeeping.is_some().then(planned)),
+                .or_else(|| self.settings().hooks.housekeeping.is_some().then(planned)),
             may_start: Notify::new(),
             superseded: Notify::new(),
             saving: sync::Mutex::default(),

@@ -11,9 +11,9 @@ impl Agent {
         let mut is_heard = None;
         loop {
             // The network may not have been up when the name was first chosen.
-            if self.settings.identity.hostname.is_none()
+            if self.settings().identity.hostname.is_none()
                 && let Ok(name) =
-                    net::reported_name(None, self.listening, &self.settings.scheduler).await
+                    net::reported_name(None, self.listening, &self.settings().scheduler).await
             {
                 self.name.send_replace(name);
             }
@@ -29,7 +29,7 @@ impl Agent {
             let sent = self.uplink.send_status(opencue::host_report(&self)).await;
             note_contact(&mut is_heard, &sent);
             // Hosts that started together drift apart.
-            let pause = self.settings.report_interval.mul_f64(0.95 + fastrand::f64() / 10.0);
+            let pause = self.settings().report_interval.mul_f64(0.95 + fastrand::f64() / 10.0);
             let _ = tokio::time::timeout(pause, self.report_now.notified()).await;
         }
     }

@@ -8,7 +8,7 @@ use crate::frames::{Frame, Hold};
 impl Agent {
     /// The hold ends by itself, when the frame finishes.
     pub(super) async fn watch_for_stuck_frames(self: Arc<Self>) {
-        let deadline = self.settings.protection.stuck_after;
+        let deadline = self.settings().protection.stuck_after;
         let is_overdue = |frame: &Frame| {
             frame.status().and_then(|status| status.forced?.elapsed().ok()) > Some(deadline)
         };

@@ -32,16 +32,17 @@ impl Api {
 
     /// The token alone is not enough, since a frame that prints its environment publishes it.
     fn find_own(&self, token: &str, caller: &Caller) -> Result<AttemptId, Status> {
-        let fallback = self.0.settings.frames.fallback_user.as_ref();
+        let settings = self.0.settings();
+        let fallback = settings.frames.fallback_user.as_ref();
         let is_own = |frame: &&frames::Frame| {
             let mut users = fallback.into_iter().chain([&frame.launch.user_name]);
             frame.launch.token == token
                 && (caller.has_full_rights() || users.any(|user| caller.is_user(user)))
         };
-        let found = self.0.table().frames().find(is_own).map(|frame| frame.id);
+        let found = self.0.table().live().find(is_own).map(|frame| frame.id);
         found.ok_or_else(|| {
             Status::permission_denied(format!(
-                "{TOKEN_VARIABLE} is not that of a frame of {caller}"
+                "{TOKEN_VARIABLE} is not that of a running frame of {caller}"
             ))
         })
     }

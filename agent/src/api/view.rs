@@ -32,12 +32,14 @@ pub(super) fn host(agent: &Agent) -> v1::Host {
         idle_gpus: table.ledger.idle().gpus,
         in_housekeeping: Some(table.ledger.in_housekeeping().into()),
         fence: table.fence(),
+        refusals: agent.gate.refusals(),
         scheduler_epoch: table.host.scheduler_epoch,
     }
 }
 
 fn hold(hold: Hold<'_>) -> v1::Hold {
     let kind = match hold {
+        Hold::Leaving(_) => v1::HoldKind::Leaving,
         Hold::Drained(_) => v1::HoldKind::Drained,
         Hold::Pressure(_) => v1::HoldKind::MemoryPressure,
         Hold::Stuck(_) => v1::HoldKind::StuckFrame,

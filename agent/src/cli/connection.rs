@@ -11,7 +11,7 @@ use super::print;
 use crate::{
     api::AGENT_VARIABLE,
     config::AGENT_PORT,
-    net::{self, Address},
+    net::{self, Address, ClientTls},
 };
 
 /// Every call is safe to repeat, so one that is lost gets this many tries.
@@ -30,6 +30,9 @@ pub(super) struct Connection {
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+
+    #[command(flatten)]
+    tls: ClientTls,
 }
 
 impl Connection {
@@ -48,7 +51,13 @@ impl Connection {
         request: R,
         call: impl AsyncFn(&mut Client, R) -> Result<Response<T>, Status>,
     ) -> Result<T> {
-        let peer = Peer { address: &self.agent, kind: "agent", command: "serve", patience };
+        let peer = Peer {
+            address: &self.agent,
+            tls: &self.tls,
+            kind: "agent",
+            command: "serve",
+            patience,
+        };
         peer.call(|channel| async {
             call(&mut Client::new(channel).max_decoding_message_size(64 << 20), request.clone())
                 .await
@@ -67,6 +76,7 @@ impl Connection {
 
 pub(super) struct Peer<'a> {
     pub(super) address: &'a Address,
+    pub(super) tls: &'a ClientTls,
     /// What it is, which is also the flag that names it, and the command that starts one.
     pub(super) kind: &'static str,
     pub(super) command: &'static str,
@@ -78,10 +88,11 @@ impl Peer<'_> {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let Self { address, kind, command, patience } = self;
+        let Self { address, tls, kind, command, patience } = self;
+        let dialer = tls.dialer()?;
         let mut tries = 1..TRIES;
         let status = loop {
-            match net::within(net::DEADLINE + *patience, call(address.channel()?)).await {
+            match net::within(net::DEADLINE + *patience, call(dialer.channel(address)?)).await {
                 Ok(answer) => return Ok(answer.into_inner()),
                 Err(status) if net::is_unanswered(&status) && tries.next().is_some() => {}
                 Err(status) => break status,
@@ -93,7 +104,7 @@ impl Peer<'_> {
                 bail!("{address} is not a framewarden {kind}, or is too old for this command")
             }
             _ if net::is_unanswered(&status) => bail!(
-                "cannot reach the {kind} at {address}: {why}; start one with `framewarden {command}`, or name another with --{kind}"
+                "cannot reach the {kind} at {address}: {why}; start one with `framewarden {command}`, name another with --{kind}, or check --tls-ca"
             ),
             _ => bail!("{address}: {why}"),
         }

@@ -22,6 +22,7 @@ pub(super) fn host(host: &v1::Host) -> Value {
         "idle_gpus": host.idle_gpus,
         "in_housekeeping": resources(host.in_housekeeping),
         "scheduler_epoch": host.scheduler_epoch,
+        "refusals": host.refusals,
         "holds": host.holds.iter().map(hold).collect::<Value>(),
         "pressure": host.pressure.as_ref().map(pressure),
     })

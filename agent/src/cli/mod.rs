@@ -1,12 +1,14 @@
 //! The command line.
 
 mod connection;
+mod doctor;
 mod json;
 mod kill;
 mod progress;
 mod reservations;
 mod run;
 mod serve;
+mod service;
 mod show;
 mod signals;
 mod status;
@@ -15,6 +17,7 @@ mod submit;
 
 use std::{
     io::{self, Write},
+    path::Path,
     process::ExitCode,
     time::Duration,
 };
@@ -29,6 +32,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use crate::{
     config::{Settings, layers},
     stub::JobArgs,
+    systemd::{anchor, files, journal},
 };
 
 /// Runs the frames of render and batch jobs, watches their memory, and says why each one ended.
@@ -62,6 +66,14 @@ enum Cli {
     Drain(reservations::DrainArgs),
     /// Take frames again
     Undrain(connection::Connection),
+    /// Check what this host can do, with the service's config unless another is named
+    Doctor(serve::Args),
+    /// Install or remove the systemd service
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Be the main process of the frames' unit
+    #[command(hide = true)]
+    Anchor,
 }
 
 /// As clap's own, for a mistake in a flag.
@@ -71,7 +83,10 @@ pub(crate) fn main() -> ExitCode {
     let result = parse().map_err(|error| (error, BAD_INPUT)).and_then(|cli| {
         match cli {
             Cli::Run(args) => run::main(args),
-            Cli::Serve(args) => block_on(serve::main(args)),
+            Cli::Serve(args) => serve::main(args),
+            Cli::Doctor(args) => block_on(doctor::main(args)),
+            Cli::Service(service) => service::main(service),
+            Cli::Anchor => anchor::hold(),
             Cli::Stub(args) => block_on(stub::main(args)),
             Cli::Submit(args) => block_on(submit::submit(args)),
             Cli::Cancel(args) => block_on(submit::cancel(args)),
@@ -101,8 +116,10 @@ fn parse() -> Result<Cli> {
     };
     let mut layered = command.find_subcommand(name).cloned().unwrap_or_default();
     match &first {
-        Cli::Serve(serve::Args { config, .. }) => {
-            if let Some(path) = config {
+        Cli::Serve(serve::Args { config, .. }) | Cli::Doctor(serve::Args { config, .. }) => {
+            let installed = Some(Path::new(files::CONFIG))
+                .filter(|path| matches!(first, Cli::Doctor(_)) && path.exists());
+            if let Some(path) = config.as_deref().or(installed) {
                 layered = layers::with_file::<Settings>(layered, path)?;
             }
             layered = layers::with_environment::<Settings>(layered)?;
@@ -119,7 +136,7 @@ fn parse() -> Result<Cli> {
 }
 
 /// One thread is plenty: keepers do the work, and what may block goes to a pool.
-fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);
     // A thread that is stuck on a hung mount must not keep the process alive.
@@ -136,6 +153,10 @@ fn start_logging(level: Level) -> WorkerGuard {
     let wanted =
         Targets::new().with_target("framewarden", level).with_default(level.min(Level::INFO));
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
+    let lines = match journal::has_standard_error() {
+        true => lines.event_format(journal::Format).boxed(),
+        false => lines.boxed(),
+    };
     tracing_subscriber::registry().with(lines).with(wanted).init();
     guard
 }

@@ -18,7 +18,7 @@ use super::StopSignals;
 use crate::{
     config::{Containment, RunAs, Settings, values},
     frames::{Note, Purpose},
-    net::{self, Address, Allowed},
+    net::{Address, Allowed, Dialer, Listener, Tls},
     serve::Server,
     stub::{Job, JobArgs, Stub},
     units::Cores,
@@ -84,7 +84,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
         let mut stop = StopSignals::catch()?;
         clear_up_after_killed_runs().await;
         let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
-        let listener = net::bind(&any_port).await?;
+        let listener = Listener::bind(&any_port, &Tls::default()).await?;
         let mut settings = args.host.settings(state.path())?;
         (settings.listen, settings.scheduler) =
             (Some(any_port), vec![listener.local_addr()?.into()]);
@@ -99,7 +99,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
         );
         tokio::spawn(server.run(std::future::pending::<()>()));
         super::stub::see_through(
-            Stub::start(listener, Allowed::default(), 1, 1),
+            Stub::start(listener, Dialer::default(), Allowed::default(), 1, 1),
             job,
             args.json,
             &mut stop,
@@ -123,6 +123,7 @@ impl HostArgs {
             run_as: RunAs::Agent,
             report_interval: Duration::from_millis(500),
             tethered: true,
+            tls: Tls::default(),
             ..Settings::defaults()?
         };
         let frames = &mut settings.frames;

@@ -1,15 +1,18 @@
 //! `framewarden serve`
 
-use std::path::PathBuf;
+use std::{env, os::unix::process::CommandExt, path::PathBuf, process::Command, sync::Arc};
 
-use anyhow::Result;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Context, Result, bail};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::StopSignals;
+use super::{Cli, StopSignals};
 use crate::{
+    agent::Agent,
+    children,
     config::{Settings, layers},
-    serve::Server,
+    frames::Leave,
+    serve::{self, Server},
+    systemd::notify,
     text,
 };
 
@@ -24,19 +27,27 @@ pub(super) struct Args {
     pub(super) config: Option<PathBuf>,
 
     #[command(flatten)]
-    settings: Settings,
+    pub(super) settings: Settings,
 }
 
-pub(super) async fn main(Args { settings, .. }: Args) -> Result<u8> {
-    let _log = super::start_logging(settings.log_level);
+pub(super) fn main(Args { settings, .. }: Args) -> Result<u8> {
+    // Now, before an upgrade can turn it into the name of a deleted file.
+    let program = env::current_exe().context("cannot find this program")?;
+    let log = super::start_logging(settings.log_level);
+    if super::block_on(serve(settings))? != Leave::Restart {
+        return Ok(0);
+    }
+    drop(log);
+    // The pid stays, so neither systemd nor a container sees the agent stop.
+    let error = Command::new(&program).args(env::args_os().skip(1)).exec();
+    bail!("cannot restart as {}: {error}", program.display())
+}
+
+async fn serve(settings: Settings) -> Result<Leave> {
     for complaint in layers::misspelt_variables::<Settings>() {
         tracing::warn!("{complaint}");
     }
-    let mut stop = StopSignals::catch()?;
-    if std::process::id() == 1 {
-        tokio::spawn(reap_orphans());
-    }
-
+    let (mut stop, hangups) = (StopSignals::without_hangup()?, signal(SignalKind::hangup())?);
     let server = Server::start(settings).await?;
     let agent = server.agent.clone();
     tracing::info!(
@@ -51,22 +62,48 @@ pub(super) async fn main(Args { settings, .. }: Args) -> Result<u8> {
     if let Some(caveat) = agent.supervisor.caveat() {
         tracing::warn!("{caveat}");
     }
+    tokio::spawn(children::reap_forever());
+    tokio::spawn(reload_on(hangups, agent.clone()));
+    tokio::spawn(notify::keep_informed(agent.clone()));
+    notify::ready();
 
-    server.run(stop.next()).await;
+    let until_asked = async {
+        tokio::select! {
+            _ = stop.next() => Leave::Shutdown,
+            leave = agent.departure() => leave,
+        }
+    };
+    let leave = server.run(until_asked).await;
+    if leave == Leave::Restart {
+        notify::reloading()
+    } else {
+        notify::stopping()
+    }
     let running = text::count(agent.table().live().count(), "frame");
     tracing::info!("stopping, and leaving {running} running for the next start to adopt");
-    Ok(0)
+    Ok(leave)
 }
 
-/// A container's first process inherits every orphan in it.
-async fn reap_orphans() -> std::io::Result<()> {
-    let mut children = signal(SignalKind::child())?;
-    loop {
-        // Death by a real-time signal is reaped and then reported as EINVAL.
-        while !matches!(
-            waitpid(None, Some(WaitPidFlag::WNOHANG)),
-            Ok(WaitStatus::StillAlive) | Err(nix::Error::ECHILD)
-        ) {}
-        children.recv().await;
+async fn reload_on(mut hangups: Signal, agent: Arc<Agent>) {
+    while hangups.recv().await.is_some() {
+        notify::reloading();
+        // The file may be on a slow share, and checking an account may ask a directory server.
+        let read = tokio::task::spawn_blocking(|| match super::parse()? {
+            Cli::Serve(Args { settings, .. }) => serve::check(&settings).map(|()| settings),
+            _ => bail!("this process was not started by `serve`"),
+        });
+        match read
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map(|settings| agent.reload(settings))
+        {
+            Ok(kept) if kept.is_empty() => tracing::info!("reloaded the settings"),
+            Ok(kept) => tracing::warn!(
+                "reloaded the settings, but it takes a restart to change {}",
+                kept.join(", ")
+            ),
+            Err(error) => tracing::error!("keeping the old settings: {error:#}"),
+        }
+        notify::ready();
     }
 }

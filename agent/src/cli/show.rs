@@ -184,7 +184,7 @@ fn facts<const N: usize>(facts: [(&str, String); N]) -> String {
     )
 }
 
-fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+pub(super) fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
     for column in table.column_iter_mut() {

@@ -14,8 +14,14 @@ pub(super) struct StopSignals {
 
 impl StopSignals {
     pub(super) fn catch() -> io::Result<Self> {
+        let hangup = (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?;
+        Ok(Self { hangup, ..Self::without_hangup()? })
+    }
+
+    /// For a daemon, to which a hangup means a reload.
+    pub(super) fn without_hangup() -> io::Result<Self> {
         Ok(Self {
-            hangup: (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?,
+            hangup: None,
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
             count: 0,

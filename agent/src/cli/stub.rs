@@ -12,7 +12,7 @@ use tracing::Level;
 use super::{StopSignals, progress::Progress};
 use crate::{
     config::SCHEDULER_PORT,
-    net::{self, Address, Allowed},
+    net::{Address, Allowed, Listener, Tls},
     stub::{Job, JobArgs, Stub},
     text,
     units::epoch_millis,
@@ -46,6 +46,9 @@ pub(super) struct Args {
 
     #[command(flatten, next_help_heading = "Callers")]
     allowed: Allowed,
+
+    #[command(flatten, next_help_heading = "TLS")]
+    tls: Tls,
 }
 
 pub(super) async fn main(args: Args) -> Result<u8> {
@@ -54,7 +57,7 @@ pub(super) async fn main(args: Args) -> Result<u8> {
     // A job's own progress says the rest.
     let _log = super::start_logging(if has_job { Level::WARN } else { Level::INFO });
     let mut stop = StopSignals::catch()?;
-    let listener = net::bind(&args.listen).await?;
+    let listener = Listener::bind(&args.listen, &args.tls).await?;
     let (address, agents) = (listener.local_addr()?, text::count(args.agents.max(1), "agent"));
     let _ = writeln!(
         io::stderr(),
@@ -62,7 +65,7 @@ pub(super) async fn main(args: Args) -> Result<u8> {
     );
 
     let epoch = args.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs());
-    let stub = Stub::start(listener, args.allowed, epoch, args.agents);
+    let stub = Stub::start(listener, args.tls.client.dialer()?, args.allowed, epoch, args.agents);
     if let Some(job) = job {
         return see_through(stub, job, args.json, &mut stop).await;
     }

@@ -7,7 +7,11 @@ use clap::Args;
 use framewarden_proto::v1::{CancelJobRequest, SubmitJobRequest, stub_client::StubClient};
 
 use super::{StopSignals, connection::Peer, print, progress::Progress};
-use crate::{config::SCHEDULER_PORT, net::Address, stub::JobArgs};
+use crate::{
+    config::SCHEDULER_PORT,
+    net::{Address, ClientTls},
+    stub::JobArgs,
+};
 
 #[derive(Args, Clone)]
 struct Connection {
@@ -15,6 +19,9 @@ struct Connection {
     #[arg(long, value_name = "ADDR", env = "FRAMEWARDEN_STUB", default_value = "127.0.0.1:8443")]
     #[arg(value_parser = Address::parser(SCHEDULER_PORT))]
     stub: Address,
+
+    #[command(flatten)]
+    tls: ClientTls,
 }
 
 #[derive(Args)]
@@ -88,6 +95,12 @@ pub(super) async fn cancel(CancelArgs { job_id, connection }: CancelArgs) -> Res
 
 impl Connection {
     fn peer(&self) -> Peer<'_> {
-        Peer { address: &self.stub, kind: "stub", command: "stub", patience: Default::default() }
+        Peer {
+            address: &self.stub,
+            tls: &self.tls,
+            kind: "stub",
+            command: "stub",
+            patience: Default::default(),
+        }
     }
 }

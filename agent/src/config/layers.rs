@@ -37,7 +37,7 @@ pub(crate) fn with_file<A: Args>(mut command: Command, path: &Path) -> Result<Co
         }
         seen.push(arg.get_id());
         let mut values = flatten(value.get_ref()).with_context(|| format!("{place}: {name}"))?;
-        if arg.get_value_hint() == ValueHint::DirPath {
+        if matches!(arg.get_value_hint(), ValueHint::DirPath | ValueHint::FilePath) {
             let folder = path.parent().unwrap_or(Path::new(""));
             for value in values.iter_mut().filter(|value| !value.is_empty()) {
                 *value = folder.join(&value).to_string_lossy().into_owned();

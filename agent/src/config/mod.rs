@@ -1,6 +1,7 @@
 //! The agent's settings. Each field is a flag, a key of the config file and a variable.
 
 pub(crate) mod layers;
+mod reload;
 pub(crate) mod values;
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
@@ -11,7 +12,7 @@ use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    net::{Address, Allowed},
+    net::{Address, Allowed, Tls},
     units::Cores,
 };
 
@@ -61,6 +62,14 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "KIND", value_enum, default_value_t, ignore_case = true)]
     pub(crate) containment: Containment,
 
+    /// A delegated systemd service for keepers and frames to live in, apart from the agent's
+    #[arg(long, value_name = "UNIT", value_parser = values::word)]
+    pub(crate) frames_unit: Option<String>,
+
+    /// Shell text that reboots the host when the scheduler asks [default: refuse]
+    #[arg(long, value_name = "CMD")]
+    pub(crate) reboot_command: Option<String>,
+
     /// The least severe messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info", value_parser = values::log_level)]
     pub(crate) log_level: tracing::Level,
@@ -83,6 +92,9 @@ pub(crate) struct Settings {
 
     #[command(flatten, next_help_heading = "Callers")]
     pub(crate) allowed: Allowed,
+
+    #[command(flatten, next_help_heading = "TLS")]
+    pub(crate) tls: Tls,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -140,7 +152,7 @@ pub(crate) struct Hooks {
     #[arg(long, value_name = "CMD")]
     pub(crate) prolog: Option<String>,
 
-    /// How long the prolog may take
+    /// How long the prolog may take, and opening the log before it
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::interval)]
     pub(crate) prolog_timeout: Duration,
 

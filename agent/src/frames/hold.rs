@@ -5,8 +5,34 @@ use framewarden_supervisor::pressure::Reading;
 use super::Frame;
 use crate::{explain, text};
 
-/// A reason for the host to take no new frames. No unlock clears one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Leave {
+    Shutdown,
+    /// Of the agent alone, which keeps the frames.
+    Restart,
+    Reboot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Departure {
+    pub(crate) leave: Leave,
+    pub(crate) when_idle: bool,
+}
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.leave {
+            Leave::Shutdown => "shutting down",
+            Leave::Restart => "restarting",
+            Leave::Reboot => "rebooting",
+        };
+        write!(f, "{what}{}", if self.when_idle { " when idle" } else { "" })
+    }
+}
+
+/// A reason for the host to take no new frames.
 pub(crate) enum Hold<'a> {
+    Leaving(Departure),
     Drained(&'a str),
     Pressure(Reading),
     Stuck(&'a Frame),
@@ -15,6 +41,7 @@ pub(crate) enum Hold<'a> {
 impl fmt::Display for Hold<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Leaving(departure) => departure.fmt(f),
             Self::Drained(reason) => write!(f, "drained: {}", text::printable(reason)),
             Self::Pressure(reading) => {
                 write!(

@@ -9,7 +9,7 @@ mod resources;
 mod table;
 
 pub(crate) use frame::{Frame, Note, Phase, Report};
-pub(crate) use hold::Hold;
+pub(crate) use hold::{Departure, Hold, Leave};
 pub(crate) use launch::{Key, LONGEST_NAME, Launch, Purpose};
 pub(crate) use ledger::Ledger;
 pub(crate) use lookup::NoMatch;

@@ -4,8 +4,6 @@ use std::{
     time::Duration,
 };
 
-use tonic::transport::{Channel, Endpoint};
-
 /// A host, by name or IP address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address {
@@ -44,11 +42,8 @@ impl Address {
         Ok(tokio::time::timeout(Duration::from_secs(5), lookup).await??.collect())
     }
 
-    /// Connects on first use, and again after a failure.
-    pub(crate) fn channel(&self) -> Result<Channel, tonic::Status> {
-        let endpoint = Endpoint::from_shared(format!("http://{self}"))
-            .map_err(|error| tonic::Status::invalid_argument(format!("{self}: {error}")))?;
-        Ok(endpoint.connect_timeout(Duration::from_secs(3)).connect_lazy())
+    pub(super) fn host(&self) -> &str {
+        &self.host
     }
 }
 

@@ -38,41 +38,56 @@ const OPEN_TO_READERS: [&str; 12] = [
 
 /// How often a stranger can make us look the schedulers up again.
 const RESOLVE_PAUSE: Duration = Duration::from_secs(2);
-/// How often one caller's refusals are logged, and for how many callers at a time.
-const COMPLAINTS: (Duration, usize) = (Duration::from_secs(60), 256);
+/// How often one caller's refusals are logged, how long they are remembered, and for how many.
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
+const REMEMBER_FOR: Duration = Duration::from_secs(24 * 3600);
+const MOST_REMEMBERED: usize = 64;
 
 pub(crate) struct Gate {
-    allowed: Allowed,
+    allowed: watch::Sender<Allowed>,
     schedulers: Vec<Address>,
     /// Each scheduler's last known addresses.
     addresses: watch::Sender<HashMap<usize, Vec<IpAddr>>>,
     looked_up: Mutex<Option<Instant>>,
-    complained: Mutex<HashMap<String, Instant>>,
+    refusals: watch::Sender<Vec<Refused>>,
+}
+
+struct Refused {
+    caller: String,
+    at: Instant,
+    refusal: String,
 }
 
 impl Gate {
     pub(crate) fn new(allowed: Allowed, schedulers: Vec<Address>) -> Self {
         Self {
-            allowed,
+            allowed: watch::Sender::new(allowed),
             schedulers,
             addresses: watch::Sender::default(),
             looked_up: Mutex::default(),
-            complained: Mutex::default(),
+            refusals: watch::Sender::default(),
         }
     }
 
-    pub(super) async fn identify(self: &Arc<Self>, from: SocketAddr, to: SocketAddr) -> Caller {
+    pub(super) async fn identify(self: &Arc<Self>, from: SocketAddr, to: SocketAddr) -> Peer {
         let ip = from.ip().to_canonical();
-        let peer = if is_local(ip) {
+        if is_local(ip) {
             let trace = tokio::task::spawn_blocking(move || local_peer(from, to));
             trace.await.unwrap_or(Peer::Anonymous)
         } else {
             Peer::Remote { ip, is_scheduler: self.is_scheduler(ip).await }
-        };
-        Caller { rights: self.allowed.rights(&peer, Uid::effective().as_raw()), peer }
+        }
     }
 
-    pub(super) async fn admit(&self, caller: &Caller, path: &str) -> Result<(), Status> {
+    pub(crate) fn allow(&self, allowed: Allowed) {
+        self.allowed.send_replace(allowed);
+    }
+
+    pub(super) fn caller(&self, peer: Peer) -> Caller {
+        Caller { rights: self.allowed.borrow().rights(&peer, Uid::effective().as_raw()), peer }
+    }
+
+    pub(super) fn admit(&self, caller: &Caller, path: &str) -> Result<(), Status> {
         let is_listed =
             |call: &&str| path == *call || call.ends_with('/') && path.starts_with(call);
         let needed = if OPEN_TO_READERS.iter().any(is_listed) { Rights::Read } else { Rights::All };
@@ -81,17 +96,38 @@ impl Gate {
         }
         let call = printable(&excerpt(path.rsplit('/').next().unwrap_or(path), 64));
         let mut refusal = format!("{caller} may not call {call}");
-        if let Some(line) = self.allowed.line_admitting(&caller.peer) {
+        if let Some(line) = self.allowed.borrow().line_admitting(&caller.peer) {
             refusal += &format!("; this config line would allow it: {line}");
         }
 
-        let mut complained = self.complained.lock().await;
-        complained.retain(|_, at| at.elapsed() < COMPLAINTS.0);
-        if complained.len() < COMPLAINTS.1 && !complained.contains_key(&caller.to_string()) {
-            complained.insert(caller.to_string(), Instant::now());
-            tracing::warn!("refused: {refusal}");
-        }
+        self.complain(caller, refusal.clone());
         Err(Status::permission_denied(refusal))
+    }
+
+    pub(super) fn complain(&self, caller: &Caller, refusal: String) {
+        let caller = caller.to_string();
+        self.refusals.send_modify(|known| {
+            let is_recent = |refused: &Refused| refused.at.elapsed() < COMPLAIN_EVERY;
+            if known.iter().any(|refused| refused.caller == caller && is_recent(refused))
+                || known.get(MOST_REMEMBERED - 1).is_some_and(is_recent)
+            {
+                return;
+            }
+            tracing::warn!("refused: {refusal}");
+            known.retain(|refused| refused.caller != caller);
+            known.insert(0, Refused { caller, at: Instant::now(), refusal });
+            known.truncate(MOST_REMEMBERED);
+        });
+    }
+
+    /// Latest first.
+    pub(crate) fn refusals(&self) -> Vec<String> {
+        let known = self.refusals.borrow();
+        known
+            .iter()
+            .filter(|refused| refused.at.elapsed() < REMEMBER_FOR)
+            .map(|refused| refused.refusal.clone())
+            .collect()
     }
 
     /// A known address does not wait for the name server, whose outage locks no scheduler out.

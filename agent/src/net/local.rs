@@ -27,6 +27,15 @@ pub(crate) async fn default_listen(schedulers: &[Address], port: u16) -> SocketA
     (ip, port).into()
 }
 
+/// Where a process on this host reaches a listener.
+pub(crate) fn from_this_host(listening: SocketAddr) -> SocketAddr {
+    match listening.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, listening.port()).into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, listening.port()).into(),
+        _ => listening,
+    }
+}
+
 /// A name for this host that leads to `listening`.
 pub(crate) async fn reported_name(
     chosen: Option<&str>,

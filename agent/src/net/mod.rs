@@ -6,10 +6,12 @@ mod call;
 mod gate;
 mod local;
 mod server;
+mod tls;
 
 pub(crate) use access::{Allowed, Caller};
 pub(crate) use address::Address;
 pub(crate) use call::{DEADLINE, describe, is_unanswered, until_answered, within};
 pub(crate) use gate::Gate;
-pub(crate) use local::{default_listen, reported_name};
-pub(crate) use server::{bind, serve};
+pub(crate) use local::{default_listen, from_this_host, reported_name};
+pub(crate) use server::Listener;
+pub(crate) use tls::{ClientTls, Dialer, Tls};

@@ -51,6 +51,10 @@ pub(crate) fn completion_report(
 pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
     let cause = frame.status().and_then(|status| status.kill.as_ref()).map(cause::of_kill);
     let mut info = frame_info(frame.id, &frame.launch, frame.usage(), cause);
+    let running_for =
+        frame.status().and_then(|status| status.started?.elapsed().ok()).unwrap_or_default();
+    info.attributes
+        .insert(extension::RUN_SECONDS.into(), format!("{:.3}", running_for.as_secs_f64()));
     if frame.reservation() != frame.launch.resources() {
         info.attributes
             .insert(extension::HELD.into(), extension::write_resources(frame.reservation()));
@@ -121,7 +125,8 @@ fn child(process: &ProcessUsage) -> ProcStats {
 }
 
 fn render_host(agent: &Agent) -> RenderHost {
-    let (machine, identity) = (&agent.machine, &agent.settings.identity);
+    let settings = agent.settings();
+    let (machine, identity) = (&agent.machine, &settings.identity);
     let (memory, scratch) = (agent.memory(), machine.scratch_space());
     // With "64bit", Cuebot rounds the memory up to whole GiB rather than down.
     let own_tags = [concat!("framewarden-", env!("CARGO_PKG_VERSION")), "64bit"].map(String::from);
@@ -142,7 +147,7 @@ fn render_host(agent: &Agent) -> RenderHost {
         // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
         nimby_locked: hold.is_some(),
         state: HardwareState::Up.into(),
-        num_gpus: agent.settings.gpus.try_into().unwrap_or(i32::MAX),
+        num_gpus: settings.gpus.try_into().unwrap_or(i32::MAX),
         num_procs: 1,
         cores_per_proc: machine.cores.hundredths(),
         load: machine.load().hundredths(),

@@ -11,6 +11,7 @@ use crate::{
     api::{AGENT_VARIABLE, TOKEN_VARIABLE},
     config::{self, HardLimit},
     frames::{Key, LONGEST_NAME, Launch},
+    net,
     text::excerpt,
     units::{Cores, positive_kib, signed_kib},
 };
@@ -22,7 +23,7 @@ const COMMAND_SHOWN: usize = 1024;
 /// Checks a request and works out what to run. The error says what is wrong with the request.
 pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), String> {
     check(&frame)?;
-    let settings = &agent.settings;
+    let settings = agent.settings();
     let reserved = frame.environment.get(MEMORY_VARIABLE).and_then(|kib| kib.trim().parse().ok());
     let reserved_memory = reserved.and_then(positive_kib);
     let hard_limit = positive_kib(frame.hard_memory_limit);
@@ -65,7 +66,15 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
     let from_host =
         frames.pass_env.iter().filter_map(|n| Some((n.clone(), std::env::var(n).ok()?)));
     spec.env = environment::build(&launch, from_host, frame.environment);
-    spec.env.insert(AGENT_VARIABLE.into(), agent.local_address().to_string());
+    spec.env.insert(AGENT_VARIABLE.into(), net::from_this_host(agent.listening).to_string());
+    if let Some(authorities) =
+        settings.tls.client.tls_ca.as_ref().filter(|_| settings.tls.client.tls_cert.is_some())
+    {
+        spec.env.insert(
+            "FRAMEWARDEN_TLS_CA".into(),
+            std::path::absolute(authorities).unwrap_or_default().to_string_lossy().into(),
+        );
+    }
     spec.env.insert(TOKEN_VARIABLE.into(), launch.token.clone());
     spec.prolog = settings.hooks.prolog.clone().map(|text| {
         Prolog::new(&frames.shell, vec!["-c".into(), text], settings.hooks.prolog_timeout)
@@ -78,6 +87,7 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
     }
     spec.log.timestamps = frames.timestamps;
     spec.log.old_logs = frames.old_logs;
+    spec.log.patience = settings.hooks.prolog_timeout;
     spec.log.umask = frames.log_umask;
     spec.memory_limit = launch.enforced_limit;
     spec.grace = frames.kill_grace;

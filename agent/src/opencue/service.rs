@@ -13,7 +13,7 @@ use super::{kill_message, report, run_frame};
 use crate::{
     agent::{Agent, LaunchError, to_completion},
     cause,
-    frames::Refusal,
+    frames::{Departure, Leave, Refusal},
     net::Caller,
     text::{excerpt, printable},
     units::Cores,
@@ -28,6 +28,13 @@ impl Rqd {
     /// Cuebot takes NOT_FOUND, and nothing else, to mean that a frame is gone.
     fn live(&self, frame_id: &str) -> Result<AttemptId, Status> {
         self.0.table().live_frame(frame_id).map(|frame| frame.id).ok_or_else(|| gone(frame_id))
+    }
+
+    fn leave<R, T: Default>(&self, request: &Request<R>, departure: Departure) -> Answer<T> {
+        let asked = self.0.ask_to_leave(departure, &Caller::of(request).to_string());
+        asked
+            .map_err(|refusal| Status::failed_precondition(refusal.to_string()))
+            .and_then(|()| done())
     }
 
     async fn launch(&self, frame: RunFrame) -> Result<(), Status> {
@@ -146,6 +153,7 @@ impl RqdInterface for Rqd {
         request: Request<RqdStaticUnlockRequest>,
     ) -> Answer<RqdStaticUnlockResponse> {
         let cores = cores(request.get_ref().cores)?;
+        self.0.stay();
         self.0.change_locks(|ledger| ledger.unlock(cores));
         done()
     }
@@ -154,6 +162,7 @@ impl RqdInterface for Rqd {
         &self,
         _: Request<RqdStaticUnlockAllRequest>,
     ) -> Answer<RqdStaticUnlockAllResponse> {
+        self.0.stay();
         self.0.change_locks(|ledger| ledger.unlock(Cores::ALL));
         done()
     }
@@ -177,44 +186,44 @@ impl RqdInterface for Rqd {
 
     async fn reboot_idle(
         &self,
-        _: Request<RqdStaticRebootIdleRequest>,
+        request: Request<RqdStaticRebootIdleRequest>,
     ) -> Answer<RqdStaticRebootIdleResponse> {
-        no_host_control()
+        self.leave(&request, Departure { leave: Leave::Reboot, when_idle: true })
     }
 
     async fn reboot_now(
         &self,
-        _: Request<RqdStaticRebootNowRequest>,
+        request: Request<RqdStaticRebootNowRequest>,
     ) -> Answer<RqdStaticRebootNowResponse> {
-        no_host_control()
+        self.leave(&request, Departure { leave: Leave::Reboot, when_idle: false })
     }
 
     async fn restart_rqd_idle(
         &self,
-        _: Request<RqdStaticRestartIdleRequest>,
+        request: Request<RqdStaticRestartIdleRequest>,
     ) -> Answer<RqdStaticRestartIdleResponse> {
-        no_host_control()
+        self.leave(&request, Departure { leave: Leave::Restart, when_idle: true })
     }
 
     async fn restart_rqd_now(
         &self,
-        _: Request<RqdStaticRestartNowRequest>,
+        request: Request<RqdStaticRestartNowRequest>,
     ) -> Answer<RqdStaticRestartNowResponse> {
-        no_host_control()
+        self.leave(&request, Departure { leave: Leave::Restart, when_idle: false })
     }
 
     async fn shutdown_rqd_idle(
         &self,
-        _: Request<RqdStaticShutdownIdleRequest>,
+        request: Request<RqdStaticShutdownIdleRequest>,
     ) -> Answer<RqdStaticShutdownIdleResponse> {
-        no_host_control()
+        self.leave(&request, Departure { leave: Leave::Shutdown, when_idle: true })
     }
 
     async fn shutdown_rqd_now(
         &self,
-        _: Request<RqdStaticShutdownNowRequest>,
+        request: Request<RqdStaticShutdownNowRequest>,
     ) -> Answer<RqdStaticShutdownNowResponse> {
-        no_host_control()
+        self.leave(&request, Departure { leave: Leave::Shutdown, when_idle: false })
     }
 }
 
@@ -246,12 +255,6 @@ fn done<T: Default>() -> Answer<T> {
 
 fn gone(frame_id: &str) -> Status {
     Status::not_found(format!("frame {:?} is not running here", excerpt(frame_id, 100)))
-}
-
-fn no_host_control<T>() -> Answer<T> {
-    Err(Status::unimplemented(
-        "framewarden does not stop or restart itself or its host; use the service manager",
-    ))
 }
 
 fn frame_id(frame: Option<&RunFrame>) -> &str {

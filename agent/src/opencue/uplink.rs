@@ -13,7 +13,7 @@ use framewarden_proto::report::{rqd_report_interface_client::RqdReportInterfaceC
 use tokio::{sync::Notify, time::timeout};
 use tonic::{Status, transport::Channel};
 
-use crate::net::{self, Address};
+use crate::net::{self, Address, Dialer};
 
 /// Before jitter, which adds up to as much again.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
@@ -22,6 +22,7 @@ type Client = RqdReportInterfaceClient<Channel>;
 
 pub(crate) struct Uplink {
     schedulers: Vec<(Address, Mutex<Option<Client>>)>,
+    dialer: Dialer,
     /// The last one that answered.
     preferred: AtomicUsize,
     is_down: AtomicBool,
@@ -44,9 +45,10 @@ impl Pauses<'_> {
 
 /// Each `send_*` gives the scheduler that took the report, or what each one said.
 impl Uplink {
-    pub(crate) fn new(addresses: Vec<Address>) -> Self {
+    pub(crate) fn new(addresses: Vec<Address>, dialer: Dialer) -> Self {
         Self {
             schedulers: addresses.into_iter().map(|address| (address, Mutex::default())).collect(),
+            dialer,
             preferred: AtomicUsize::new(0),
             is_down: AtomicBool::new(false),
             is_back: Notify::new(),
@@ -98,7 +100,7 @@ impl Uplink {
                 let known = slot().clone();
                 let client = match known {
                     Some(client) => client,
-                    None => slot().insert(Client::new(address.channel()?)).clone(),
+                    None => slot().insert(Client::new(self.dialer.channel(address)?)).clone(),
                 };
                 call(client, request.clone()).await
             };

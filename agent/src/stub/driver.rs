@@ -14,7 +14,6 @@ use framewarden_proto::{
 };
 use framewarden_supervisor::{Account, LogSpec};
 use tokio::{
-    net::TcpListener,
     sync::{mpsc, oneshot},
     task::JoinHandle,
 };
@@ -30,7 +29,7 @@ use super::{
 };
 use crate::{
     frames::Key,
-    net::{self, Address, Allowed, Gate},
+    net::{self, Address, Allowed, Dialer, Gate, Listener},
     text::printable,
 };
 
@@ -69,7 +68,8 @@ pub(crate) struct Stub {
 impl Stub {
     /// `epoch` must be higher than any earlier stub's. Nothing is booked until `agents` are ready.
     pub(crate) fn start(
-        listener: TcpListener,
+        listener: Listener,
+        dialer: Dialer,
         allowed: Allowed,
         epoch: u64,
         agents: usize,
@@ -81,18 +81,15 @@ impl Stub {
             board: Board::new(epoch, agents),
             events: events.clone(),
             own_user: Account::current().name,
+            dialer,
             channels: BTreeMap::new(),
             calls: Vec::new(),
             audiences: HashMap::new(),
             ended: VecDeque::new(),
             is_closing: false,
         };
-        let task = tokio::spawn(net::serve(
-            listener,
-            routes,
-            Gate::new(allowed, Vec::new()),
-            driver.run(inbox),
-        ));
+        let gate = Gate::new(allowed, Vec::new()).into();
+        let task = tokio::spawn(listener.serve(routes, gate, driver.run(inbox)));
         Self { events, task }
     }
 
@@ -130,6 +127,7 @@ struct Driver {
     board: Board,
     events: Events,
     own_user: String,
+    dialer: Dialer,
     channels: BTreeMap<Address, Channel>,
     /// The calls under way, each with the booking that it is for.
     calls: Vec<(Key, JoinHandle<()>)>,
@@ -249,10 +247,23 @@ impl Driver {
         F: Future<Output = Option<Event>> + Send + 'static,
     {
         if !self.channels.contains_key(host) {
-            self.channels.insert(host.clone(), host.channel().ok()?);
+            self.channels.insert(host.clone(), self.dialer.channel(host).ok()?);
         }
         let (call, events) = (call(self.channels.get(host)?.clone()), self.events.clone());
-        Some(tokio::spawn(async move { drop(call.await.map(|event| events.send(event))) }))
+        let host = host.clone();
+        Some(tokio::spawn(async move {
+            let mut call = std::pin::pin!(call);
+            let answer = match tokio::time::timeout(net::DEADLINE, &mut call).await {
+                Ok(answer) => answer,
+                Err(_) => {
+                    tracing::warn!(
+                        "still trying to call {host}; check its firewall and `hostname`"
+                    );
+                    call.await
+                }
+            };
+            drop(answer.map(|event| events.send(event)));
+        }))
     }
 
     fn tell(&mut self, id: String, mut news: SubmitJobResponse) {

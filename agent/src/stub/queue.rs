@@ -31,8 +31,9 @@ pub(super) struct Circumstances<'a> {
     /// Its memory limit.
     pub(super) memory: Bytes,
     pub(super) has_timed_out: bool,
-    /// The hosts that could run this job with some amount of memory, and how much each has.
-    pub(super) hosts: Vec<(&'a Address, Bytes)>,
+    /// The hosts that could run this job with some amount of memory, how much each has, and
+    /// whether it takes frames.
+    pub(super) hosts: Vec<(&'a Address, Bytes, bool)>,
 }
 
 pub(super) struct Queue {
@@ -71,7 +72,7 @@ impl Queue {
         self.tally.running == 0 && !self.has_waiting()
     }
 
-    /// `able` are the hosts that the job fits on. A frame goes back to one where it could not be
+    /// `able` are the open hosts that the job fits on. A frame goes back to one where it could not be
     /// started only if there is no other.
     pub(super) fn take(&mut self, host: &Address, able: &[&Address]) -> Option<Task> {
         let may_run = |task: &Task| {
@@ -136,10 +137,9 @@ impl Queue {
             retry_if(false, "a frame that timed out is not retried")
         } else if exit.is_failed_launch() {
             task.avoid.push(seen.host.clone());
-            let has_another = seen
-                .hosts
-                .iter()
-                .any(|(at, memory)| *memory >= self.needs.memory && !task.avoid.contains(at));
+            let has_another = seen.hosts.iter().any(|(at, memory, is_open)| {
+                *is_open && *memory >= self.needs.memory && !task.avoid.contains(at)
+            });
             retry_if(has_another, "no agent could start it")
         } else if exit.is_free_retry() {
             task.free_retries += 1;
@@ -162,7 +162,7 @@ impl Queue {
 
     /// Doubles what the attempt had, so that frames which fail together raise the job only once.
     fn grow(&mut self, peak: Bytes, seen: &Circumstances<'_>) -> Verdict {
-        let most = seen.hosts.iter().map(|(_, memory)| *memory).max().unwrap_or_default();
+        let most = seen.hosts.iter().map(|(_, memory, _)| *memory).max().unwrap_or_default();
         if seen.memory >= most {
             return Verdict::Failure(format!(
                 "it does not fit in {most}, the most that a host has"

@@ -107,12 +107,14 @@ fn listed(frame: &RunningFrameInfo) -> Listed {
     // The time is cut down to a second, so the last write may be up to one later.
     let written = from_epoch_millis(frame.llu_time.saturating_mul(1000));
     let silent_for = written.and_then(|at| SystemTime::now().duration_since(at).ok());
+    let seconds = frame.attributes.get(extension::RUN_SECONDS).and_then(|text| text.parse().ok());
     Listed {
         key: key(frame),
         holds: frame
             .attributes
             .get(extension::HELD)
             .and_then(|held| extension::read_resources(held)),
+        running_for: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
         silent_for: silent_for.map(|time| time.saturating_sub(Duration::from_secs(1))),
     }
 }

@@ -36,7 +36,7 @@ pub(super) struct InferredOom {
 
 impl InferredOom {
     pub(super) fn new() -> Self {
-        let shared = cgroup::own_memory_cgroup()
+        let shared = cgroup::own_memory_cgroup(None)
             .map(|memory| (memory.oom_counter(), memory.dir().to_owned()))
             .filter(|(counter, _)| count_kills(counter).is_some());
         let (counter, scope) = match shared {

@@ -5,7 +5,7 @@ mod inferred_oom;
 mod strays;
 mod subreaper;
 
-use std::{fmt, fs::File, os::fd::BorrowedFd};
+use std::{fmt, fs::File, os::fd::BorrowedFd, path::PathBuf};
 
 use nix::poll::PollFlags;
 use rustix::process::Signal;
@@ -57,6 +57,8 @@ pub(crate) struct Site {
     /// The name of its cgroups, and the value of [`MARKER`] in its processes.
     pub(crate) name: String,
     pub(crate) cgroups: Option<cgroup::Parents>,
+    /// Where its keeper moves to, out of the supervisor's cgroups.
+    pub(crate) keeper_cgroups: Vec<PathBuf>,
 }
 
 impl Site {

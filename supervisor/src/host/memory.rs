@@ -1,16 +1,18 @@
+use std::path::PathBuf;
+
 use procfs::{Current, Meminfo};
 
 use crate::{
     Bytes,
-    containment::cgroup::{MemoryCgroup, own_memory_cgroup},
+    containment::cgroup::{MemoryCgroup, own_memory_cgroup, own_pressure_file},
     pressure::Scope,
 };
 
-/// The memory that trees started by this process can have.
+/// The memory that a supervisor's trees can have.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// The machine's, or the lowest limit of a cgroup above this process.
+    /// The machine's, or the lowest limit of a cgroup above the trees.
     pub total: Bytes,
     /// What more could be had without swapping. Page cache counts as available; tmpfs does not.
     pub available: Bytes,
@@ -20,18 +22,23 @@ pub struct Memory {
     pub free_swap: Bytes,
 }
 
-/// Reads [`Memory`].
+/// Reads [`Memory`]. [`Supervisor::gauge`](crate::Supervisor::gauge) makes one.
 pub struct MemoryGauge {
     cgroups: Vec<MemoryCgroup>,
+    /// The stall counters of the trees' cgroup, or else the machine. The kernel may have none.
+    pub(crate) pressure_file: PathBuf,
 }
 
 impl MemoryGauge {
-    /// A gauge for the machine and the cgroups that this process is in now.
-    pub fn here() -> Self {
-        Self { cgroups: own_memory_cgroup().map(|own| own.lineage()).unwrap_or_default() }
+    pub(crate) fn new(anchor: Option<u32>) -> Self {
+        Self {
+            cgroups: own_memory_cgroup(anchor).map(|own| own.lineage()).unwrap_or_default(),
+            pressure_file: own_pressure_file(anchor)
+                .unwrap_or_else(|| "/proc/pressure/memory".into()),
+        }
     }
 
-    /// The tightest of the machine and those cgroups.
+    /// The tightest of the machine and the cgroups above the trees.
     pub fn read(&self) -> Memory {
         let bounds = self.bounds().into_iter().map(|(_, memory)| memory);
         let tighten = |tightest: Memory, cgroup: Memory| Memory {

@@ -78,8 +78,8 @@ pub(super) struct Inbox {
 impl Inbox {
     /// Blocks the signals that it reads, so it must come before any other thread.
     pub(super) fn new(listener: UnixListener, dir: AttemptDir, tethered: bool) -> io::Result<Self> {
-        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
-        let signals = SIGCHLD | SIGHUP | SIGINT | SIGTERM | SIGXFSZ;
+        use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGURG, SIGXFSZ};
+        let signals = SIGCHLD | SIGHUP | SIGINT | SIGTERM | SIGURG | SIGXFSZ;
         SigSet::thread_block(&signals)?;
         let signals =
             SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
@@ -156,7 +156,8 @@ impl Inbox {
         while let Ok(Some(info)) = self.signals.read_signal() {
             match Signal::try_from(info.ssi_signo.cast_signed()) {
                 Ok(Signal::SIGCHLD) => self.queue.push_back(Event::ChildEnded),
-                Ok(signal @ (Signal::SIGTERM | Signal::SIGINT)) => {
+                // A service manager can send SIGURG to a whole unit, and only keepers act on it.
+                Ok(signal @ (Signal::SIGTERM | Signal::SIGINT | Signal::SIGURG)) => {
                     let evidence = format!("process {} sent the keeper {signal}", info.ssi_pid);
                     let kill = Kill::new(KillCause::Shutdown, KEEPER, evidence);
                     self.queue.push_back(Event::Kill { kill, hurry: false });

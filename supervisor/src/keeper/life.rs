@@ -13,7 +13,8 @@ use super::{
     watch,
 };
 use crate::{
-    Ending, Label, Outcome,
+    Ending, Label, LaunchFailure, LaunchFault, LogSpec, Outcome,
+    containment::cgroup,
     pressure::Scene,
     store::{AttemptDir, Order},
 };
@@ -29,9 +30,15 @@ pub(super) fn live<L: Label>(
     listener: UnixListener,
 ) -> io::Result<()> {
     let mut inbox = Inbox::new(listener, dir.clone(), order.spec.tethered)?;
+    // While there is one thread, and before anything is started that a restart could kill.
+    if let Err(error) = cgroup::join(&order.site.keeper_cgroups) {
+        let failure = LaunchFailure::new(LaunchFault::SpawnFailed, error);
+        hand_over(&mut inbox, &dir, Outcome::new(Ending::NotStarted(failure)), order.spec.tethered);
+        return Ok(());
+    }
     let log = Log::start(order.clone(), inbox.mailbox())?;
 
-    let mut outcome = match prepare(&mut inbox, &dir) {
+    let mut outcome = match prepare(&mut inbox, &dir, &order.spec.log) {
         Ok(opened) => watch::watch(&mut inbox, &dir, &order, &log, opened),
         Err(ending) => Outcome::new(*ending),
     };
@@ -54,11 +61,11 @@ pub(super) fn live<L: Label>(
 }
 
 /// Waits until the command can start, or says why it never will.
-fn prepare(inbox: &mut Inbox, dir: &AttemptDir) -> Result<Opened, Box<Ending>> {
-    let mut opened = None;
+fn prepare(inbox: &mut Inbox, dir: &AttemptDir, log: &LogSpec) -> Result<Opened, Box<Ending>> {
+    let (mut opened, deadline) = (None, Instant::now().checked_add(log.patience));
     loop {
         // Once the log is open, take only what has already arrived.
-        match inbox.next(opened.as_ref().map(|_| Instant::now())) {
+        match inbox.next(opened.as_ref().map(|_| Instant::now()).or(deadline)) {
             Some(Event::Kill { kill, .. }) => {
                 return Err(Ending::Killed { kill, exit: None }.into());
             }
@@ -67,7 +74,17 @@ fn prepare(inbox: &mut Inbox, dir: &AttemptDir) -> Result<Opened, Box<Ending>> {
             None => match (dir.kill().read(), opened.take()) {
                 (Ok(Some(kill)), _) => return Err(Ending::Killed { kill, exit: None }.into()),
                 (_, Some(result)) => return result.map_err(|why| Ending::NotStarted(why).into()),
-                (_, None) => {}
+                (_, None) => {
+                    let (path, patience) = (log.path.display(), log.patience);
+                    let detail = format!(
+                        "{path}, or the directory of users, did not answer in {patience:?}"
+                    );
+                    return Err(Ending::NotStarted(LaunchFailure::new(
+                        LaunchFault::LogUnusable,
+                        detail,
+                    ))
+                    .into());
+                }
             },
         }
     }

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -10,7 +9,7 @@ use nix::sys::mman::{MlockAllFlags, mlockall};
 use procfs::{FromRead, MemoryPressure};
 
 use super::{Alarm, Headroom, Reading, Scope};
-use crate::{Bytes, containment::cgroup::own_pressure_file, host::MemoryGauge};
+use crate::{Bytes, host::MemoryGauge};
 
 /// Long enough that one burst of reclaim is no stall.
 const STALL_WINDOW: Duration = Duration::from_secs(2);
@@ -20,25 +19,15 @@ pub struct Sensor {
     gauge: MemoryGauge,
     budget: Option<Bytes>,
     headroom: Headroom,
-    /// For this process's cgroup, or else the machine. The kernel may not have it.
-    pressure_file: PathBuf,
     /// The stall counter at the start of the current window, and the last window's share.
     window: Option<(Instant, Duration)>,
     stall: f32,
 }
 
 impl Sensor {
-    /// For the machine, the cgroups that this process is in now, and `budget`.
-    pub fn new(budget: Option<Bytes>, headroom: Headroom) -> Self {
-        let pressure_file = own_pressure_file().unwrap_or_else(|| "/proc/pressure/memory".into());
-        Self {
-            gauge: MemoryGauge::here(),
-            budget,
-            headroom,
-            pressure_file,
-            window: None,
-            stall: 0.0,
-        }
+    /// For what `gauge` covers, and `budget`.
+    pub fn new(gauge: MemoryGauge, budget: Option<Bytes>, headroom: Headroom) -> Self {
+        Self { gauge, budget, headroom, window: None, stall: 0.0 }
     }
 
     /// The bound that is nearest to its headroom. `trees` is what the trees have resident.
@@ -69,13 +58,13 @@ impl Sensor {
         let tightest = limits.min_by_key(|(_, limit)| *limit);
         let threshold = tightest
             .and_then(|(cgroup, limit)| cgroup.usage_alarm(limit - self.headroom.of(limit)));
-        Alarm::new(&self.pressure_file, threshold)
+        Alarm::new(&self.gauge.pressure_file, threshold)
     }
 
     fn stall(&mut self) -> f32 {
         let now = Instant::now();
         if self.window.is_none_or(|(since, _)| now - since >= STALL_WINDOW) {
-            let counter = MemoryPressure::from_file(&self.pressure_file);
+            let counter = MemoryPressure::from_file(&self.gauge.pressure_file);
             let total = Duration::from_micros(counter.map_or(0, |counter| counter.some.total));
             if let Some((since, before)) = self.window.replace((now, total)) {
                 self.stall = total.saturating_sub(before).div_duration_f32(now - since).min(1.0);

@@ -7,6 +7,9 @@ use crate::Bytes;
 
 /// How long the host must stay critical, and not recover, before an innocent tree is at risk.
 const CRITICAL_FOR: Duration = Duration::from_millis(100);
+const STEADY_FOR: Duration = Duration::from_millis(500);
+/// A reading's stall figure can be this much older than the reading.
+const STALL_LAG: Duration = Duration::from_secs(5);
 /// The pause between readings is the time that this growth would take to use the margin up.
 const FASTEST_GROWTH: Bytes = Bytes::from_mib(4096);
 const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(2));
@@ -77,15 +80,31 @@ pub struct Tracker {
     stall_limit: f32,
     is_under_pressure: bool,
     last: Option<Reading>,
-    /// The latest reading with room to spare.
+    /// The latest reading with room to spare, or from before the current growth.
     calm: Option<Reading>,
+    /// Since when about this much has been available.
+    steady: Option<(Instant, Bytes)>,
+    last_kill: Option<Instant>,
     critical_since: Option<Instant>,
 }
 
 impl Tracker {
     /// Stalls for more than `stall_limit` of the time, from 0 to 1, count as thrashing.
     pub fn new(stall_limit: f32) -> Self {
-        Self { stall_limit, is_under_pressure: false, last: None, calm: None, critical_since: None }
+        Self {
+            stall_limit,
+            is_under_pressure: false,
+            last: None,
+            calm: None,
+            steady: None,
+            last_kill: None,
+            critical_since: None,
+        }
+    }
+
+    /// Stalls from before a kill are no reason for another.
+    pub fn note_kill(&mut self, now: Instant) {
+        self.last_kill = Some(now);
     }
 
     /// Takes the next reading.
@@ -94,6 +113,7 @@ impl Tracker {
         let relieved = headroom + headroom / 2;
         // File I/O stalls tasks too, but leaves its memory available.
         let is_thrashing = reading.stall > self.stall_limit
+            && self.last_kill.is_none_or(|at| now - at > STALL_LAG)
             && available < headroom * 2
             && reading.scope != Scope::Budget;
         let is_short = available < headroom || is_thrashing;
@@ -112,7 +132,12 @@ impl Tracker {
         self.is_under_pressure = is_short || self.is_under_pressure && available < relieved;
         self.critical_since =
             (is_critical && !is_recovering).then(|| self.critical_since.unwrap_or(now));
-        if available >= headroom * 2 {
+        let is_near =
+            |steady: &Bytes| (*steady - available).max(available - *steady) <= headroom / 16;
+        let since = self.steady.filter(|(_, level)| is_near(level)).unwrap_or((now, available));
+        self.steady = Some(since);
+        // Growth that ended a while ago is not what is using the last of the memory.
+        if available >= headroom * 2 || available >= headroom / 2 && now - since.0 >= STEADY_FOR {
             self.calm = Some(reading);
         }
 
@@ -195,6 +220,24 @@ mod tests {
         assert_eq!(reaches([host(550, 430); 2]), [Guilty; 2]);
         let small_but_growing = [10, 180, 180].map(|outside| host(800, outside));
         assert_eq!(reaches(small_but_growing), [Nobody, Guilty, Guilty]);
+    }
+
+    #[test]
+    fn a_frame_that_stopped_growing_does_not_pay_for_what_grew_later() {
+        let readings = [(100, 10), (930, 10), (930, 10), (930, 40), (930, 40)]
+            .map(|(trees, outside)| host(trees, outside));
+        assert_eq!(reaches(readings)[4], Guilty);
+    }
+
+    #[test]
+    fn an_old_stall_does_not_claim_a_second_victim() {
+        let (mut tracker, now) = (Tracker::new(0.3), Instant::now());
+        let stalled = Reading { stall: 0.9, ..host(870, 0) };
+        tracker.note_kill(now);
+        assert_eq!(
+            [now, now + STALL_LAG * 2].map(|at| tracker.observe(stalled, at).reach),
+            [Nobody, Guilty]
+        );
     }
 
     #[test]

@@ -75,7 +75,7 @@ fn a_frame_may_release_only_its_own(setup: Setup) {
     );
     assert_has(
         &attempt(&BOB, format!("FRAMEWARDEN_TOKEN=$(cat token) {release}")).1,
-        "is not that of a frame of local user test-b",
+        "is not that of a running frame of local user test-b",
     );
     assert_eq!(rig.client.booked_cores(), 100);
 }

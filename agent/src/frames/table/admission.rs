@@ -104,6 +104,10 @@ impl Table {
         }
         let namesakes = self.frames().filter(|frame| frame.launch.key.has_ids_of(key));
         let latest = namesakes.max_by_key(|frame| frame.launch.sequence);
+        // An earlier time is a first copy that its own resend has overtaken.
+        if let Some(resent) = latest.filter(|frame| frame.launch.key.start_time > key.start_time) {
+            return Ok(Admission::Repeat(resent.id));
+        }
         let supersedes = match latest.map(|frame| (frame.id, frame.note.report)) {
             // The scheduler cannot know that it ended, so this is no retry.
             Some((current, Report::Unsent)) => {

@@ -13,7 +13,9 @@ use std::{
 pub(crate) use admission::{Admission, HostNote, Refusal, Replaced};
 use framewarden_supervisor::{AttemptId, Bytes, Kill, Outcome, Stage, Status, pressure::Reading};
 
-use super::{Frame, Hold, Key, Launch, Ledger, Note, Phase, Report, Resources, ledger::Claim};
+use super::{
+    Departure, Frame, Hold, Key, Launch, Ledger, Note, Phase, Report, Resources, ledger::Claim,
+};
 
 /// How many releases one attempt may make. Each is remembered, so that it is never made twice.
 const MOST_RELEASES: usize = 1024;
@@ -28,6 +30,7 @@ pub(crate) struct Table {
     pub(crate) host: HostNote,
     /// The reading that shows the host to be under pressure, while it is.
     pub(crate) pressure: Option<Reading>,
+    pub(crate) departure: Option<Departure>,
     frames: HashMap<AttemptId, Frame>,
     /// The waiting attempts that may start, oldest first.
     queue: VecDeque<AttemptId>,
@@ -44,6 +47,7 @@ impl Table {
             ledger: Ledger::new(total),
             host,
             pressure: None,
+            departure: None,
             frames: HashMap::new(),
             queue: VecDeque::new(),
             stuck: BTreeSet::new(),
@@ -97,7 +101,10 @@ impl Table {
     pub(crate) fn holds(&self) -> impl Iterator<Item = Hold<'_>> {
         let drains = self.host.drains.iter().map(|reason| Hold::Drained(reason));
         let stuck = self.stuck.iter().filter_map(|id| self.get(*id)).map(Hold::Stuck);
-        drains.chain(stuck).chain(self.pressure.map(Hold::Pressure))
+        drains
+            .chain(stuck)
+            .chain(self.departure.map(Hold::Leaving))
+            .chain(self.pressure.map(Hold::Pressure))
     }
 
     pub(crate) fn is_held(&self) -> bool {

@@ -76,10 +76,13 @@ fn a_new_time_is_a_repeat_until_the_completion_is_sent_and_a_triple_always_is() 
         admit(&mut table, 4, ("r", "f", 13)),
         Ok(Admission::New { supersedes: Some(id(1)) })
     );
+    assert_eq!(admit(&mut table, 5, ("r", "f", 9)), repeat(4));
     for time in 10..=12 {
         assert_eq!(admit(&mut table, 5, ("r", "f", time)), repeat(1));
     }
     assert_eq!(admit(&mut table, 6, ("r", "f", 14)), repeat(4));
+    finish(&mut table, 4, Report::Settled);
+    assert_eq!(admit(&mut table, 7, ("r", "f", 8)), repeat(4));
 }
 
 #[test]

@@ -37,6 +37,8 @@ pub(in crate::stub) struct Listed {
     pub(in crate::stub) key: Key,
     /// Where that is less than it was launched with.
     pub(in crate::stub) holds: Option<Resources>,
+    /// How long its command has run, if the agent says.
+    pub(in crate::stub) running_for: Option<Duration>,
     pub(in crate::stub) silent_for: Option<Duration>,
 }
 
@@ -64,9 +66,12 @@ enum Standing {
 }
 
 impl Host {
+    pub(super) fn is_open(&self) -> bool {
+        self.standing == Standing::Ours && self.hold.is_none()
+    }
+
     pub(super) fn has_room(&self, wanted: Resources) -> bool {
-        let is_open = self.standing == Standing::Ours && self.hold.is_none() && !self.is_resting;
-        is_open && (wanted + self.in_housekeeping).fits_in(self.total)
+        self.is_open() && !self.is_resting && (wanted + self.in_housekeeping).fits_in(self.total)
     }
 
     pub(super) fn rest(&mut self) {
@@ -101,6 +106,10 @@ impl Board {
         if revision.0 == host.revision.0 && revision.1 < host.revision.1 {
             return;
         }
+        // A restart may be what mended the reason for a refusal.
+        if revision.0 != host.revision.0 && host.standing == Standing::Refused {
+            host.standing = Standing::New;
+        }
         if hold.is_some() != host.hold.is_some() {
             let news = hold
                 .as_ref()
@@ -111,7 +120,7 @@ impl Board {
             (total, in_housekeeping, hold, revision);
 
         let is_new = host.standing == Standing::New;
-        let agrees = frames.is_none_or(|frames| self.compare(address, &frames));
+        let agrees = frames.is_none_or(|frames| self.compare(address, &frames, now));
         match fence {
             Some(fence) if is_new || !agrees => self.reconcile(address, fence),
             None if is_new => self.handle_reconciled(address, Ok(v1::ReconcileResponse::default())),
@@ -151,7 +160,8 @@ impl Board {
         }
     }
 
-    pub(super) fn drop_silent_hosts(&mut self, now: Instant) {
+    /// Gives up on the hosts that have gone silent.
+    pub(in crate::stub) fn handle_tick(&mut self, now: Instant) {
         // While this process was stopped, it was we who were not listening.
         let gap = self.last_tick.replace(now).map_or(Duration::ZERO, |last| now - last);
         if gap > HOST_SILENCE / 10 {
@@ -169,8 +179,13 @@ impl Board {
     }
 
     /// Takes in the frames that a host lists, and says whether they are the ones that we booked.
-    fn compare(&mut self, address: &Address, listed: &[Listed]) -> bool {
+    fn compare(&mut self, address: &Address, listed: &[Listed], now: Instant) -> bool {
         let find = |key: &Key| listed.iter().find(|frame| frame.key == *key);
+        self.kill(KillCause::FrameTimedOut, |job, booking| {
+            let running_for =
+                find(&booking.key).map(|frame| frame.running_for.unwrap_or(now - booking.since));
+            job.timeout.is_some() && running_for > job.timeout
+        });
         self.kill(KillCause::FrameLluTimedOut, |job, booking| {
             job.llu_timeout.is_some()
                 && find(&booking.key).and_then(|frame| frame.silent_for) > job.llu_timeout

@@ -111,13 +111,6 @@ impl Board {
         self.kill(KillCause::UserRequest, |_, booking| booking.job_id == job_id);
     }
 
-    pub(super) fn handle_tick(&mut self, now: Instant) {
-        self.kill(KillCause::FrameTimedOut, |job, booking| {
-            job.timeout.is_some_and(|most| now - booking.since > most)
-        });
-        self.drop_silent_hosts(now);
-    }
-
     pub(super) fn handle_launched(&mut self, key: &Key) {
         self.bookings
             .iter_mut()
@@ -147,7 +140,9 @@ impl Board {
             host: &booking.host,
             memory: booking.needs.memory,
             has_timed_out: booking.killed_for.is_some(),
-            hosts: able.map(|(address, host)| (address, host.total.memory)).collect(),
+            hosts: able
+                .map(|(address, host)| (address, host.total.memory, host.is_open()))
+                .collect(),
         };
         end.log_path = request::log_path(&queue.job, booking.task.number).to_string_lossy().into();
         queue.judge(booking.task, &mut end, &seen);
@@ -199,6 +194,8 @@ impl Board {
             .collect();
         // The least busy first, which spreads a small job over the hosts.
         open.sort_by_key(|address| booked_on(address).cores);
+        let able: Vec<_> =
+            able.into_iter().filter(|at| self.hosts.get(at).is_some_and(Host::is_open)).collect();
         let Some((task, host)) =
             open.into_iter().find_map(|host| Some((queue.take(host, &able)?, host.clone())))
         else {

@@ -92,6 +92,52 @@ fn each_kind_of_failure_has_its_number_of_attempts() {
 }
 
 #[test]
+fn a_failed_launch_does_not_wait_for_a_drained_host() {
+    let mut board = board(&[], &[(1, 100), (1, 100)]);
+    board.handle_report(
+        &address(2),
+        HostReport { hold: Some("drained".into()), ..report(1, 100) },
+        Instant::now(),
+    );
+    assert_eq!(verdicts(board, 256), [Some(Verdict::Failure("no agent could start it".into()))]);
+}
+
+#[test]
+fn a_timeout_counts_only_the_time_that_the_command_has_run() {
+    let (mut board, later) =
+        (board(&["--timeout", "5s"], &[(1, 100)]), Instant::now() + Duration::from_secs(60));
+    let (host, key) = launches(&mut board).remove(0);
+    let kills = [0, 6].map(|seconds| {
+        let listed = Listed {
+            key: key.clone(),
+            holds: None,
+            running_for: Some(Duration::from_secs(seconds)),
+            silent_for: None,
+        };
+        board.handle_report(
+            &host,
+            HostReport { frames: Some(vec![listed]), ..report(1, 100) },
+            later,
+        );
+        actions(&mut board).iter().filter(|action| matches!(action, Action::Kill(..))).count()
+    });
+    assert_eq!(kills, [0, 1]);
+}
+
+#[test]
+fn a_host_that_refused_us_is_asked_again_once_it_has_restarted() {
+    let mut board = board(&[], &[(1, 100)]);
+    board.handle_reconciled(&address(1), Err("not you".into()));
+    assert_eq!(launches(&mut board).len(), 0);
+    board.handle_report(
+        &address(1),
+        HostReport { revision: (1, 0), ..report(1, 100) },
+        Instant::now(),
+    );
+    assert_eq!(launches(&mut board).len(), 1);
+}
+
+#[test]
 fn a_silent_hosts_frames_go_to_another() {
     let (mut board, start) = (board(&[], &[(1, 100)]), Instant::now());
     let (_, lost) = launches(&mut board).remove(0);

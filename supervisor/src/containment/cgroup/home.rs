@@ -29,8 +29,9 @@ pub(crate) struct Home {
 
 impl Home {
     /// `trial` is the name of a cgroup to make and remove again.
-    pub(crate) fn settle(trial: &str) -> Self {
-        let own = OwnCgroups::find();
+    /// With an `anchor`, its cgroups take the place of ours, and all that is in them is ours to move.
+    pub(crate) fn settle(trial: &str, anchor: Option<u32>) -> Self {
+        let own = OwnCgroups::of(anchor);
         let unified = own.unified.map(outside_leaf);
         let mut home = Self::default();
         let tried = unified.map(|dir| try_child(&dir, trial).map(|can_kill| (dir, can_kill)));
@@ -45,7 +46,7 @@ impl Home {
                 try_child(&dir, trial).map(|_| MemoryCgroup::V1(dir)).map_err(|e| e.to_string())
             }
             (None, Some(Ok((dir, _)))) => {
-                home.hand_memory_down(&dir).map(|()| MemoryCgroup::V2(dir))
+                home.hand_memory_down(&dir, anchor.is_some()).map(|()| MemoryCgroup::V2(dir))
             }
             (None, Some(Err(error))) => Err(error.to_string()),
             (None, None) => Err("no cgroup file system is mounted".into()),
@@ -83,7 +84,7 @@ impl Home {
     }
 
     /// Turns the v2 memory controller on for the children of `dir`.
-    fn hand_memory_down(&mut self, dir: &Path) -> Result<(), String> {
+    fn hand_memory_down(&mut self, dir: &Path, is_anchored: bool) -> Result<(), String> {
         let lists_memory = |file| {
             KernelFile::read(dir.join(file)).is_some_and(|list| list.words().any(|c| c == "memory"))
         };
@@ -96,17 +97,22 @@ impl Home {
         }
         let is_root = !dir.join("cgroup.type").exists();
         if !is_root {
-            if pids(dir).iter().any(|pid| *pid != std::process::id()) {
+            let residents = pids(dir);
+            if !is_anchored && residents.iter().any(|pid| *pid != std::process::id()) {
                 return Err(format!(
                     "other processes share {shown}; start the agent in a cgroup of its own, as \
                      `systemd-run --scope -p Delegate=yes` does"
                 ));
             }
             let leaf = dir.join(LEAF);
-            self.vacated = Some(dir.to_owned());
+            self.vacated = (!is_anchored).then(|| dir.to_owned());
             fs::create_dir_all(&leaf)
                 .doing("create the cgroup", &leaf)
-                .and_then(|()| write(&leaf.join("cgroup.procs"), "0"))
+                .and_then(|()| {
+                    residents
+                        .iter()
+                        .try_for_each(|pid| write(&leaf.join("cgroup.procs"), &pid.to_string()))
+                })
                 .map_err(|error| error.to_string())?;
         }
         write(&dir.join("cgroup.subtree_control"), "+memory").map_err(|error| error.to_string())

@@ -16,7 +16,7 @@ use std::{
 use cgroups_rs::{FreezerState, fs::freezer::FreezerController};
 pub(crate) use home::Home;
 pub(crate) use memory::MemoryCgroup;
-pub(crate) use mounts::{own_memory_cgroup, own_pressure_file};
+pub(crate) use mounts::{cgroups_of, own_memory_cgroup, own_pressure_file};
 pub(crate) use oom::OOM_KILLER;
 use serde::{Deserialize, Serialize};
 
@@ -179,6 +179,11 @@ fn children(dir: &Path) -> Vec<PathBuf> {
     }
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()).collect()
+}
+
+/// Moves this process into each of `cgroups`.
+pub(crate) fn join(cgroups: &[PathBuf]) -> Result<(), Error> {
+    cgroups.iter().try_for_each(|dir| write(&dir.join("cgroup.procs"), "0"))
 }
 
 /// Unlike `fs::write`, this reports a file that the kernel lacks as not found.

@@ -9,18 +9,22 @@ use procfs::{
 
 use super::MemoryCgroup;
 
-/// This process's cgroup in each hierarchy that matters here.
+/// A process's cgroups.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct OwnCgroups {
     pub(super) unified: Option<PathBuf>,
     pub(super) memory_v1: Option<PathBuf>,
     pub(super) freezer_v1: Option<PathBuf>,
+    /// One for each hierarchy, those above included.
+    pub(super) all: Vec<PathBuf>,
 }
 
 impl OwnCgroups {
-    pub(super) fn find() -> Self {
-        let read = |path| std::fs::read(path).unwrap_or_default();
-        Self::parse(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))
+    /// Those of `anchor`, or else of this process.
+    pub(super) fn of(anchor: Option<u32>) -> Self {
+        let read = |path: &str| std::fs::read(path).unwrap_or_default();
+        let process = anchor.map_or("self".into(), |pid| pid.to_string());
+        Self::parse(&read(&format!("/proc/{process}/cgroup")), &read("/proc/self/mountinfo"))
     }
 
     fn parse(cgroups: &[u8], mountinfo: &[u8]) -> Self {
@@ -42,30 +46,43 @@ impl OwnCgroups {
         };
         let v1 = |controller: &str| {
             let own = cgroups.iter().find(|own| own.controllers.iter().any(|c| c == controller))?;
-            locate(&own.pathname, &|mount| mount.super_options.contains_key(controller))
+            locate(&own.pathname, &|mount| match controller.strip_prefix("name=") {
+                Some(name) => {
+                    mount.super_options.get("name").is_some_and(|n| n.as_deref() == Some(name))
+                }
+                None => mount.super_options.contains_key(controller),
+            })
         };
         let unified = cgroups.iter().find(|own| own.hierarchy == 0);
+        let unified = unified.and_then(|own| locate(&own.pathname, &|m| m.fs_type == "cgroup2"));
+        let all_v1 = cgroups.iter().filter_map(|own| v1(own.controllers.first()?));
         Self {
-            unified: unified.and_then(|own| locate(&own.pathname, &|m| m.fs_type == "cgroup2")),
+            all: all_v1.chain(unified.clone()).collect(),
+            unified,
             memory_v1: v1("memory"),
             freezer_v1: v1("freezer"),
         }
     }
 }
 
-/// The cgroup that this process's memory is charged to.
-pub(crate) fn own_memory_cgroup() -> Option<MemoryCgroup> {
-    let own = OwnCgroups::find();
+/// The cgroup that the memory of `anchor`, or else of this process, is charged to.
+pub(crate) fn own_memory_cgroup(anchor: Option<u32>) -> Option<MemoryCgroup> {
+    let own = OwnCgroups::of(anchor);
     own.memory_v1.map(MemoryCgroup::V1).or_else(|| {
         let nearest = own.unified?.ancestors().find(|d| d.join("memory.events").exists())?.into();
         Some(MemoryCgroup::V2(nearest))
     })
 }
 
-/// The stall counters of this process and of the trees that it starts.
-pub(crate) fn own_pressure_file() -> Option<PathBuf> {
-    let file = super::home::outside_leaf(OwnCgroups::find().unified?).join("memory.pressure");
+/// The stall counters of that process and of the trees beside it.
+pub(crate) fn own_pressure_file(anchor: Option<u32>) -> Option<PathBuf> {
+    let file = super::home::outside_leaf(OwnCgroups::of(anchor).unified?).join("memory.pressure");
     file.exists().then_some(file)
+}
+
+/// The cgroups that a process joins to be wholly where `anchor` is.
+pub(crate) fn cgroups_of(anchor: u32) -> Vec<PathBuf> {
+    OwnCgroups::of(Some(anchor)).all
 }
 
 #[cfg(test)]

@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     fn spec(dir: &Path) -> LogSpec {
-        LogSpec { path: dir.join("new/a.rqlog"), timestamps: false, old_logs: 2, umask: 0 }
+        LogSpec { old_logs: 2, ..LogSpec::new(dir.join("new/a.rqlog")) }
     }
 
     #[test]

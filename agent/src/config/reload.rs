@@ -1,0 +1,38 @@
+//! Which settings can change under a running agent.
+
+use super::Settings;
+
+impl Settings {
+    /// `new`, but for the settings that take a restart. Also gives the keys of those that differ.
+    pub(crate) fn reloaded(&self, mut new: Self) -> (Self, Vec<&'static str>) {
+        let mut kept = Vec::new();
+        macro_rules! keep {
+            ($($key:literal => $($field:ident).+,)+) => {$(
+                if format!("{:?}", self.$($field).+) != format!("{:?}", new.$($field).+) {
+                    new.$($field).+ = self.$($field).+.clone();
+                    kept.push($key);
+                }
+            )+};
+        }
+        keep! {
+            "listen" => listen,
+            "scheduler" => scheduler,
+            "state-dir" => state_dir,
+            "cores" => cores,
+            "gpus" => gpus,
+            "memory" => memory,
+            "containment" => containment,
+            "frames-unit" => frames_unit,
+            "log-level" => log_level,
+            "scratch-dir" => frames.scratch_dir,
+            "max-starting" => hooks.max_starting,
+            "pressure" => protection.pressure,
+            "pressure-headroom" => protection.pressure_headroom,
+            "pressure-stall" => protection.pressure_stall,
+            "stuck-after" => protection.stuck_after,
+            "hostname" => identity.hostname,
+            "tls-*" => tls,
+        }
+        (new, kept)
+    }
+}

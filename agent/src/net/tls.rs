@@ -1,0 +1,140 @@
+//! TLS for listeners and for calls. Each direction is plain unless its files are named.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueHint};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        RootCertStore, ServerConfig,
+        crypto::ring,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+        server::WebPkiClientVerifier,
+    },
+};
+use tonic::{
+    Status,
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+};
+
+use super::Address;
+
+/// For a program that makes calls.
+#[derive(Args, Clone, Debug, Default)]
+pub(crate) struct ClientTls {
+    /// Call others with TLS, trusting the authorities in this PEM file
+    #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_CA", global = true)]
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub(crate) tls_ca: Option<PathBuf>,
+
+    /// Our certificate chain, in PEM. A listener that has one speaks only TLS
+    #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_CERT", global = true)]
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub(crate) tls_cert: Option<PathBuf>,
+
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_KEY", global = true)]
+    #[arg(value_hint = ValueHint::FilePath)]
+    tls_key: Option<PathBuf>,
+}
+
+/// For a program that also listens.
+#[derive(Args, Clone, Debug, Default)]
+pub(crate) struct Tls {
+    #[command(flatten)]
+    pub(crate) client: ClientTls,
+
+    /// Require of every caller a certificate from the authorities in this PEM file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    tls_client_ca: Option<PathBuf>,
+}
+
+/// Makes connections.
+#[derive(Clone, Default)]
+pub(crate) struct Dialer(Option<ClientTlsConfig>);
+
+impl ClientTls {
+    pub(crate) fn dialer(&self) -> Result<Dialer> {
+        let Some(authorities) = &self.tls_ca else { return Ok(Dialer(None)) };
+        // Parsed here, because an error on the first call could not name the file.
+        certificates(authorities)?;
+        let mut config =
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(authorities)?));
+        if let Some((chain, key)) = self.identity()? {
+            certificates(chain).and(private_key(key))?;
+            config = config.identity(Identity::from_pem(read(chain)?, read(key)?));
+        }
+        Ok(Dialer(Some(config)))
+    }
+
+    fn identity(&self) -> Result<Option<(&Path, &Path)>> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(chain), Some(key)) => Ok(Some((chain, key))),
+            (None, None) => Ok(None),
+            _ => bail!("tls-cert and tls-key go together; set both or neither"),
+        }
+    }
+}
+
+impl Tls {
+    pub(crate) fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
+        let Some((chain, key)) = self.client.identity()? else {
+            ensure!(self.tls_client_ca.is_none(), "tls-client-ca needs tls-cert and tls-key");
+            return Ok(None);
+        };
+        let provider = Arc::new(ring::default_provider());
+        let callers = match &self.tls_client_ca {
+            Some(authorities) => {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(certificates(authorities)?);
+                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+                verifier.with_context(|| format!("cannot trust {}", authorities.display()))?
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(callers)
+            .with_single_cert(certificates(chain)?, private_key(key)?)
+            .with_context(|| format!("cannot use {} with {}", chain.display(), key.display()))?;
+        config.alpn_protocols = vec![b"h2".into()];
+        Ok(Some(Arc::new(config).into()))
+    }
+}
+
+impl Dialer {
+    /// Connects on first use, and again after a failure.
+    pub(crate) fn channel(&self, address: &Address) -> Result<Channel, Status> {
+        let endpoint = match &self.0 {
+            None => Endpoint::from_shared(format!("http://{address}")),
+            Some(tls) => Endpoint::from_shared(format!("https://{address}"))
+                .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(address.host()))),
+        };
+        let endpoint =
+            endpoint.map_err(|error| Status::invalid_argument(format!("{address}: {error:?}")))?;
+        Ok(endpoint.connect_timeout(Duration::from_secs(3)).connect_lazy())
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .with_context(|| format!("{} holds no PEM certificate", path.display()))
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(&read(path)?).ok();
+    key.with_context(|| format!("{} holds no unencrypted PEM private key", path.display()))
+}
