@@ -1,0 +1,322 @@
+#!/usr/bin/env bash
+# The guest's half of tests/hosts/systemd. Prints "ok" or "FAIL" for each check, and exits 0 if it
+# reached the end.
+set -u
+
+# It installs packages and kills services, so it must never run on a real host.
+if [ "$(findmnt -no SOURCE,FSTYPE /job | xargs)" != "job 9p" ]; then
+  echo "this runs only in the test guest: use tests/hosts/systemd" >&2
+  exit 2
+fi
+
+hierarchy=$(</job/hierarchy)
+agent=framewarden.service
+frames=framewarden-frames.service
+config=/etc/framewarden/framewarden.toml
+state=/var/lib/framewarden
+farm=/srv/farm
+# The scheduler's own copy, which outlives the package.
+head=/srv/head/framewarden
+failures=0
+
+## Checking
+
+check() {
+  if "${@:2}" >/tmp/said 2>&1; then
+    echo "ok    $1"
+  else
+    echo "FAIL  $1"
+    tail -n 30 /tmp/said | sed 's/^/      | /'
+    failures=$((failures + 1))
+    return 1
+  fi
+}
+
+eventually() {
+  local deadline=$((SECONDS + 45))
+  until "$@" >/tmp/tried 2>&1; do
+    ((SECONDS < deadline)) || { echo "timed out: $*"; cat /tmp/tried; return 1; }
+    sleep 0.3
+  done
+}
+
+same() { [ "$1" = "$2" ] || { printf 'got:      %s\nexpected: %s\n' "$1" "$2"; return 1; }; }
+silent() { same "$("$@" 2>&1 || echo "exit code $?")" ""; }
+says() { local said; said=$("${@:2}" 2>&1); echo "$said"; grep -qE -- "$1" <<<"$said"; }
+exits() { "${@:2}"; same $? "$1"; }
+
+## Units
+
+show() { systemctl show --value --property "$2" "$1"; }
+both_are() { same "$(systemctl is-active $agent $frames | xargs)" "$1 $1"; }
+running_and_enabled() { both_are active && systemctl is-enabled $agent; }
+# The guest has no `man` to look the pages up with.
+units_verify() { silent systemd-analyze verify --man=no "$1/$agent" "$1/$frames"; }
+holders() { show $frames MainPID; pgrep -f '^framewarden-keeper'; }
+
+agent_replaced() {
+  systemctl is-active $agent && [ "$(show $agent MainPID)" != "$1" ]
+}
+
+# Prints whatever is left of the program, but for the paths given.
+leftovers() {
+  local path skip=()
+  for path in /srv /home "$@"; do skip+=(-path "$path" -prune -o); done
+  find / /run -xdev "${skip[@]}" -iname '*framewarden*' -print
+  find /sys/fs/cgroup -name '*framewarden*'
+  find /proc/[0-9]*/exe -lname '/usr/*framewarden*' 2>/dev/null
+  pgrep -a -u render
+  systemctl list-units --all --no-legend 'framewarden*'
+}
+
+## Frames
+
+as_render() {
+  setpriv --reuid render --regid render --init-groups \
+    env HOME=/home/render XDG_RUNTIME_DIR="/run/user/$(id -u render)" "$@"
+}
+
+# Usage: submit NAME ARGUMENT...
+submit() {
+  $head submit --json --user render --cores 0.25 --retries 0 --directory $farm --log-dir $farm \
+    --name "$@" >"$farm/$1.json" 2>"$farm/$1.err" &
+}
+
+# Usage: start NAME:STATUS...   Each frame writes numbered lines until it is told to finish.
+start() {
+  local frame
+  for frame; do submit "${frame%:*}" -- $farm/frame "${frame%:*}" "${frame#*:}"; done
+  for frame; do
+    eventually test -s "$farm/${frame%:*}.pid" || { cat "$farm/${frame%:*}.err"; return 1; }
+  done
+}
+
+pid_of() { cat "$farm/$1.pid"; }
+alive() { local name; for name; do kill -0 "$(pid_of "$name")" || return; done; }
+finish() { touch "$farm/$1.finish"; }
+log_of() { sed -n '1s/.*"log":"\([^"]*\)".*/\1/p' "$farm/$1.json"; }
+
+# Usage: reports NAME STATUS CAUSE, for the first attempt, as the scheduler heard it.
+reports() {
+  eventually test -s "$farm/$1.json" &&
+    says "\"attempt\":1,\"exit_status\":$2,.*\"cause\":\"?$3\"?," cat "$farm/$1.json"
+}
+
+# Usage: ends_whole NAME STATUS
+ends_whole() {
+  finish "$1"
+  reports "$1" "$2" null &&
+    diff <(seq "$(<"$farm/$1.lines")") <(sed -n 's/^\[[0-9:]*\] line //p' "$(log_of "$1")") &&
+    grep -E "^exitStatus +$2\$" "$(log_of "$1")"
+}
+
+runs_a_frame() { start "$1:0" && ends_whole "$1" 0; }
+
+in_frames_unit() {
+  local controller groups wanted=(0:)
+  groups=$(<"/proc/$1/cgroup") || return
+  echo "$groups"
+  [ "$hierarchy" = v2 ] || wanted+=(memory name=systemd pids)
+  for controller in "${wanted[@]}"; do
+    grep -qE "(^|:)$controller:/system.slice/$frames(/|\$)" <<<"$groups" || return
+  done
+  [[ $groups != *"/$agent"* ]]
+}
+
+no_task_limit() {
+  local root=/sys/fs/cgroup line=0: group
+  [ "$hierarchy" = v2 ] || root+=/pids line='[0-9]*:pids'
+  group=$(sed -n "s/^$line://p" "/proc/$1/cgroup")
+  same "$(while [ -n "${group#/}" ]; do
+    cat "$root$group/pids.max" 2>/dev/null
+    group=${group%/*}
+  done | sort -u)" max
+}
+
+kernel_kills() { sed -n 's/^oom_kill //p' /proc/vmstat; }
+# Like many a wrapper script, it returns 0 whatever became of the renderer.
+hog='dd if=/dev/zero of=/dev/null bs=96M count=1; true'
+
+## The steps
+
+prepare() {
+  useradd --create-home render
+  install -d -o render $farm ${head%/*}
+  cat >$farm/frame <<'FRAME'
+#!/usr/bin/perl
+my ($name, $status) = @ARGV;
+sub note { open my $file, '>', "$name.$_[0]" or die $!; print $file $_[1] }
+$| = 1;
+note pid => $$;
+do { print 'line ', ++$lines, "\n"; select undef, undef, undef, 0.2 } until -e "$name.finish";
+note lines => $lines;
+exit $status;
+FRAME
+  chmod +x $farm/frame
+}
+
+installing() {
+  check "the package installs" dpkg -i /job/old.deb || return
+  check "the agent is enabled, and ready without a scheduler" running_and_enabled || return
+  first_agent=$(show $agent MainPID)
+  first_ping=$(show $agent WatchdogTimestampMonotonic)
+  check "systemd-analyze verify has nothing to say" units_verify /usr/lib/systemd/system
+  check "the man page and completions are there" ls /usr/share/man/man1/framewarden.1.gz \
+    /usr/share/{bash-completion/completions/framewarden,zsh/vendor-completions/_framewarden} \
+    /usr/share/fish/vendor_completions.d/framewarden.fish
+  check "the state is private" same "$(stat -c %U:%a $state)" root:700
+  check "frames get a memory cgroup" \
+    says "\"containment\": \"cgroup-${hierarchy/v1/(hybrid|v1)}\"" framewarden status --json
+  check "doctor fails while the scheduler is away" exits 1 framewarden doctor
+
+  install -o render /usr/bin/framewarden $head
+  $head stub >$farm/stub.log 2>&1 &
+  check "the stub's frames start" start neighbour:0 restarted:3 unattended:5 upgraded:7 || return
+  check "doctor passes" framewarden doctor
+}
+
+containing() {
+  local pid keeper kills
+  pid=$(pid_of neighbour)
+  keeper=$(pgrep -of '^framewarden-keeper')
+  check "the status line counts them" eventually says '^4 frames running' show $agent StatusText
+  check "a frame runs as its user" same "$(stat -c %U "/proc/$pid")" render
+  check "a frame is in the frames' unit" in_frames_unit "$pid"
+  check "so is a keeper" in_frames_unit "$keeper"
+  check "a frame has no task limit" no_task_limit "$pid"
+  check "a frame has no protection from the OOM killer" same "$(<"/proc/$pid/oom_score_adj")" 0
+
+  kills=$(kernel_kills)
+  submit hog --memory 64M -- "$hog"
+  check "a frame over its limit reports 33" reports hog 33 frame_overboard
+  check "the kernel killed it" test "$(kernel_kills)" -gt "$kills"
+  check "its log says so" grep "oom_kill rose in the frame's cgroup" "$(log_of hog)"
+  check "its retry passes" eventually grep '"attempt":2,"exit_status":0,' $farm/hog.json
+  check "both units stay active" both_are active
+  check "its neighbour lives, and ends well" ends_whole neighbour 0
+}
+
+reloading() {
+  check "a stranger is refused" says 'may not call' as_render framewarden undrain
+  cp $config /tmp/packaged.toml
+  echo 'allow-users = ["render"]' >>$config
+  cp $config /tmp/edited.toml
+  check "a good config reloads" systemctl reload $agent
+  check "and applies at once" eventually as_render framewarden undrain
+
+  { cat /tmp/packaged.toml; echo 'no-such-key = 1'; } >$config
+  systemctl reload $agent
+  check "a bad config is logged" eventually says no-such-key journalctl --unit $agent
+  check "and the old settings stay" as_render framewarden undrain
+  cp /tmp/edited.toml $config
+}
+
+without_root() {
+  local manager
+  manager=user@$(id -u render).service
+  check "a user's manager starts" systemctl start "$manager" || return
+  as_render timeout 60 framewarden run --json --name own --directory $farm --log-dir $farm \
+    --memory 64M -- "$hog" >$farm/own.json 2>$farm/own.err
+  check "that user's run gets a cgroup from it" says 'containment: cgroup-v2' cat $farm/own.err
+  check "and reports 33" reports own 33 frame_overboard
+  check "on the kernel's word" grep "oom_kill rose in the frame's cgroup" "$(log_of own)"
+  systemctl stop "$manager"
+}
+
+pinged() { [ "$(show $agent WatchdogTimestampMonotonic)" -gt "$first_ping" ]; }
+
+# Usage: survives WHAT COMMAND...   The command must replace the agent and nothing else.
+survives() {
+  local old before
+  old=$(show $agent MainPID) before=$(holders)
+  check "$1 succeeds" "${@:2}"
+  check "$1 gives a new agent" eventually agent_replaced "$old"
+  check "$1 keeps the keepers" same "$(holders)" "$before"
+  check "$1 leaves the frames adopted" says 'upgraded\.0001-render +running' framewarden ps --running
+}
+
+restarting() {
+  check "the agent feeds its watchdog" eventually pinged
+  check "one agent has done all this" same "$(show $agent MainPID)" "$first_agent"
+  check "three frames have a keeper each" eventually says '^3$' pgrep -cf '^framewarden-keeper'
+
+  survives "a restart" systemctl restart $agent
+  survives "SIGKILL" systemctl kill --signal KILL $agent
+  check "daemon-reload succeeds" systemctl daemon-reload
+  check "a frame is still in the frames' unit" in_frames_unit "$(pid_of restarted)"
+  check "it reports its own status, with a whole log" ends_whole restarted 3
+
+  check "the agent stops" systemctl stop $agent
+  check "frames run on without it" alive unattended upgraded
+  finish unattended
+  check "one ends meanwhile" eventually says '^1$' pgrep -cf '^framewarden-keeper'
+  check "the agent starts again" systemctl start $agent
+  check "and reports that frame, with a whole log" ends_whole unattended 5
+
+  survives "an upgrade" dpkg -i /job/new.deb
+  check "the agent runs the new file" test "/proc/$(show $agent MainPID)/exe" -ef /usr/bin/framewarden
+  check "the edited config is kept" cmp /tmp/edited.toml $config
+  submit late-hog --memory 64M -- "$hog"
+  check "the new agent's limits hold" reports late-hog 33 frame_overboard
+  check "the old keeper's frame reports its own status, with a whole log" ends_whole upgraded 7
+}
+
+stopping() {
+  check "another frame starts" start stopped:0 || return
+  check "the frames' unit stops" systemctl stop $frames
+  check "cleanly, and the agent with it" both_are inactive
+  check "the frame is dead" exits 1 alive stopped
+  # For the retry.
+  finish stopped
+  check "starting the agent starts both" systemctl start $agent
+  check "the frame reports 286, for a shutdown" reports stopped 286 shutdown
+  check "its retry passes" eventually grep '"attempt":2,"exit_status":0,' $farm/stopped.json
+}
+
+removing() {
+  check "the package is removed" dpkg --remove framewarden
+  check "which stops both units" both_are inactive
+  check "and keeps the config and the state" ls $config $state/history
+  check "it installs again" dpkg -i /job/new.deb
+  check "which enables and starts the agent" running_and_enabled
+
+  check "a last frame starts" start purged:0
+  check "the package is purged under it" dpkg --purge framewarden
+  check "no file, process, cgroup or unit is left" eventually silent leftovers
+  finish purged
+}
+
+without_a_package() {
+  check "service install succeeds" $head service install --scheduler 127.0.0.1:8443 || return
+  check "the agent is enabled and ready" running_and_enabled
+  check "it runs a copy that root owns" same \
+    "$(stat -c %U:%a:%n "$(readlink "/proc/$(show $agent MainPID)/exe")")" root:755:/usr/local/bin/framewarden
+  check "the config names the scheduler" grep '^scheduler.*127\.0\.0\.1:8443' $config
+  check "systemd-analyze verify has nothing to say" units_verify /usr/local/lib/systemd/system
+  check "it runs a frame" runs_a_frame unpackaged
+  check "service uninstall succeeds" /usr/local/bin/framewarden service uninstall
+  check "it keeps the config and the state" ls $config $state/history
+  check "and nothing else" eventually silent leftovers ${config%/*} $state
+}
+
+step() {
+  local before=$failures since=$EPOCHSECONDS
+  echo "-- ${1//_/ } (at $SECONDS s)"
+  "$1"
+  if ((failures > before)); then
+    journalctl --no-pager --lines 30 --since "@$since" --unit 'framewarden*' | sed 's/^/      | /'
+  fi
+}
+
+cd /
+prepare
+step installing
+# Without running frames, every later check would only wait out its deadline.
+alive neighbour || exit 1
+step containing
+step reloading
+[ "$hierarchy" = v1 ] || step without_root
+step restarting
+step stopping
+step removing
+step without_a_package
