@@ -27,6 +27,14 @@ pub(crate) async fn reap_forever() -> io::Result<()> {
     }
 }
 
+/// Runs `work`, which starts children and waits for them, off the async thread.
+pub(crate) async fn without_reaper<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let _turn = REAPING.lock().await;
+    tokio::task::spawn_blocking(work).await.ok()
+}
+
 pub(crate) async fn status(command: &mut Command) -> io::Result<ExitStatus> {
     let _turn = REAPING.lock().await;
     command.status().await

@@ -104,6 +104,8 @@ async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
 /// What no single value's parser can know.
 pub(crate) fn check(settings: &Settings) -> Result<()> {
     ensure!(!settings.scheduler.is_empty(), "the list of schedulers is empty; name at least one");
+    settings.tls.acceptor()?;
+    settings.tls.client.dialer()?;
     let own = Account::current();
     match (settings.run_as, own.uid) {
         (RunAs::Job, 1..) => tracing::warn!(

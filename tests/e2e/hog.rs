@@ -29,10 +29,11 @@ pub(crate) fn run_if_asked() {
         (mib.parse::<usize>().unwrap() * MIB, Duration::from_secs_f64(seconds.parse().unwrap()));
     match how.as_str() {
         "private" => touch(None, size, MapFlags::MAP_PRIVATE),
-        "growing" => {
+        "growing" | "creeping" => {
+            let pause = Duration::from_millis(if how == "growing" { 5 } else { 50 });
             for _ in 0..size / MIB {
                 touch(None, MIB, MapFlags::MAP_PRIVATE);
-                thread::sleep(Duration::from_millis(5));
+                thread::sleep(pause);
             }
         }
         "churning" => {

@@ -8,21 +8,38 @@ use super::Agent;
 use crate::{
     children,
     frames::{Departure, Leave, Phase, Table},
+    systemd::sessions,
 };
 
 /// How long killed frames get to die, beyond their grace period, and then to be reported.
 /// What is left is on disk for the next start.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// How often a reboot that waits for an idle host asks whether its desktop is free.
+const DESKTOP_RECHECK: Duration = Duration::from_secs(5);
+
 #[derive(Debug, thiserror::Error)]
-#[error("this agent does not reboot its host; set `reboot-command` to let it")]
-pub(crate) struct CannotReboot;
+pub(crate) enum CannotReboot {
+    #[error("this agent does not reboot its host; set `reboot-command` to let it")]
+    NoCommand,
+    #[error("{0} is logged in at this host's desktop; ask for a reboot when it is idle")]
+    InUse(String),
+}
 
 impl Agent {
     /// The host takes no frames from now on. What is being carried out is not replaced.
-    pub(crate) fn ask_to_leave(&self, departure: Departure, by: &str) -> Result<(), CannotReboot> {
-        if departure.leave == Leave::Reboot && self.settings().reboot_command.is_none() {
-            return Err(CannotReboot);
+    pub(crate) async fn ask_to_leave(
+        &self,
+        departure: Departure,
+        by: &str,
+    ) -> Result<(), CannotReboot> {
+        if departure.leave == Leave::Reboot {
+            self.settings().reboot_command.as_ref().ok_or(CannotReboot::NoCommand)?;
+            if !departure.when_idle
+                && let Some(user) = desktop_user().await
+            {
+                return Err(CannotReboot::InUse(user));
+            }
         }
         tracing::info!("{departure}, as {by} asked");
         self.change(|table| {
@@ -44,26 +61,13 @@ impl Agent {
 
     /// Returns when the process should exit, or start again.
     pub(crate) async fn departure(self: &Arc<Self>) -> Leave {
-        let is_due = |table: &Table| {
-            table.departure.is_some_and(|planned| !planned.when_idle || is_idle(table))
-        };
-        let leave = loop {
-            self.wait_until(Duration::MAX, is_due).await;
-            if let Some(planned) = self.change(|table| {
-                table.departure.as_mut().map(|planned| {
-                    planned.when_idle = false;
-                    planned.leave
-                })
-            }) {
-                break planned;
-            }
-        };
+        let leave = self.commit_to_departure().await;
         if leave == Leave::Restart {
             return leave;
         }
 
         let live = self.table().live().map(|frame| frame.id).collect();
-        let why = Departure { leave, when_idle: false }.to_string();
+        let why = Departure::now(leave).to_string();
         self.kill_each(live, &Kill::new(KillCause::Shutdown, "the agent", why)).await;
         let settings = self.settings();
         self.wait_until(PATIENCE + settings.frames.kill_grace, |table| {
@@ -84,6 +88,32 @@ impl Agent {
         // Cuebot has the host down as rebooting until it gets a boot report.
         Leave::Restart
     }
+
+    /// Returns once a departure is due. From then on nothing calls it off.
+    async fn commit_to_departure(&self) -> Leave {
+        let due =
+            |table: &Table| table.departure.filter(|planned| !planned.when_idle || is_idle(table));
+        let mut last_user = None;
+        loop {
+            self.wait_until(Duration::MAX, |table| due(table).is_some()).await;
+            let Some(planned) = due(&self.table()) else { continue };
+            if planned == Departure::when_idle(Leave::Reboot)
+                && let Some(user) = desktop_user().await
+            {
+                if last_user.replace(user.clone()).as_ref() != Some(&user) {
+                    tracing::info!("the reboot waits for {user} to log out");
+                }
+                self.wait_until(DESKTOP_RECHECK, |table| table.departure != Some(planned)).await;
+            } else if due(&self.table()) == Some(planned) {
+                self.change(|table| table.departure = Some(Departure::now(planned.leave)));
+                return planned.leave;
+            }
+        }
+    }
+}
+
+async fn desktop_user() -> Option<String> {
+    children::without_reaper(sessions::desktop_user).await?
 }
 
 fn is_idle(table: &Table) -> bool {

@@ -138,6 +138,7 @@ impl Agent {
         spec.env =
             BTreeMap::from(facts.map(|(name, value)| (format!("FRAMEWARDEN_{name}"), value)));
         spec.env.insert("PATH".into(), DEFAULT_PATH.into());
+        spec.env.extend(settings.tls.towards_self().variables());
         spec
     }
 }

@@ -34,7 +34,8 @@ pub(super) async fn main(Args { settings, .. }: Args) -> Result<u8> {
     let dialer = settings.tls.acceptor().and_then(|_| settings.tls.client.dialer());
     let dialer = dialer.map_err(|error| findings.push(("TLS", failed(&error)))).unwrap_or_default();
     let listening = listen_address(&settings).await?;
-    let agent = ask_agent(&dialer, listening).await;
+    let agent =
+        ask_agent(&settings.tls.towards_self().dialer().unwrap_or_default(), listening).await;
 
     findings.push((
         "agent",

@@ -1,9 +1,11 @@
 //! The command line.
 
+mod config;
 mod connection;
 mod doctor;
 mod json;
 mod kill;
+mod layered;
 mod progress;
 mod reservations;
 mod run;
@@ -17,23 +19,18 @@ mod submit;
 
 use std::{
     io::{self, Write},
-    path::Path,
     process::ExitCode,
     time::Duration,
 };
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::Parser;
 use signals::StopSignals;
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{
-    config::{Settings, layers},
-    stub::JobArgs,
-    systemd::{anchor, files, journal},
-};
+use crate::systemd::{anchor, journal};
 
 /// Runs the frames of render and batch jobs, watches their memory, and says why each one ended.
 #[derive(Parser)]
@@ -68,6 +65,9 @@ enum Cli {
     Undrain(connection::Connection),
     /// Check what this host can do, with the service's config unless another is named
     Doctor(serve::Args),
+    /// Check the agent's settings
+    #[command(subcommand)]
+    Config(config::Config),
     /// Install or remove the systemd service
     #[command(subcommand)]
     Service(service::Service),
@@ -80,11 +80,16 @@ enum Cli {
 const BAD_INPUT: u8 = 2;
 
 pub(crate) fn main() -> ExitCode {
-    let result = parse().map_err(|error| (error, BAD_INPUT)).and_then(|cli| {
+    let parsed = layered::parse().map_err(|error| match error.downcast::<clap::Error>() {
+        Ok(usage) => usage.exit(),
+        Err(error) => (error, BAD_INPUT),
+    });
+    let result = parsed.and_then(|cli| {
         match cli {
             Cli::Run(args) => run::main(args),
             Cli::Serve(args) => serve::main(args),
             Cli::Doctor(args) => block_on(doctor::main(args)),
+            Cli::Config(config) => config::main(config),
             Cli::Service(service) => service::main(service),
             Cli::Anchor => anchor::hold(),
             Cli::Stub(args) => block_on(stub::main(args)),
@@ -105,34 +110,6 @@ pub(crate) fn main() -> ExitCode {
         let _ = writeln!(io::stderr(), "framewarden: {error:#}");
         code
     }))
-}
-
-/// Parses twice: first to learn which file is meant, then with that file's values as defaults.
-fn parse() -> Result<Cli> {
-    let mut command = Cli::command();
-    let matches = command.clone().get_matches();
-    let (Some(name), first) = (matches.subcommand_name(), Cli::from_arg_matches(&matches)?) else {
-        return Ok(Cli::from_arg_matches(&matches)?);
-    };
-    let mut layered = command.find_subcommand(name).cloned().unwrap_or_default();
-    match &first {
-        Cli::Serve(serve::Args { config, .. }) | Cli::Doctor(serve::Args { config, .. }) => {
-            let installed = Some(Path::new(files::CONFIG))
-                .filter(|path| matches!(first, Cli::Doctor(_)) && path.exists());
-            if let Some(path) = config.as_deref().or(installed) {
-                layered = layers::with_file::<Settings>(layered, path)?;
-            }
-            layered = layers::with_environment::<Settings>(layered)?;
-        }
-        Cli::Run(run::Args { file: Some(path), .. })
-        | Cli::Stub(stub::Args { file: Some(path), .. })
-        | Cli::Submit(submit::SubmitArgs { file: Some(path), .. }) => {
-            layered = layers::with_file::<JobArgs>(layered, path)?;
-        }
-        _ => return Ok(first),
-    }
-    command = command.mut_subcommand(name, |_| layered);
-    Ok(Cli::from_arg_matches(&command.get_matches())?)
 }
 
 /// One thread is plenty: keepers do the work, and what may block goes to a pool.
@@ -171,6 +148,8 @@ fn print(text: &str) -> Result<u8> {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
 
     #[test]

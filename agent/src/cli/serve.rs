@@ -88,7 +88,7 @@ async fn reload_on(mut hangups: Signal, agent: Arc<Agent>) {
     while hangups.recv().await.is_some() {
         notify::reloading();
         // The file may be on a slow share, and checking an account may ask a directory server.
-        let read = tokio::task::spawn_blocking(|| match super::parse()? {
+        let read = tokio::task::spawn_blocking(|| match super::layered::parse()? {
             Cli::Serve(Args { settings, .. }) => serve::check(&settings).map(|()| settings),
             _ => bail!("this process was not started by `serve`"),
         });

@@ -19,6 +19,16 @@ pub(crate) struct Departure {
     pub(crate) when_idle: bool,
 }
 
+impl Departure {
+    pub(crate) fn now(leave: Leave) -> Self {
+        Self { leave, when_idle: false }
+    }
+
+    pub(crate) fn when_idle(leave: Leave) -> Self {
+        Self { leave, when_idle: true }
+    }
+}
+
 impl fmt::Display for Departure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self.leave {

@@ -31,12 +31,12 @@ pub(crate) struct ClientTls {
     /// Call others with TLS, trusting the authorities in this PEM file
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_CA", global = true)]
     #[arg(value_hint = ValueHint::FilePath)]
-    pub(crate) tls_ca: Option<PathBuf>,
+    tls_ca: Option<PathBuf>,
 
     /// Our certificate chain, in PEM. A listener that has one speaks only TLS
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_CERT", global = true)]
     #[arg(value_hint = ValueHint::FilePath)]
-    pub(crate) tls_cert: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
 
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_KEY", global = true)]
@@ -73,6 +73,20 @@ impl ClientTls {
         Ok(Dialer(Some(config)))
     }
 
+    /// The same trust with no certificate, for a user who cannot read our key.
+    pub(crate) fn anonymous(self) -> Self {
+        Self { tls_ca: self.tls_ca, ..Self::default() }
+    }
+
+    /// Gives these settings to the commands that a child process runs.
+    pub(crate) fn variables(self) -> impl Iterator<Item = (String, String)> {
+        let files = [("CA", self.tls_ca), ("CERT", self.tls_cert), ("KEY", self.tls_key)];
+        files.into_iter().filter_map(|(name, file)| {
+            let file = std::path::absolute(file?).ok()?;
+            Some((format!("FRAMEWARDEN_TLS_{name}"), file.to_string_lossy().into()))
+        })
+    }
+
     fn identity(&self) -> Result<Option<(&Path, &Path)>> {
         match (&self.tls_cert, &self.tls_key) {
             (Some(chain), Some(key)) => Ok(Some((chain, key))),
@@ -83,6 +97,15 @@ impl ClientTls {
 }
 
 impl Tls {
+    /// What it takes to call this program's own listener.
+    pub(crate) fn towards_self(&self) -> ClientTls {
+        let authorities = self.client.tls_ca.as_ref().or(self.tls_client_ca.as_ref());
+        match &self.client.tls_cert {
+            Some(_) => ClientTls { tls_ca: authorities.cloned(), ..self.client.clone() },
+            None => ClientTls::default(),
+        }
+    }
+
     pub(crate) fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
         let Some((chain, key)) = self.client.identity()? else {
             ensure!(self.tls_client_ca.is_none(), "tls-client-ca needs tls-cert and tls-key");
@@ -93,7 +116,9 @@ impl Tls {
             Some(authorities) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(certificates(authorities)?);
-                let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                        .build();
                 verifier.with_context(|| format!("cannot trust {}", authorities.display()))?
             }
             None => WebPkiClientVerifier::no_client_auth(),

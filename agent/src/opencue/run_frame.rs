@@ -67,14 +67,7 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
         frames.pass_env.iter().filter_map(|n| Some((n.clone(), std::env::var(n).ok()?)));
     spec.env = environment::build(&launch, from_host, frame.environment);
     spec.env.insert(AGENT_VARIABLE.into(), net::from_this_host(agent.listening).to_string());
-    if let Some(authorities) =
-        settings.tls.client.tls_ca.as_ref().filter(|_| settings.tls.client.tls_cert.is_some())
-    {
-        spec.env.insert(
-            "FRAMEWARDEN_TLS_CA".into(),
-            std::path::absolute(authorities).unwrap_or_default().to_string_lossy().into(),
-        );
-    }
+    spec.env.extend(settings.tls.towards_self().anonymous().variables());
     spec.env.insert(TOKEN_VARIABLE.into(), launch.token.clone());
     spec.prolog = settings.hooks.prolog.clone().map(|text| {
         Prolog::new(&frames.shell, vec!["-c".into(), text], settings.hooks.prolog_timeout)

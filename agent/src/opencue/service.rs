@@ -30,11 +30,10 @@ impl Rqd {
         self.0.table().live_frame(frame_id).map(|frame| frame.id).ok_or_else(|| gone(frame_id))
     }
 
-    fn leave<R, T: Default>(&self, request: &Request<R>, departure: Departure) -> Answer<T> {
-        let asked = self.0.ask_to_leave(departure, &Caller::of(request).to_string());
-        asked
-            .map_err(|refusal| Status::failed_precondition(refusal.to_string()))
-            .and_then(|()| done())
+    async fn leave<T: Default>(&self, caller: Caller, departure: Departure) -> Answer<T> {
+        let asked = self.0.ask_to_leave(departure, &caller.to_string()).await;
+        asked.map_err(|refusal| Status::failed_precondition(refusal.to_string()))?;
+        done()
     }
 
     async fn launch(&self, frame: RunFrame) -> Result<(), Status> {
@@ -188,42 +187,42 @@ impl RqdInterface for Rqd {
         &self,
         request: Request<RqdStaticRebootIdleRequest>,
     ) -> Answer<RqdStaticRebootIdleResponse> {
-        self.leave(&request, Departure { leave: Leave::Reboot, when_idle: true })
+        self.leave(Caller::of(&request), Departure::when_idle(Leave::Reboot)).await
     }
 
     async fn reboot_now(
         &self,
         request: Request<RqdStaticRebootNowRequest>,
     ) -> Answer<RqdStaticRebootNowResponse> {
-        self.leave(&request, Departure { leave: Leave::Reboot, when_idle: false })
+        self.leave(Caller::of(&request), Departure::now(Leave::Reboot)).await
     }
 
     async fn restart_rqd_idle(
         &self,
         request: Request<RqdStaticRestartIdleRequest>,
     ) -> Answer<RqdStaticRestartIdleResponse> {
-        self.leave(&request, Departure { leave: Leave::Restart, when_idle: true })
+        self.leave(Caller::of(&request), Departure::when_idle(Leave::Restart)).await
     }
 
     async fn restart_rqd_now(
         &self,
         request: Request<RqdStaticRestartNowRequest>,
     ) -> Answer<RqdStaticRestartNowResponse> {
-        self.leave(&request, Departure { leave: Leave::Restart, when_idle: false })
+        self.leave(Caller::of(&request), Departure::now(Leave::Restart)).await
     }
 
     async fn shutdown_rqd_idle(
         &self,
         request: Request<RqdStaticShutdownIdleRequest>,
     ) -> Answer<RqdStaticShutdownIdleResponse> {
-        self.leave(&request, Departure { leave: Leave::Shutdown, when_idle: true })
+        self.leave(Caller::of(&request), Departure::when_idle(Leave::Shutdown)).await
     }
 
     async fn shutdown_rqd_now(
         &self,
         request: Request<RqdStaticShutdownNowRequest>,
     ) -> Answer<RqdStaticShutdownNowResponse> {
-        self.leave(&request, Departure { leave: Leave::Shutdown, when_idle: false })
+        self.leave(Caller::of(&request), Departure::now(Leave::Shutdown)).await
     }
 }
 

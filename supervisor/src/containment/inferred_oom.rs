@@ -4,7 +4,8 @@
 //! machine, and does not say whose process died. A kill is taken for ours when that count rises
 //! and either the command ends as a SIGKILL would end it, or a member is gone that the kernel
 //! would have chosen before any process still alive. A member that lived and died between two
-//! listings shows only at the end, as a high-water mark that no listing accounts for.
+//! listings shows only at the end, as a high-water mark that no listing accounts for, and that is
+//! large enough to explain the memory which the kill freed.
 
 use std::{os::fd::BorrowedFd, path::PathBuf};
 
@@ -13,6 +14,7 @@ use nix::poll::PollFlags;
 use super::{OomWatch, Seen, cgroup};
 use crate::{
     Bytes, Exit, Kill, KillCause,
+    host::MemoryGauge,
     kernel_file::KernelFile,
     process::{Process, ProcessId},
 };
@@ -29,8 +31,9 @@ pub(super) struct InferredOom {
     /// Without the command's first process, whose wait status speaks for it.
     members: Vec<(ProcessId, Bytes)>,
     largest_listed: Bytes,
-    /// For kills that nothing here explained: how large their victim must have been.
-    unexplained: Option<Bytes>,
+    /// How large the latest kill's victim must have been, and the least of that for earlier kills.
+    latest_victim: Option<Bytes>,
+    earlier_victim: Option<Bytes>,
     oom_score_adj: i32,
 }
 
@@ -51,7 +54,8 @@ impl InferredOom {
             kills_at_listing: [kills; 2],
             members: Vec::new(),
             largest_listed: Bytes::ZERO,
-            unexplained: None,
+            latest_victim: None,
+            earlier_victim: None,
             oom_score_adj: 0,
         }
     }
@@ -63,18 +67,35 @@ impl InferredOom {
             return None;
         }
         let (missing, survivor) = (self.largest_missing_member(), self.largest_survivor());
-        self.unexplained = Some(self.unexplained.map_or(survivor, |least| least.min(survivor)));
+        (self.earlier_victim, self.latest_victim) = (self.least_victim(), Some(survivor));
         (missing > survivor).then(|| vanished(missing))
     }
 
+    /// Nothing was available at the kill, so what is now was mostly its victim's.
+    fn weigh_latest_victim(&mut self) {
+        if self.is_kill_recent() {
+            self.latest_victim =
+                self.latest_victim.max(Some(MemoryGauge::new(None).read().available / 2));
+        }
+    }
+
+    fn least_victim(&self) -> Option<Bytes> {
+        self.earlier_victim.into_iter().chain(self.latest_victim).min()
+    }
+
+    /// A large process takes a while to die, so its kill may predate the last listing.
+    fn is_kill_recent(&self) -> bool {
+        self.kills > self.kills_at_listing[0]
+    }
+
     fn judge_exit(&self, exit: Exit, largest: Bytes) -> Option<String> {
-        // A large process takes a while to die, so its kill may predate the last listing.
-        let is_recent = self.kills > self.kills_at_listing[0];
-        if is_recent && [Exit::Signal(SIGKILL), Exit::Code(128 + SIGKILL)].contains(&exit) {
+        if self.is_kill_recent()
+            && [Exit::Signal(SIGKILL), Exit::Code(128 + SIGKILL)].contains(&exit)
+        {
             return Some(format!("the command ended with {exit}"));
         }
         let accounted_for = self.largest_listed + self.largest_listed / 4 + Bytes::from_mib(16);
-        (largest > accounted_for.max(self.unexplained?)).then(|| vanished(largest))
+        (largest > accounted_for.max(self.least_victim()?)).then(|| vanished(largest))
     }
 
     fn note_listing(&mut self, members: &[Process]) {
@@ -109,6 +130,7 @@ impl OomWatch for InferredOom {
 
     fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
         let mut sign = self.judge_new_kills();
+        self.weigh_latest_victim();
         match seen {
             Seen::Nothing => {}
             Seen::Members(members) => self.note_listing(members),

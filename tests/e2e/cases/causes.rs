@@ -108,12 +108,17 @@ fn a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does(setup: Setup) {
 
 fn a_neighbours_kernel_kill_is_not_put_down_to_a_frame_that_ends_then(setup: Setup) {
     let rig = Rig::at(Site::capped(setup, 200), UNGUARDED);
-    let innocent = rig.launch(&format!("{}; echo freed; {}", hog::hold(60, 0.5), await_file("go")));
-    rig.wait_for_output(&innocent, "freed");
-    wait_until("a sample", || rig.client.status(&innocent).unwrap().rss < 30 * MIB);
+    // One is seen at its peak. The other's comes when samples are far apart, and is only inferred.
+    let innocents =
+        [hog::hold(50, 0.5), format!("sleep 1.5; {}", hog::hold(50, 0.0))].map(|peak| {
+            let innocent = rig.launch(&format!("{peak}; echo freed; {}", await_file("go")));
+            rig.wait_for_output(&innocent, "freed");
+            wait_until("a sample", || rig.client.status(&innocent).unwrap().rss < 30 * MIB);
+            innocent
+        });
     assert_eq!(exit(&rig.run(&hog::hold(400, 600.0))), (33, 9));
     rig.site.touch("go");
-    assert_eq!(exit(&rig.done(&innocent)), (0, 0));
+    assert_eq!(innocents.map(|innocent| exit(&rig.done(&innocent))), [(0, 0); 2]);
 }
 
 fn swap_counts_against_an_enforced_limit(setup: Setup) {

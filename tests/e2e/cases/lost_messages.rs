@@ -11,7 +11,7 @@ use prost::Message;
 use serde_json::json;
 use tonic::{Code, Response, Status};
 
-use super::run::columns;
+use super::{host_control::with_sessions, run::columns};
 use crate::rig::*;
 
 crate::cases! {
@@ -51,14 +51,22 @@ fn through<T: std::fmt::Debug>(
 
 fn every_call_to_an_agent(setup: Setup) {
     for fault in Fault::ALL {
-        let site = Site::new(setup);
         let housekeeping =
-            format!("cd {}; [ $FRAMEWARDEN_EXIT_STATUS != 7 ] || sleep 600", site.dir().display());
-        let rig = Rig::at(site, &["--cores", "8", "--housekeeping", &housekeeping]);
+            "cd $(dirname $FRAMEWARDEN_FRAME_LOG); [ $FRAMEWARDEN_EXIT_STATUS != 7 ] || sleep 600";
+        let flags = [
+            "--cores",
+            "8",
+            "--housekeeping",
+            housekeeping,
+            "--reboot-command",
+            "echo x >> reboots",
+        ];
+        let mut rig = with_sessions(setup, &flags);
         let wire = Wire::to(rig.agent.address, fault);
         let client = Client::over(TcpStream::connect(wire.address).unwrap());
         opencues_calls(&rig, &client, fault);
         our_calls(&rig, &client, &wire, fault);
+        departures(&mut rig, &client, fault);
         assert_eq!(
             wire.calls().into_keys().collect::<BTreeSet<_>>(),
             methods_of(&["RqdInterface", "RunningFrame", "Agent"])
@@ -105,16 +113,8 @@ fn opencues_calls(rig: &Rig, client: &Client, fault: Fault) {
     call!(rqd.unlock_all(RqdStaticUnlockAllRequest {})).unwrap();
     call!(rqd.nimby_off(RqdStaticNimbyOffRequest {})).unwrap();
     assert_eq!(locked(), 0);
-    let unsupported = [
-        call!(rqd.nimby_on(RqdStaticNimbyOnRequest {})).err(),
-        call!(rqd.reboot_idle(RqdStaticRebootIdleRequest {})).err(),
-        call!(rqd.reboot_now(RqdStaticRebootNowRequest {})).err(),
-        call!(rqd.restart_rqd_idle(RqdStaticRestartIdleRequest {})).err(),
-        call!(rqd.restart_rqd_now(RqdStaticRestartNowRequest {})).err(),
-        call!(rqd.shutdown_rqd_idle(RqdStaticShutdownIdleRequest {})).err(),
-        call!(rqd.shutdown_rqd_now(RqdStaticShutdownNowRequest {})).err(),
-    ];
-    assert_eq!(unsupported.map(|status| status.unwrap().code()), [Code::Unimplemented; 7]);
+    let unsupported = call!(rqd.nimby_on(RqdStaticNimbyOnRequest {})).unwrap_err();
+    assert_eq!(unsupported.code(), Code::Unimplemented);
 
     // The second copy of a kill may find the frame gone, which Cuebot takes for success.
     let (other, message) = (rig.sleeping("sleep 600"), || super::OVERBOARD.to_owned());
@@ -196,6 +196,37 @@ fn our_calls(rig: &Rig, client: &Client, wire: &Wire, fault: Fault) {
         2
     );
     assert_eq!(call!(undrain(v1::UndrainRequest {})).host.unwrap().holds, []);
+}
+
+/// A second copy may find the agent gone, so its answer says nothing.
+fn departures(rig: &mut Rig, client: &Client, fault: Fault) {
+    let mut rqd = client.rqd();
+    macro_rules! call {
+        ($method:ident) => {
+            through(fault, async || rqd.$method(tonic::Request::new(Default::default())).await)
+        };
+    }
+    let reason = |rig: &Rig| rig.client.own_host().holds.pop().unwrap().reason;
+    call!(restart_rqd_idle).unwrap();
+    assert_eq!(reason(rig), "restarting when idle");
+    call!(shutdown_rqd_idle).unwrap();
+    assert_eq!(reason(rig), "shutting down when idle");
+    call!(reboot_idle).unwrap();
+    assert_eq!(reason(rig), "rebooting when idle");
+
+    let _ = call!(restart_rqd_now);
+    wait_until("a restart", || rig.agent.starts() > 1);
+    // So that no restart which a second copy asked for is still under way.
+    rig.crash_and_restart();
+    assert_eq!((rig.sleepers(), rig.client.booked_cores()), (1, 100));
+
+    call!(reboot_now).unwrap();
+    wait_until("the reboot", || !rig.site.read("reboots").is_empty());
+    assert_eq!(rig.sleepers(), 0);
+    rig.crash_and_restart();
+    let _ = call!(shutdown_rqd_now);
+    assert!(rig.agent.wait_for_exit().success());
+    assert_eq!(rig.site.read("reboots"), "x\n");
 }
 
 /// The real stub, agents and client, each of which must do its own resending.

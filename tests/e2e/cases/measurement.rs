@@ -93,10 +93,11 @@ fn cpu_time_and_children_are_measured(setup: Setup) {
 fn swap_is_measured(setup: Setup) {
     let rig = Rig::at(Site::capped(setup, 100), UNGUARDED);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
-    let frame = rig.launch(&hog::hold(150, 600.0));
+    // Slowly, since the kernel kills a process that outruns the swap device.
+    let frame = rig.launch(&hog::command("creeping", 140, 600.0));
     rig.wait_for_output(&frame, "holding");
     let info = wait_for("swap", || {
-        rig.client.status(&frame).ok().filter(|info| info.used_swap_memory > 50 * MIB)
+        rig.client.status(&frame).ok().filter(|info| info.used_swap_memory > 40 * MIB)
     });
     assert_mib(info.rss, 0..100);
 }

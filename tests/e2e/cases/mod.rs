@@ -3,22 +3,27 @@ mod causes;
 mod commands;
 mod config;
 mod confirmed_kills;
+mod doctor;
 mod environment;
+mod host_control;
 mod housekeeping;
 mod kills;
 mod launches;
 mod logs;
 mod lost_messages;
 mod measurement;
+mod notify;
 mod pressure;
 mod protocol;
 mod reconcile;
 mod recovery;
 mod releases;
+mod reloads;
 mod restarts;
 mod run;
 mod schedulers;
 mod stuck;
+mod tls;
 mod users;
 
 const OVERBOARD: &str = "This frame is using more memory than it had reserved.";
@@ -34,22 +39,27 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         commands::CASES,
         config::CASES,
         confirmed_kills::CASES,
+        doctor::CASES,
         environment::CASES,
+        host_control::CASES,
         housekeeping::CASES,
         kills::CASES,
         launches::CASES,
         logs::CASES,
         lost_messages::CASES,
         measurement::CASES,
+        notify::CASES,
         pressure::CASES,
         protocol::CASES,
         reconcile::CASES,
         recovery::CASES,
         releases::CASES,
+        reloads::CASES,
         restarts::CASES,
         run::CASES,
         schedulers::CASES,
         stuck::CASES,
+        tls::CASES,
         users::CASES,
     ];
     groups.into_iter().flatten()

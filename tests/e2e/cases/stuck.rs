@@ -17,6 +17,7 @@ crate::cases! {
         a_hung_frame_is_killed_and_a_quiet_one_is_not;
     Once, Root:
         a_hung_log_share_blocks_no_kill_report_or_status,
+        a_log_that_does_not_open_fails_the_launch_and_spares_the_retrys,
         a_full_log_disk_costs_output_and_not_the_frame,
         a_full_state_disk_blocks_no_kill_or_report;
     Once, Nothing:
@@ -121,6 +122,20 @@ fn a_hung_log_share_blocks_no_kill_report_or_status(setup: Setup) {
     wait_until("the keepers to finish the logs", || rig.site.keepers().is_empty());
     assert_eq!(rig.output(&writing), ["late"]);
     assert_has(&rig.log(&writing), "exitStatus          33");
+    assert!(!rig.site.path("ran").exists());
+}
+
+fn a_log_that_does_not_open_fails_the_launch_and_spares_the_retrys(setup: Setup) {
+    let (rig, disk) = with_disk(setup, Disk::freezable, "logs", &["--prolog-timeout", "1s"]);
+    let frame = rig.frame("touch ran");
+    std::fs::write(rig.log_path(&frame), "a retry on another host").unwrap();
+    disk.freeze();
+    let report = rig.done(&rig.send(frame.clone()));
+    assert_eq!((exit(&report), attribute(&report, "launch_failure")), ((256, 0), "log_unusable"));
+
+    disk.thaw();
+    wait_until("the keeper to leave", || rig.site.keepers().is_empty());
+    assert_eq!(rig.log(&frame), "a retry on another host");
     assert!(!rig.site.path("ran").exists());
 }
 

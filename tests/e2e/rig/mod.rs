@@ -15,7 +15,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpStream},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Output, Stdio},
+    process::{Child, Command, ExitStatus, Output, Stdio},
     sync::atomic::{AtomicU32, Ordering},
     thread,
     time::{Duration, Instant},
@@ -226,21 +226,36 @@ impl Agent {
     }
 
     pub(crate) fn start_as(&mut self, mut command: Command) {
-        let listened = self.log().matches("is listening on").count();
+        let starts = self.starts();
         let log = File::options().append(true).create(true).open(&self.log).unwrap();
         let mut process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         wait_until("the agent to listen", || {
             assert_eq!(process.try_wait().unwrap(), None, "the agent exited");
-            self.log().matches("is listening on").count() > listened
+            self.starts() > starts
         });
         self.process = Some(process);
     }
 
     pub(crate) fn stop(&mut self, signal: Signal) {
-        let mut process = self.process.take().unwrap();
-        Process::signal_pid(process.id(), signal);
-        let status = process.wait().unwrap();
+        Process::signal_pid(self.pid(), signal);
+        let status = self.wait_for_exit();
         assert!(signal == Signal::SIGKILL || status.success(), "the agent ended with {status}");
+    }
+
+    pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
+        let status = wait_for("the agent to exit", || self.process.as_mut()?.try_wait().unwrap());
+        self.process = None;
+        status
+    }
+
+    /// How often it has started to answer calls.
+    pub(crate) fn starts(&self) -> usize {
+        self.log().matches("is listening on").count()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_to_say(&self, words: &str) {
+        wait_until(words, || self.log().contains(words));
     }
 
     pub(crate) fn pid(&self) -> u32 {
