@@ -69,6 +69,17 @@ leftovers() {
   systemctl list-units --all --no-legend 'framewarden*'
 }
 
+# Usage: rqd METHOD   Makes one of OpenCue's calls with an empty request, and prints its status code.
+rqd() {
+  printf '\0\0\0\0\0' | curl --silent --http2-prior-knowledge --data-binary @- --output /dev/null \
+    --dump-header - --header 'content-type: application/grpc' "127.0.0.1:8444/rqd.RqdInterface/$1" |
+    sed -n 's/^grpc-status: \([0-9]*\).*/\1/p'
+}
+
+answers() { same "$(rqd "$1")" "$2"; }
+starts() { journalctl --boot --unit $agent | grep -c 'is listening on'; }
+started_since() { [ "$(starts)" -gt "$1" ] && systemctl is-active $agent; }
+
 ## Frames
 
 as_render() {
@@ -205,8 +216,8 @@ reloading() {
   check "and applies at once" eventually as_render framewarden undrain
 
   { cat /tmp/packaged.toml; echo 'no-such-key = 1'; } >$config
-  systemctl reload $agent
-  check "a bad config is logged" eventually says no-such-key journalctl --unit $agent
+  check "a bad config fails the reload" exits 1 systemctl reload $agent
+  check "and is logged" eventually says no-such-key journalctl --unit $agent
   check "and the old settings stay" as_render framewarden undrain
   cp /tmp/edited.toml $config
 }
@@ -245,6 +256,12 @@ restarting() {
   check "daemon-reload succeeds" systemctl daemon-reload
   check "a frame is still in the frames' unit" in_frames_unit "$(pid_of restarted)"
   check "it reports its own status, with a whole log" ends_whole restarted 3
+
+  local pid count
+  pid=$(show $agent MainPID) count=$(starts)
+  check "the scheduler may ask for a restart" answers RestartRqdNow 0
+  check "which starts the agent again" eventually started_since "$count"
+  check "under the same pid" same "$(show $agent MainPID)" "$pid"
 
   check "the agent stops" systemctl stop $agent
   check "frames run on without it" alive unattended upgraded
@@ -299,6 +316,62 @@ without_a_package() {
   check "and nothing else" eventually silent leftovers ${config%/*} $state
 }
 
+# Usage: was_ended NAME CAUSE, by the agent's account, since a reboot ends the stub too.
+was_ended() { eventually says "$1\.0001-render +finished .* 286 +$2" framewarden ps --all; }
+
+# Usage: boot_into STEP COMMAND...
+boot_into() {
+  echo "$1" >/job/resume
+  sync
+  "${@:2}"
+  sleep 120
+  echo "FAIL  the guest reboots"
+  exit 1
+}
+
+rebooting() {
+  check "the service installs again" $head service install || exit 1
+  check "a desktop session starts" systemd-run --unit desktop --uid render -p PAMName=login \
+    -E XDG_SESSION_TYPE=x11 sleep 1000
+  check "logind has it" eventually says render loginctl list-sessions
+  check "a reboot is refused under it" answers RebootNow 9
+  check "its user logs out" loginctl terminate-user render
+  check "logind has none" eventually silent loginctl list-sessions --no-legend
+
+  check "a frame starts" start rebooted:0
+  # Its retry would otherwise start while the host goes down.
+  check "the host drains" framewarden drain "a test"
+  boot_into after_the_reboot check "the scheduler may ask for a reboot" answers RebootNow 0
+}
+
+# Usage: back_to_work NAME   Starts a stub, and one frame.
+back_to_work() {
+  $head stub >>$farm/stub.log 2>&1 &
+  check "a frame starts" start "$1:0"
+}
+
+after_the_reboot() {
+  check "the service starts with the host" eventually running_and_enabled
+  check "the scheduler heard 286 before the reboot" reports rebooted 286 shutdown
+  check "the drain has lasted" says 'drained: a test' framewarden status
+  check "it ends" framewarden undrain
+  back_to_work shut-down
+  boot_into after_the_shutdown systemctl reboot
+}
+
+after_the_shutdown() {
+  check "a frame that the host's shutdown ended is 286" was_ended shut-down shutdown
+  back_to_work crashed
+  boot_into after_the_crash tee /proc/sysrq-trigger <<<b
+}
+
+after_the_crash() {
+  check "a frame that a crash ended is 286, and lost" was_ended crashed lost
+  back_to_work last
+  check "and ends well" ends_whole last 0
+  check "the scheduler has every report" eventually says '"undelivered_reports": 0' framewarden status --json
+}
+
 step() {
   local before=$failures since=$EPOCHSECONDS
   echo "-- ${1//_/ } (at $SECONDS s)"
@@ -309,6 +382,10 @@ step() {
 }
 
 cd /
+if [ -e /job/resume ]; then
+  step "$(</job/resume)"
+  exit 0
+fi
 prepare
 step installing
 # Without running frames, every later check would only wait out its deadline.
@@ -320,3 +397,4 @@ step restarting
 step stopping
 step removing
 step without_a_package
+[ "$hierarchy" = v1 ] || step rebooting

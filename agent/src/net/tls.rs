@@ -111,6 +111,10 @@ impl Tls {
             ensure!(self.tls_client_ca.is_none(), "tls-client-ca needs tls-cert and tls-key");
             return Ok(None);
         };
+        #[expect(
+            deprecated,
+            reason = "tonic calls with ring, and it builds with only a C compiler"
+        )]
         let provider = Arc::new(ring::default_provider());
         let callers = match &self.tls_client_ca {
             Some(authorities) => {
