@@ -29,11 +29,10 @@ pub(crate) fn run_if_asked() {
         (mib.parse::<usize>().unwrap() * MIB, Duration::from_secs_f64(seconds.parse().unwrap()));
     match how.as_str() {
         "private" => touch(None, size, MapFlags::MAP_PRIVATE),
-        "growing" | "creeping" => {
-            let pause = Duration::from_millis(if how == "growing" { 5 } else { 50 });
+        "growing" => {
             for _ in 0..size / MIB {
                 touch(None, MIB, MapFlags::MAP_PRIVATE);
-                thread::sleep(pause);
+                thread::sleep(Duration::from_millis(5));
             }
         }
         "churning" => {

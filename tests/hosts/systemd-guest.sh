@@ -65,7 +65,7 @@ leftovers() {
   find / /run -xdev "${skip[@]}" -iname '*framewarden*' -print
   find /sys/fs/cgroup -name '*framewarden*'
   find /proc/[0-9]*/exe -lname '/usr/*framewarden*' 2>/dev/null
-  pgrep -a -u render
+  pgrep -a -u artist
   systemctl list-units --all --no-legend 'framewarden*'
 }
 
@@ -82,14 +82,14 @@ started_since() { [ "$(starts)" -gt "$1" ] && systemctl is-active $agent; }
 
 ## Frames
 
-as_render() {
-  setpriv --reuid render --regid render --init-groups \
-    env HOME=/home/render XDG_RUNTIME_DIR="/run/user/$(id -u render)" "$@"
+as_artist() {
+  setpriv --reuid artist --regid artist --init-groups \
+    env HOME=/home/artist XDG_RUNTIME_DIR="/run/user/$(id -u artist)" "$@"
 }
 
 # Usage: submit NAME ARGUMENT...
 submit() {
-  $head submit --json --user render --cores 0.25 --retries 0 --directory $farm --log-dir $farm \
+  $head submit --json --user artist --cores 0.25 --retries 0 --directory $farm --log-dir $farm \
     --name "$@" >"$farm/$1.json" 2>"$farm/$1.err" &
 }
 
@@ -151,8 +151,8 @@ hog='dd if=/dev/zero of=/dev/null bs=96M count=1; true'
 ## The steps
 
 prepare() {
-  useradd --create-home render
-  install -d -o render $farm ${head%/*}
+  useradd --create-home artist
+  install -d -o artist $farm ${head%/*}
   cat >$farm/frame <<'FRAME'
 #!/usr/bin/perl
 my ($name, $status) = @ARGV;
@@ -180,7 +180,7 @@ installing() {
     says "\"containment\": \"cgroup-${hierarchy/v1/(hybrid|v1)}\"" framewarden status --json
   check "doctor fails while the scheduler is away" exits 1 framewarden doctor
 
-  install -o render /usr/bin/framewarden $head
+  install -o artist /usr/bin/framewarden $head
   $head stub >$farm/stub.log 2>&1 &
   check "the stub's frames start" start neighbour:0 restarted:3 unattended:5 upgraded:7 || return
   check "doctor passes" framewarden doctor
@@ -191,7 +191,7 @@ containing() {
   pid=$(pid_of neighbour)
   keeper=$(pgrep -of '^framewarden-keeper')
   check "the status line counts them" eventually says '^4 frames running' show $agent StatusText
-  check "a frame runs as its user" same "$(stat -c %U "/proc/$pid")" render
+  check "a frame runs as its user" same "$(stat -c %U "/proc/$pid")" artist
   check "a frame is in the frames' unit" in_frames_unit "$pid"
   check "so is a keeper" in_frames_unit "$keeper"
   check "a frame has no task limit" no_task_limit "$pid"
@@ -208,25 +208,25 @@ containing() {
 }
 
 reloading() {
-  check "a stranger is refused" says 'may not call' as_render framewarden undrain
+  check "a stranger is refused" says 'may not call' as_artist framewarden undrain
   cp $config /tmp/packaged.toml
-  echo 'allow-users = ["render"]' >>$config
+  echo 'allow-users = ["artist"]' >>$config
   cp $config /tmp/edited.toml
   check "a good config reloads" systemctl reload $agent
-  check "and applies at once" eventually as_render framewarden undrain
+  check "and applies at once" eventually as_artist framewarden undrain
 
   { cat /tmp/packaged.toml; echo 'no-such-key = 1'; } >$config
   check "a bad config fails the reload" exits 1 systemctl reload $agent
   check "and is logged" eventually says no-such-key journalctl --unit $agent
-  check "and the old settings stay" as_render framewarden undrain
+  check "and the old settings stay" as_artist framewarden undrain
   cp /tmp/edited.toml $config
 }
 
 without_root() {
   local manager
-  manager=user@$(id -u render).service
+  manager=user@$(id -u artist).service
   check "a user's manager starts" systemctl start "$manager" || return
-  as_render timeout 60 framewarden run --json --name own --directory $farm --log-dir $farm \
+  as_artist timeout 60 framewarden run --json --name own --directory $farm --log-dir $farm \
     --memory 64M -- "$hog" >$farm/own.json 2>$farm/own.err
   check "that user's run gets a cgroup from it" says 'containment: cgroup-v2' cat $farm/own.err
   check "and reports 33" reports own 33 frame_overboard
@@ -331,11 +331,11 @@ boot_into() {
 
 rebooting() {
   check "the service installs again" $head service install || exit 1
-  check "a desktop session starts" systemd-run --unit desktop --uid render -p PAMName=login \
+  check "a desktop session starts" systemd-run --unit desktop --uid artist -p PAMName=login \
     -E XDG_SESSION_TYPE=x11 sleep 1000
-  check "logind has it" eventually says render loginctl list-sessions
+  check "logind has it" eventually says artist loginctl list-sessions
   check "a reboot is refused under it" answers RebootNow 9
-  check "its user logs out" loginctl terminate-user render
+  check "its user logs out" loginctl terminate-user artist
   check "logind has none" eventually silent loginctl list-sessions --no-legend
 
   check "a frame starts" start rebooted:0

@@ -3,9 +3,9 @@
 //! The kernel counts kills for the cgroup that the tree shares with its neighbours, or for the
 //! machine, and does not say whose process died. A kill is taken for ours when that count rises
 //! and either the command ends as a SIGKILL would end it, or a member is gone that the kernel
-//! would have chosen before any process still alive. A member that lived and died between two
-//! listings shows only at the end, as a high-water mark that no listing accounts for, and that is
-//! large enough to explain the memory which the kill freed.
+//! would have chosen before any process still alive, and that was large enough to explain the
+//! memory which the kill freed. A member that grew and died between two listings shows only at the
+//! end, as a high-water mark that no listing accounts for.
 
 use std::{os::fd::BorrowedFd, path::PathBuf};
 
@@ -20,6 +20,8 @@ use crate::{
 };
 
 const SIGKILL: i32 = 9;
+/// A script's tools come and go all the time, and stay below this.
+const SMALL_PROCESS: Bytes = Bytes::from_mib(16);
 
 pub(super) struct InferredOom {
     /// The memory cgroup that we share, or `None` for the whole machine.
@@ -66,9 +68,11 @@ impl InferredOom {
         if self.kills <= before {
             return None;
         }
-        let (missing, survivor) = (self.largest_missing_member(), self.largest_survivor());
-        (self.earlier_victim, self.latest_victim) = (self.least_victim(), Some(survivor));
-        (missing > survivor).then(|| vanished(missing))
+        let missing = self.largest_missing_member();
+        self.earlier_victim = self.least_victim();
+        self.latest_victim = Some(self.largest_survivor().max(SMALL_PROCESS));
+        self.weigh_latest_victim();
+        (missing > self.latest_victim?).then(|| vanished(missing))
     }
 
     /// Nothing was available at the kill, so what is now was mostly its victim's.
@@ -94,7 +98,7 @@ impl InferredOom {
         {
             return Some(format!("the command ended with {exit}"));
         }
-        let accounted_for = self.largest_listed + self.largest_listed / 4 + Bytes::from_mib(16);
+        let accounted_for = self.largest_listed + self.largest_listed / 4 + SMALL_PROCESS;
         (largest > accounted_for.max(self.least_victim()?)).then(|| vanished(largest))
     }
 
@@ -129,8 +133,9 @@ impl OomWatch for InferredOom {
     }
 
     fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
-        let mut sign = self.judge_new_kills();
+        // The victim of a kill that was seen at the last check may have been still dying then.
         self.weigh_latest_victim();
+        let mut sign = self.judge_new_kills();
         match seen {
             Seen::Nothing => {}
             Seen::Members(members) => self.note_listing(members),

@@ -116,9 +116,23 @@ fn a_neighbours_kernel_kill_is_not_put_down_to_a_frame_that_ends_then(setup: Set
             wait_until("a sample", || rig.client.status(&innocent).unwrap().rss < 30 * MIB);
             innocent
         });
-    assert_eq!(exit(&rig.run(&hog::hold(400, 600.0))), (33, 9));
+    // A third has the largest process on the host, which ends by itself just as the victim dies.
+    let reader = "dd if=pipe of=/dev/null bs=24M iflag=fullblock";
+    let bystander = rig.launch(&format!("mkfifo pipe; echo made; {reader}; {}", await_file("go")));
+    rig.wait_for_output(&bystander, "made");
+    let victim = rig.launch(&format!(
+        "exec 3>pipe; head -c 23M /dev/zero >&3; {}; exec {}",
+        await_file("grow"),
+        hog::hold(400, 600.0)
+    ));
+    wait_until("a sample", || rig.client.status(&bystander).unwrap().rss > 20 * MIB);
+    rig.site.touch("grow");
+    assert_eq!(exit(&rig.done(&victim)), (33, 9));
+
     rig.site.touch("go");
-    assert_eq!(innocents.map(|innocent| exit(&rig.done(&innocent))), [(0, 0); 2]);
+    for innocent in innocents.iter().chain([&bystander]) {
+        assert_eq!(exit(&rig.done(innocent)), (0, 0));
+    }
 }
 
 fn swap_counts_against_an_enforced_limit(setup: Setup) {

@@ -17,6 +17,7 @@ crate::cases! {
     Once, Nothing:
         housekeeping_is_told_of_the_frame_and_gets_none_of_its_variables,
         a_frame_that_waited_for_failed_housekeeping_is_handed_back,
+        an_admin_can_free_what_housekeeping_holds,
         a_drain_outlasts_unlocks_and_restarts,
         one_stuck_host_holds_up_no_other;
 }
@@ -137,6 +138,19 @@ fn a_frame_that_waited_for_failed_housekeeping_is_handed_back(setup: Setup) {
     assert_eq!((exit(&report), report.host.unwrap().nimby_locked), ((286, 9), true));
     wait_until("the cores", || rig.client.booked_cores() == 0);
     assert_eq!((rig.site.path("ran").exists(), &*rig.site.read("cleaned")), (false, "x\n"));
+}
+
+fn an_admin_can_free_what_housekeeping_holds(setup: Setup) {
+    let rig = with_housekeeping(setup, "sleep 600", &["--cores", "1"]);
+    let first = rig.launch("true");
+    rig.done(&first);
+    let waiting = rig.launch("true");
+    assert_eq!(rig.client.state(&waiting), FrameState::Waiting);
+
+    let answer = rig.cli(&["release", &first.frame_id, "--all", "--json"]).json();
+    assert_eq!(answer["is_anything_left"], false);
+    assert_eq!(exit(&rig.done(&waiting)), (0, 0));
+    assert_eq!(rig.client.state(&first), FrameState::Housekeeping);
 }
 
 fn a_drain_outlasts_unlocks_and_restarts(setup: Setup) {

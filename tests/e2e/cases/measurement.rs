@@ -4,7 +4,7 @@ use std::{ops::Range, time::SystemTime};
 
 use framewarden_proto::report::RunningFrameInfo;
 
-use super::{ENFORCE, UNGUARDED};
+use super::ENFORCE;
 use crate::{hog, rig::*};
 
 crate::cases! {
@@ -91,10 +91,9 @@ fn cpu_time_and_children_are_measured(setup: Setup) {
 }
 
 fn swap_is_measured(setup: Setup) {
-    let rig = Rig::at(Site::capped(setup, 100), UNGUARDED);
+    let rig = Rig::at(Site::capped(setup, 100), &["--pressure", "off"]);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
-    // Slowly, since the kernel kills a process that outruns the swap device.
-    let frame = rig.launch(&hog::command("creeping", 140, 600.0));
+    let frame = rig.launch(&hog::command("growing", 140, 600.0));
     rig.wait_for_output(&frame, "holding");
     let info = wait_for("swap", || {
         rig.client.status(&frame).ok().filter(|info| info.used_swap_memory > 40 * MIB)
