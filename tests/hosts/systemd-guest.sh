@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # The guest's half of tests/hosts/systemd. Prints "ok" or "FAIL" for each check, and exits 0 if it
 # reached the end.
-set -u
+# The program moves between /usr and /usr/local, so bash must not remember where it was.
+set -u +o hashall
 
 # It installs packages and kills services, so it must never run on a real host.
 if [ "$(findmnt -no SOURCE,FSTYPE /job | xargs)" != "job 9p" ]; then
@@ -201,8 +202,8 @@ containing() {
   submit hog --memory 64M -- "$hog"
   check "a frame over its limit reports 33" reports hog 33 frame_overboard
   check "the kernel killed it" test "$(kernel_kills)" -gt "$kills"
-  check "its log says so" grep "oom_kill rose in the frame's cgroup" "$(log_of hog)"
   check "its retry passes" eventually grep '"attempt":2,"exit_status":0,' $farm/hog.json
+  check "its first log says why" grep "oom_kill rose in the frame's cgroup" "$(log_of hog).1"
   check "both units stay active" both_are active
   check "its neighbour lives, and ends well" ends_whole neighbour 0
 }
@@ -259,8 +260,9 @@ restarting() {
 
   local pid count
   pid=$(show $agent MainPID) count=$(starts)
-  check "the scheduler may ask for a restart" answers RestartRqdNow 0
-  check "which starts the agent again" eventually started_since "$count"
+  # This curl drops an answer that comes after GOAWAY, so tests/opencue checks that one.
+  rqd RestartRqdNow >/dev/null
+  check "the scheduler's call starts the agent again" eventually started_since "$count"
   check "under the same pid" same "$(show $agent MainPID)" "$pid"
 
   check "the agent stops" systemctl stop $agent
@@ -356,6 +358,9 @@ after_the_reboot() {
   check "the drain has lasted" says 'drained: a test' framewarden status
   check "it ends" framewarden undrain
   back_to_work shut-down
+  # Stopped gently, the stub would cancel its frame.
+  # shellcheck disable=SC2046 # One word for each job.
+  { kill -KILL $(jobs -p); wait; } 2>/dev/null
   boot_into after_the_shutdown systemctl reboot
 }
 

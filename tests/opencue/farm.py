@@ -53,12 +53,19 @@ class Deadline(grpc.UnaryUnaryClientInterceptor):
 
 
 class Farm:
-    def __init__(self, scheduler, channel, log_dir):
+    def __init__(self, scheduler, channels, log_dir):
         self.scheduler = scheduler
-        self.channel = grpc.intercept_channel(channel, Deadline())
+        self.channels = channels
+        self.log_dir = log_dir
+        self.connect()
+
+    def connect(self):
+        """Dials the port of the latest boot report."""
+        port = self.scheduler.boots[-1].host.attributes["framewarden.port"]
+        channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+        self.channel = grpc.intercept_channel(self.channels.enter_context(channel), Deadline())
         self.rqd = rqd_pb2_grpc.RqdInterfaceStub(self.channel)
         self.running_frame = rqd_pb2_grpc.RunningFrameStub(self.channel)
-        self.log_dir = log_dir
 
     @classmethod
     @contextlib.contextmanager
@@ -92,9 +99,8 @@ class Farm:
             wait_for("the boot report", lambda: scheduler.boots or agent.poll() is not None)
             assert agent.poll() is None, "the agent did not start"
 
-            port = scheduler.boots[0].host.attributes["framewarden.port"]
-            channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
-            farm = cls(scheduler, cleanup.enter_context(channel), directory / "logs")
+            channels = cleanup.enter_context(contextlib.ExitStack())
+            farm = cls(scheduler, channels, directory / "logs")
             # Frames outlive the agent, so they have to go first.
             cleanup.callback(farm.kill_all)
             yield farm

@@ -271,6 +271,15 @@ def test_finished_frame_is_not_found(farm, call):
         call(farm, frame)
 
 
+def test_restart_is_answered_and_keeps_the_frames(farm):
+    frame = farm.start()
+    for boots in range(2, 7):
+        farm.rqd.RestartRqdNow(rqd_pb2.RqdStaticRestartNowRequest())
+        wait_for("a boot report", lambda boots=boots: len(farm.scheduler.boots) == boots)
+        farm.connect()
+        assert [running.frame_id for running in farm.host_report().frames] == [frame.frame_id]
+
+
 @pytest.mark.parametrize(
     "service", ["", "rqd.RqdInterface", "rqd.RunningFrame", "framewarden.v1.Agent"]
 )
