@@ -367,7 +367,7 @@ after_the_reboot() {
 after_the_shutdown() {
   check "a frame that the host's shutdown ended is 286" was_ended shut-down shutdown
   back_to_work crashed
-  boot_into after_the_crash tee /proc/sysrq-trigger <<<b
+  boot_into after_the_crash sh -c 'echo b >/proc/sysrq-trigger'
 }
 
 after_the_crash() {
