@@ -9,11 +9,11 @@ import subprocess
 import sys
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
-from opencue_proto import report_pb2, report_pb2_grpc, rqd_pb2, rqd_pb2_grpc
+from opencue_proto import rqd_pb2, rqd_pb2_grpc
+from scheduler import Scheduler
 
 AGENTS = ("framewarden", "python-rqd", "framewarden-process-group")
 CORES = 8
@@ -36,25 +36,6 @@ def workload(*arguments):
     """The shell command for a function of workloads.py."""
     script = Path(__file__).with_name("workloads.py")
     return shlex.join(map(str, [sys.executable, "-I", "-S", script, *arguments]))
-
-
-class Scheduler(report_pb2_grpc.RqdReportInterfaceServicer):
-    """Acknowledges every report. Completions are kept by frame id."""
-
-    def __init__(self):
-        self.boots, self.completions = [], {}
-
-    def ReportRqdStartup(self, request, context):
-        self.boots.append(request.boot_report)
-        return report_pb2.RqdReportRqdStartupResponse()
-
-    def ReportStatus(self, request, context):
-        return report_pb2.RqdReportStatusResponse()
-
-    def ReportRunningFrameCompletion(self, request, context):
-        report = request.frame_complete_report
-        self.completions.setdefault(report.frame.frame_id, report)
-        return report_pb2.RqdReportRunningFrameCompletionResponse()
 
 
 def own_cgroups():
@@ -169,11 +150,7 @@ class Rig:
         """The agent and its frames share `mib` MiB. All logs go to `directory`."""
         with contextlib.ExitStack() as cleanup:
             scheduler = Scheduler()
-            server = grpc.server(ThreadPoolExecutor(4))
-            report_pb2_grpc.add_RqdReportInterfaceServicer_to_server(scheduler, server)
-            scheduler_port = server.add_insecure_port("127.0.0.1:0")
-            server.start()
-            cleanup.callback(lambda: server.stop(None).wait())
+            scheduler_port = scheduler.serve(cleanup)
 
             with socket.create_server(("127.0.0.1", 0)) as spare:
                 port = spare.getsockname()[1]
@@ -234,5 +211,5 @@ class Rig:
         return frame
 
     def completion(self, frame):
-        reports = self.scheduler.completions
-        return wait_for(f"the end of {frame.frame_name}", lambda: reports.get(frame.frame_id))
+        what = f"the end of {frame.frame_name}"
+        return wait_for(what, lambda: self.scheduler.completion_of(frame))

@@ -5,10 +5,10 @@ import os
 import subprocess
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from opencue_proto import report_pb2, report_pb2_grpc, rqd_pb2, rqd_pb2_grpc
+from opencue_proto import rqd_pb2, rqd_pb2_grpc
+from scheduler import Scheduler
 
 CORES = 4
 MEMORY_KIB = 1024 * 1024
@@ -24,25 +24,6 @@ def wait_for(what, probe):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.01)
     return found
-
-
-class Scheduler(report_pb2_grpc.RqdReportInterfaceServicer):
-    """Acknowledges every report, and keeps it."""
-
-    def __init__(self):
-        self.boots, self.statuses, self.completions = [], [], []
-
-    def ReportRqdStartup(self, request, context):
-        self.boots.append(request.boot_report)
-        return report_pb2.RqdReportRqdStartupResponse()
-
-    def ReportStatus(self, request, context):
-        self.statuses.append(request.host_report)
-        return report_pb2.RqdReportStatusResponse()
-
-    def ReportRunningFrameCompletion(self, request, context):
-        self.completions.append(request.frame_complete_report)
-        return report_pb2.RqdReportRunningFrameCompletionResponse()
 
 
 class Deadline(grpc.UnaryUnaryClientInterceptor):
@@ -72,11 +53,7 @@ class Farm:
     def started(cls, binary, directory):
         with contextlib.ExitStack() as cleanup:
             scheduler = Scheduler()
-            server = grpc.server(ThreadPoolExecutor(4))
-            report_pb2_grpc.add_RqdReportInterfaceServicer_to_server(scheduler, server)
-            scheduler_port = server.add_insecure_port("127.0.0.1:0")
-            server.start()
-            cleanup.callback(lambda: server.stop(None).wait())
+            scheduler_port = scheduler.serve(cleanup)
 
             agent = subprocess.Popen(
                 [
@@ -156,11 +133,7 @@ class Farm:
         return self.rqd.ReportStatus(rqd_pb2.RqdStaticReportStatusRequest()).host_report
 
     def completion(self, frame):
-        def find():
-            reports = self.scheduler.completions
-            return next((r for r in reports if r.frame.frame_id == frame.frame_id), None)
-
-        return wait_for("the completion report", find)
+        return wait_for("the completion report", lambda: self.scheduler.completion_of(frame))
 
     def ending(self, frame):
         report = self.completion(frame)

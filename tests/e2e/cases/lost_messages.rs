@@ -67,10 +67,7 @@ fn every_call_to_an_agent(setup: Setup) {
         opencues_calls(&rig, &client, fault);
         our_calls(&rig, &client, &wire, fault);
         departures(&mut rig, &client, fault);
-        assert_eq!(
-            wire.calls().into_keys().collect::<BTreeSet<_>>(),
-            methods_of(&["RqdInterface", "RunningFrame", "Agent"])
-        );
+        assert_eq!(wire.calls(), methods_of(&["RqdInterface", "RunningFrame", "Agent"]));
     }
 }
 
@@ -281,10 +278,7 @@ fn every_call_of_a_job_on_the_stub(setup: Setup) {
         let job = Finished::from(client.wait_with_output().unwrap());
         assert_eq!(columns(&job, &["frame", "exit_status"]), json!([[3, 0], [4, 0]]), "{fault:?}");
         assert_eq!(farm.site.read("runs").lines().count(), 4);
-        assert_eq!(
-            to_stub.calls().into_keys().collect::<BTreeSet<_>>(),
-            methods_of(&["RqdReportInterface", "Stub"])
-        );
+        assert_eq!(to_stub.calls(), methods_of(&["RqdReportInterface", "Stub"]));
         for agent in &farm.agents {
             wait_until("every report", || agent.client().own_host().undelivered_reports == 0);
         }

@@ -1,7 +1,7 @@
 //! A gRPC proxy that loses and repeats messages.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
     sync::{Arc, Mutex},
 };
@@ -29,8 +29,8 @@ pub(crate) enum Fault {
 }
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
-/// The first request to each path, and how many there have been.
-type Seen = Arc<Mutex<BTreeMap<String, (Request<Bytes>, usize)>>>;
+/// The first request to each path.
+type Seen = Arc<Mutex<BTreeMap<String, Request<Bytes>>>>;
 
 pub(crate) struct Wire {
     pub(crate) address: SocketAddr,
@@ -68,16 +68,16 @@ impl Wire {
         }
     }
 
-    /// The paths that were called, and how often.
-    pub(crate) fn calls(&self) -> BTreeMap<String, usize> {
-        self.seen.lock().unwrap().iter().map(|(path, (_, count))| (path.clone(), *count)).collect()
+    /// The paths that were called.
+    pub(crate) fn calls(&self) -> BTreeSet<String> {
+        self.seen.lock().unwrap().keys().cloned().collect()
     }
 
     /// Delivers a method's first request once more, as a network that had held a copy would.
     pub(crate) fn deliver_late(&self, method: &str) {
         let seen = self.seen.lock().unwrap().clone();
-        let (request, _) =
-            seen.into_iter().find(|(path, _)| path.ends_with(&format!("/{method}"))).unwrap().1;
+        let (_, request) =
+            seen.into_iter().find(|(path, _)| path.ends_with(&format!("/{method}"))).unwrap();
         block_on(send(request, self.target)).unwrap();
     }
 }
@@ -104,9 +104,9 @@ async fn carry(
     let request = Request::from_parts(head, Bytes::from(body));
     let is_first = {
         let mut seen = seen.lock().unwrap();
-        let (_, count) = seen.entry(request.uri().path().into()).or_insert((request.clone(), 0));
-        *count += 1;
-        *count == 1
+        let is_new = !seen.contains_key(request.uri().path());
+        seen.entry(request.uri().path().into()).or_insert_with(|| request.clone());
+        is_new
     };
     if is_first && fault != Fault::RequestLost {
         send(request.clone(), target).await?;
