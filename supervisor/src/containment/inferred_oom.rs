@@ -28,7 +28,7 @@ pub(super) struct InferredOom {
     scope: Option<PathBuf>,
     counter: PathBuf,
     kills: u64,
-    /// The count when the members were last listed, and the time before.
+    /// The count at the last two listings, leaving out those made while a victim was dying.
     kills_at_listing: [u64; 2],
     /// Without the command's first process, whose wait status speaks for it.
     members: Vec<(ProcessId, Bytes)>,
@@ -87,7 +87,7 @@ impl InferredOom {
         self.earlier_victim.into_iter().chain(self.latest_victim).min()
     }
 
-    /// A large process takes a while to die, so its kill may predate the last listing.
+    /// A kill can fall between a listing and our reading of it, so the last one is not enough.
     fn is_kill_recent(&self) -> bool {
         self.kills > self.kills_at_listing[0]
     }
@@ -103,12 +103,15 @@ impl InferredOom {
     }
 
     fn note_listing(&mut self, members: &[Process]) {
-        let is_leader = |p: &Process| p.parent == std::process::id() && p.session == p.id.pid;
         let followers = members.iter().filter(|process| !is_leader(process));
         self.members = followers.map(|process| (process.id, process.resident)).collect();
-        self.largest_listed =
-            members.iter().map(|p| p.resident).fold(self.largest_listed, Bytes::max);
-        self.kills_at_listing = [self.kills_at_listing[1], self.kills];
+        // The listing may be older than the kill, and its victim's size must stay unexplained.
+        let is_recent = self.is_kill_recent();
+        let sizes = members.iter().filter(|p| !(is_recent && is_missing(p.id))).map(|p| p.resident);
+        self.largest_listed = sizes.fold(self.largest_listed, Bytes::max);
+        if !(is_recent && members.iter().any(is_still_dying)) {
+            self.kills_at_listing = [self.kills_at_listing[1], self.kills];
+        }
         self.oom_score_adj = members.first().map_or(self.oom_score_adj, Process::oom_score_adj);
     }
 
@@ -122,7 +125,7 @@ impl InferredOom {
     }
 
     fn largest_missing_member(&self) -> Bytes {
-        let missing = self.members.iter().filter(|(id, _)| id.find().is_none_or(|p| p.is_dying()));
+        let missing = self.members.iter().filter(|(id, _)| is_missing(*id));
         missing.map(|(_, size)| *size).max().unwrap_or_default()
     }
 }
@@ -148,10 +151,74 @@ impl OomWatch for InferredOom {
     }
 }
 
+fn is_leader(process: &Process) -> bool {
+    process.parent == std::process::id() && process.session == process.id.pid
+}
+
+fn is_missing(id: ProcessId) -> bool {
+    id.find().is_none_or(|process| process.is_dying())
+}
+
+/// The keeper reaps the leader at once, but another zombie can stay for good.
+fn is_still_dying(listed: &Process) -> bool {
+    listed.id.find().is_some_and(|now| now.is_dying() && (is_leader(listed) || !now.is_zombie()))
+}
+
 fn vanished(size: Bytes) -> String {
     format!("a process of {size}, larger than any survivor, vanished")
 }
 
 fn count_kills(counter: &std::path::Path) -> Option<u64> {
     KernelFile::read(counter)?.number("oom_kill")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, process::Command};
+
+    use super::*;
+
+    /// A watch whose count has just risen, with no survivors in its scope.
+    fn after_a_kill(dir: &std::path::Path) -> InferredOom {
+        let counter = dir.join("events");
+        fs::write(&counter, "oom_kill 1\n").unwrap();
+        let scope = Some(dir.into());
+        InferredOom { scope, counter, kills: 0, kills_at_listing: [0; 2], ..InferredOom::new() }
+    }
+
+    #[test]
+    fn a_kill_stays_recent_for_as_long_as_its_victim_takes_to_die() {
+        for is_victim in [true, false] {
+            let dir = tempfile::tempdir().unwrap();
+            let mut watch = after_a_kill(dir.path());
+            let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+            let mut leader = Process::read(child.id()).unwrap();
+            leader.session = child.id();
+            if is_victim {
+                child.kill().unwrap();
+            }
+            for _ in 0..5 {
+                assert!(watch.check(Seen::Members(std::slice::from_ref(&leader))).is_none());
+            }
+            child.kill().unwrap();
+            child.wait().unwrap();
+            let end = Seen::Exit { exit: Exit::Signal(SIGKILL), largest: Bytes::ZERO };
+            assert_eq!(watch.check(end).is_some(), is_victim);
+        }
+    }
+
+    #[test]
+    fn a_listing_that_is_read_after_the_kill_does_not_explain_its_victim_away() {
+        for is_victim in [true, false] {
+            let dir = tempfile::tempdir().unwrap();
+            let mut watch = after_a_kill(dir.path());
+            let mut member = Process::read(std::process::id()).unwrap();
+            // More than any host has available.
+            member.resident = Bytes(1 << 50);
+            member.id.start_ticks += u64::from(is_victim);
+            let end = Seen::Exit { exit: Exit::Code(0), largest: member.resident };
+            assert!(watch.check(Seen::Members(&[member])).is_none());
+            assert_eq!(watch.check(end).is_some(), is_victim);
+        }
+    }
 }
