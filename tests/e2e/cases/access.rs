@@ -69,7 +69,9 @@ fn another_local_user_may_only_read_status(setup: Setup) {
     assert_denied(block_on(bob.rqd().lock_all(RqdStaticLockAllRequest {})));
     assert_denied(block_on(bob.rqd().reboot_now(RqdStaticRebootNowRequest {})));
     assert_eq!((rig.sleepers(), rig.client.booked_cores()), (1, 100));
-    assert_eq!(rig.agent.log().matches(r#"allow-users = ["test-b"]"#).count(), 1);
+    let remedy = r#"allow-users = ["test-b"]"#;
+    rig.agent.wait_to_say(remedy);
+    assert_eq!(rig.agent.log().matches(remedy).count(), 1);
 }
 
 fn a_configured_user_or_group_may_do_anything(setup: Setup) {
@@ -110,7 +112,7 @@ fn remote_callers_must_be_a_scheduler_or_allowed(setup: Setup) {
     from("10.7.1.3").launch(&site.frame("true", 64)).unwrap();
     assert_denied(from("10.7.2.4").launch(&site.frame("true", 64)));
     assert_denied(from("10.7.2.4").status(&site.frame("true", 64)));
-    assert_has(&agent.log(), r#"allow = ["10.7.1.0/24", "10.7.0.1/32", "10.7.2.4"]"#);
+    agent.wait_to_say(r#"allow = ["10.7.1.0/24", "10.7.0.1/32", "10.7.2.4"]"#);
 
     // The host's own address is local even though `allow` lists it.
     let local = Client::over(node.run(|| as_user(&BOB, || TcpStream::connect(address).unwrap())));
@@ -137,7 +139,7 @@ fn the_stub_checks_its_callers(setup: Setup) {
     wait_until("the stub", || site.read("stub.log").contains("waiting for"));
     let mut bob = RqdReportInterfaceClient::new(bobs_client(address).0);
     assert_denied(block_on(bob.report_status(RqdReportStatusRequest::default())));
-    assert_has(&site.read("stub.log"), "allow-users");
+    wait_until("the remedy", || site.read("stub.log").contains("allow-users"));
     stub.kill().unwrap();
     stub.wait().unwrap();
 }

@@ -39,7 +39,7 @@ fn an_unusable_log_directory_costs_no_cores(setup: Setup) {
         assert_eq!(report.frame.unwrap().start_time, frame.start_time);
     }
     for part in [&log_dir, "(uid ", "Not a directory"] {
-        assert_has(&rig.agent.log(), part);
+        rig.agent.wait_to_say(part);
     }
     assert!(!rig.site.path("ran").exists());
     assert_eq!(rig.client.booked_cores(), 100);
