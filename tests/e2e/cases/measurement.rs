@@ -78,8 +78,10 @@ fn a_spike_shows_in_the_peak(setup: Setup) {
 
 fn cpu_time_and_children_are_measured(setup: Setup) {
     let rig = Rig::start(setup, &[]);
-    // The busy child is ended by its CPU limit, so its time can come only from its parent's account.
-    let frame = rig.sleeping("(ulimit -t 1; while :; do :; done); sleep 600 & wait");
+    // The busy child ends after a second by its own count, since a CPU limit is only approximate.
+    // Its time can then come only from its parent's account.
+    let busy = "while read -r stat </proc/self/stat; set -- $stat; [ $((${14} + ${15})) -lt 100 ]; do :; done";
+    let frame = rig.sleeping(&format!("({busy}); sleep 600 & wait"));
     let usage = wait_for("the sleeper to be listed", || {
         rig.client
             .own_frame(&frame)
