@@ -88,6 +88,12 @@ as_artist() {
     env HOME=/home/artist XDG_RUNTIME_DIR="/run/user/$(id -u artist)" "$@"
 }
 
+start_stub() {
+  : >$farm/stub.log
+  $head stub >>$farm/stub.log 2>&1 &
+  check "the stub listens" eventually grep 'is waiting for' $farm/stub.log
+}
+
 # Usage: submit NAME ARGUMENT...
 submit() {
   $head submit --json --user artist --cores 0.25 --retries 0 --directory $farm --log-dir $farm \
@@ -182,7 +188,7 @@ installing() {
   check "doctor fails while the scheduler is away" exits 1 framewarden doctor
 
   install -o artist /usr/bin/framewarden $head
-  $head stub >$farm/stub.log 2>&1 &
+  start_stub
   check "the stub's frames start" start neighbour:0 restarted:3 unattended:5 upgraded:7 || return
   check "doctor passes" framewarden doctor
 }
@@ -348,7 +354,7 @@ rebooting() {
 
 # Usage: back_to_work NAME   Starts a stub, and one frame.
 back_to_work() {
-  $head stub >>$farm/stub.log 2>&1 &
+  start_stub
   check "a frame starts" start "$1:0"
 }
 
