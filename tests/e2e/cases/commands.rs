@@ -96,6 +96,7 @@ fn a_frames_text_cannot_drive_the_terminal(setup: Setup) {
     let frame =
         rig.send(RunFrame { job_name: "a\x1b[2J".into(), ..rig.frame("sleep 600; : '\x1b[2J'") });
     rig.killed(&frame, "\x1b[2J");
+    rig.agent.wait_to_say("ended with");
     for text in [rig.cli(&["ps"]).out, rig.cli(&["status", &frame.frame_id]).out, rig.agent.log()] {
         assert!(text.contains("[2J") && !text.contains('\x1b'), "{text:?}");
     }
@@ -111,7 +112,7 @@ fn a_watch_follows_frames_to_their_end(setup: Setup) {
     let next = |stream: &mut tonic::Streaming<v1::WatchFramesResponse>| {
         block_on(stream.message()).unwrap().and_then(|m| m.frame)
     };
-    rig.run("true");
+    rig.wait_until_settled(&rig.launch("true"));
     let mut all = watch("");
     let frame = rig.sleeping("sleep 600");
     let mut one = watch(&frame.frame_id);

@@ -112,9 +112,7 @@ fn a_finished_frame_is_remembered_and_not_run_again(setup: Setup) {
     let mut rig = Rig::start(setup, &["--history", "2"]);
     let frames = [(); 3].map(|()| {
         let frame = rig.launch("echo x >> runs; exit 7");
-        wait_until("the report to settle", || {
-            rig.client.own_frame(&frame).outcome.is_some_and(|o| o.settled)
-        });
+        rig.wait_until_settled(&frame);
         frame
     });
     let count = |shelf: &str| std::fs::read_dir(rig.agent.state.join(shelf)).unwrap().count();

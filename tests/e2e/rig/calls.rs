@@ -197,6 +197,14 @@ impl Rig {
         self.scheduler.completion(frame)
     }
 
+    /// Later than [`Self::done`]: the agent has had its acknowledgement, too.
+    #[track_caller]
+    pub(crate) fn wait_until_settled(&self, frame: &RunFrame) {
+        wait_until("the report to settle", || {
+            self.client.own_frame(frame).outcome.is_some_and(|outcome| outcome.settled)
+        });
+    }
+
     #[track_caller]
     pub(crate) fn run(&self, command: &str) -> FrameCompleteReport {
         self.done(&self.launch(command))

@@ -3,6 +3,7 @@
 use std::{
     net::{SocketAddr, TcpListener},
     sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
 };
 
 use framewarden_proto::{
@@ -14,6 +15,10 @@ use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 
 use super::wait_for;
 
+/// From hearing a completion to acknowledging it. A case that takes the one for the other then
+/// fails every time, and not only on a busy host.
+const LATENCY: Duration = Duration::from_millis(50);
+
 #[derive(Default)]
 pub(crate) struct Heard {
     pub(crate) boots: Vec<BootReport>,
@@ -22,6 +27,17 @@ pub(crate) struct Heard {
     /// Completions with these start times are answered UNAVAILABLE, and counted.
     pub(crate) refuse: Vec<i64>,
     pub(crate) refusals: usize,
+}
+
+impl Heard {
+    fn complete(&mut self, report: FrameCompleteReport) -> Result<(), Status> {
+        if self.refuse.contains(&report.frame.as_ref().unwrap().start_time) {
+            self.refusals += 1;
+            return Err(Status::unavailable("not this one"));
+        }
+        self.completions.push(report);
+        Ok(())
+    }
 }
 
 pub(crate) struct Scheduler {
@@ -114,13 +130,8 @@ impl RqdReportInterface for Recorder {
         &self,
         request: Request<RqdReportRunningFrameCompletionRequest>,
     ) -> Answer<RqdReportRunningFrameCompletionResponse> {
-        let (report, mut heard) =
-            (request.into_inner().frame_complete_report.unwrap(), self.0.lock().unwrap());
-        if heard.refuse.contains(&report.frame.as_ref().unwrap().start_time) {
-            heard.refusals += 1;
-            return Err(Status::unavailable("not this one"));
-        }
-        heard.completions.push(report);
+        self.0.lock().unwrap().complete(request.into_inner().frame_complete_report.unwrap())?;
+        tokio::time::sleep(LATENCY).await;
         Ok(Response::new(Default::default()))
     }
 }
