@@ -55,7 +55,10 @@ impl Progress {
         stop: &mut StopSignals,
         cancel: impl Fn(),
     ) -> Result<u8> {
-        let mut stopped_by = None;
+        // One may have come while the job was being submitted.
+        if stop.count() > 0 {
+            cancel();
+        }
         loop {
             tokio::select! {
                 message = news.next() => match message {
@@ -63,8 +66,8 @@ impl Progress {
                     Some(Err(status)) => bail!("lost the stub: {}", net::describe(&status)),
                     None => bail!("the stub stopped before the job ended"),
                 },
-                signal = stop.next() => {
-                    if stopped_by.replace(signal).is_some() {
+                () = stop.next() => {
+                    if stop.count() > 1 {
                         break;
                     }
                     self.note("Stopping: killing the running frames. Interrupt again not to wait.");
@@ -73,8 +76,7 @@ impl Progress {
             }
         }
         self.summarise();
-        Ok(stopped_by
-            .map_or(u8::from(self.tally.succeeded != self.tally.total), |signal| 128 + signal))
+        Ok(stop.exit_code().unwrap_or(u8::from(self.tally.succeeded != self.tally.total)))
     }
 
     /// Returns whether the job has ended.

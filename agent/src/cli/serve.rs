@@ -69,7 +69,7 @@ async fn serve(settings: Settings) -> Result<Leave> {
 
     let until_asked = async {
         tokio::select! {
-            _ = stop.next() => Leave::Shutdown,
+            () = stop.next() => Leave::Shutdown,
             leave = agent.departure() => leave,
         }
     };

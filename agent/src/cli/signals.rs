@@ -10,6 +10,7 @@ pub(super) struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
     count: u32,
+    first: Option<u8>,
 }
 
 impl StopSignals {
@@ -25,6 +26,7 @@ impl StopSignals {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
             count: 0,
+            first: None,
         })
     }
 
@@ -33,15 +35,19 @@ impl StopSignals {
         self.count
     }
 
-    /// The number of the next one.
-    pub(super) async fn next(&mut self) -> u8 {
+    /// As a shell would give it for the first one, if any has been taken.
+    pub(super) fn exit_code(&self) -> Option<u8> {
+        self.first.map(|number| 128 + number)
+    }
+
+    pub(super) async fn next(&mut self) {
         let number = tokio::select! {
             Some(()) = async { self.hangup.as_mut()?.recv().await } => 1,
             _ = self.interrupt.recv() => 2,
             _ = self.terminate.recv() => 15,
         };
         self.count += 1;
-        number
+        self.first.get_or_insert(number);
     }
 }
 

@@ -95,7 +95,7 @@ async fn close(mut stub: Stub, stop: &mut StopSignals) {
     while stop.count() < 2 {
         tokio::select! {
             () = stub.close() => return,
-            _ = stop.next() => stub.cancel_all(),
+            () = stop.next() => stub.cancel_all(),
         }
     }
 }

@@ -1,6 +1,10 @@
 //! `framewarden submit` and `framewarden cancel`
 
-use std::path::PathBuf;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    pin::pin,
+};
 
 use anyhow::Result;
 use clap::Args;
@@ -71,17 +75,31 @@ pub(super) async fn submit(
             }))
         }
     };
-    let news = connection.peer().call(call).await?;
-    if detach {
-        return print(&job_id);
-    }
-    let cancel_it = || {
-        drop(tokio::spawn(cancel(CancelArgs {
-            job_id: job_id.clone(),
-            connection: connection.clone(),
-        })))
+    // Before the call, since frames may start before its answer is here.
+    let mut stop = StopSignals::catch()?;
+    let stub = connection.peer();
+    let mut answer = pin!(stub.call(call));
+    let news = loop {
+        tokio::select! {
+            biased;
+            () = stop.next() => {}
+            news = &mut answer => break news?,
+        }
+        if let Some(code) = stop.exit_code().filter(|_| stop.count() > 1) {
+            return Ok(code);
+        }
+        let _ = writeln!(
+            io::stderr(),
+            "Stopping: waiting for the stub, to cancel {job_id}. Interrupt again not to wait."
+        );
     };
-    progress.follow(news, &mut StopSignals::catch()?, cancel_it).await
+    let cancel_it =
+        || cancel(CancelArgs { job_id: job_id.clone(), connection: connection.clone() });
+    match (detach, stop.exit_code()) {
+        (true, None) => print(&job_id),
+        (true, Some(code)) => cancel_it().await.map(|_| code),
+        (false, _) => progress.follow(news, &mut stop, || drop(tokio::spawn(cancel_it()))).await,
+    }
 }
 
 pub(super) async fn cancel(CancelArgs { job_id, connection }: CancelArgs) -> Result<u8> {

@@ -1,5 +1,7 @@
 //! A kill says what happened, and hits only the attempt that it names.
 
+use std::fs::File;
+
 use framewarden_proto::{
     rqd::RunFrame,
     v1::{FrameState, KillResult},
@@ -17,7 +19,8 @@ crate::cases! {
         a_late_kill_spares_the_retry,
         a_kill_that_overtakes_its_launch_cancels_it,
         a_job_dies_with_its_client_unless_detached,
-        an_interrupted_client_waits_for_its_frames_to_die;
+        an_interrupted_client_waits_for_its_frames_to_die,
+        an_interrupt_before_the_stub_answers_cancels_the_job;
 }
 
 const FOREVER: u32 = u32::MAX;
@@ -109,4 +112,22 @@ fn an_interrupted_client_waits_for_its_frames_to_die(setup: Setup) {
     let job = Finished::from(client.wait_with_output().unwrap());
     assert_eq!((job.code, farm.sleepers()), (Some(130), 0));
     assert_eq!(columns(&job, &["cause"]), json!([["user_request"], ["user_request"]]));
+}
+
+fn an_interrupt_before_the_stub_answers_cancels_the_job(setup: Setup) {
+    let farm = Farm::start(setup, &[&[]]);
+    for (name, flag) in [("followed", "--json"), ("detached", "--detach")] {
+        farm.signal_stub(Signal::SIGSTOP);
+        let mut command = farm.submission(&["--name", name, flag, "--", "sleep", "600"]);
+        let client = command.stderr(File::create(farm.site.path(name)).unwrap()).spawn().unwrap();
+        let process = Process { pid: client.id(), command: String::new() };
+        wait_until("the client to catch signals", || process.catches(Signal::SIGTERM));
+        process.signal(Signal::SIGINT);
+        wait_until("the client to notice", || farm.site.read(name).contains("Stopping"));
+
+        farm.signal_stub(Signal::SIGCONT);
+        assert_eq!(client.wait_with_output().unwrap().status.code(), Some(130));
+        farm.wait_for_stub_to_say(&format!("{name} is over with 0 of 1"));
+        assert_eq!(farm.sleepers(), 0);
+    }
 }

@@ -6,7 +6,9 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use super::{ALICE, Agent, Finished, Setup, Site, fresh_address, wait_until};
+use nix::sys::signal::Signal;
+
+use super::{ALICE, Agent, Finished, Process, Setup, Site, fresh_address, wait_until};
 
 pub(crate) struct Farm {
     pub(crate) agents: Vec<Agent>,
@@ -44,6 +46,10 @@ impl Farm {
             command.stderr(File::create(self.site.path("stub.log")).unwrap()).spawn().unwrap(),
         );
         self.wait_for_stub_to_say("is waiting for");
+    }
+
+    pub(crate) fn signal_stub(&self, signal: Signal) {
+        Process::signal_pid(self.stub.as_ref().unwrap().id(), signal);
     }
 
     pub(crate) fn crash_stub(&mut self) {

@@ -120,6 +120,14 @@ impl Process {
             .into()
     }
 
+    pub(crate) fn catches(&self, signal: Signal) -> bool {
+        let status = self.read("status");
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t"));
+        mask.is_some_and(|mask| {
+            u64::from_str_radix(mask, 16).unwrap() >> (signal as u32 - 1) & 1 == 1
+        })
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         Self::signal_pid(self.pid, signal);
     }
