@@ -56,7 +56,7 @@ impl Progress {
         cancel: impl Fn(),
     ) -> Result<u8> {
         // One may have come while the job was being submitted.
-        if stop.count() > 0 {
+        if stop.exit_code().is_some() {
             cancel();
         }
         loop {
@@ -67,7 +67,7 @@ impl Progress {
                     None => bail!("the stub stopped before the job ended"),
                 },
                 () = stop.next() => {
-                    if stop.count() > 1 {
+                    if stop.is_repeated() {
                         break;
                     }
                     self.note("Stopping: killing the running frames. Interrupt again not to wait.");

@@ -9,8 +9,8 @@ pub(super) struct StopSignals {
     hangup: Option<Signal>,
     interrupt: Signal,
     terminate: Signal,
-    count: u32,
-    first: Option<u8>,
+    /// The numbers of those that [`Self::next`] has waited for.
+    taken: Vec<u8>,
 }
 
 impl StopSignals {
@@ -25,19 +25,18 @@ impl StopSignals {
             hangup: None,
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
-            count: 0,
-            first: None,
+            taken: Vec::new(),
         })
     }
 
-    /// How many have been taken.
-    pub(super) fn count(&self) -> u32 {
-        self.count
+    /// A second one means that the user will not wait.
+    pub(super) fn is_repeated(&self) -> bool {
+        self.taken.len() > 1
     }
 
     /// As a shell would give it for the first one, if any has been taken.
     pub(super) fn exit_code(&self) -> Option<u8> {
-        self.first.map(|number| 128 + number)
+        self.taken.first().map(|number| 128 + number)
     }
 
     pub(super) async fn next(&mut self) {
@@ -46,8 +45,7 @@ impl StopSignals {
             _ = self.interrupt.recv() => 2,
             _ = self.terminate.recv() => 15,
         };
-        self.count += 1;
-        self.first.get_or_insert(number);
+        self.taken.push(number);
     }
 }
 

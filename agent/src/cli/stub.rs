@@ -84,7 +84,7 @@ pub(super) async fn see_through(
 ) -> Result<u8> {
     let progress = Progress::new(&job.log_dir, json);
     let code = progress.follow(stub.submit(job), stop, || stub.cancel_all()).await?;
-    if stop.count() < 2 {
+    if !stop.is_repeated() {
         close(stub, stop).await;
     }
     Ok(code)
@@ -92,7 +92,7 @@ pub(super) async fn see_through(
 
 /// Waits for the jobs that others have submitted. A signal cancels them, and a second leaves.
 async fn close(mut stub: Stub, stop: &mut StopSignals) {
-    while stop.count() < 2 {
+    while !stop.is_repeated() {
         tokio::select! {
             () = stub.close() => return,
             () = stop.next() => stub.cancel_all(),

@@ -85,7 +85,7 @@ pub(super) async fn submit(
             () = stop.next() => {}
             news = &mut answer => break news?,
         }
-        if let Some(code) = stop.exit_code().filter(|_| stop.count() > 1) {
+        if let Some(code) = stop.exit_code().filter(|_| stop.is_repeated()) {
             return Ok(code);
         }
         let _ = writeln!(

@@ -132,16 +132,11 @@ fn with_a_local_scheduler_only_loopback_is_open(setup: Setup) {
 }
 
 fn the_stub_checks_its_callers(setup: Setup) {
-    let (site, address) = (Site::new(setup), fresh_address());
-    let mut command = site.command(&["stub", "--listen", &address.to_string(), "--", "true"]);
-    let mut stub =
-        command.stderr(fs::File::create(site.path("stub.log")).unwrap()).spawn().unwrap();
-    wait_until("the stub", || site.read("stub.log").contains("waiting for"));
-    let mut bob = RqdReportInterfaceClient::new(bobs_client(address).0);
+    let mut farm = Farm::without_agents(setup);
+    farm.start_stub(&["--", "true"]);
+    let mut bob = RqdReportInterfaceClient::new(bobs_client(farm.address).0);
     assert_denied(block_on(bob.report_status(RqdReportStatusRequest::default())));
-    wait_until("the remedy", || site.read("stub.log").contains("allow-users"));
-    stub.kill().unwrap();
-    stub.wait().unwrap();
+    farm.wait_for_stub_to_say("allow-users");
 }
 
 fn readers_cannot_use_up_the_agents_descriptors(setup: Setup) {
