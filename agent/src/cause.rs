@@ -6,7 +6,7 @@ use framewarden_supervisor::{Ending, Kill, KillCause, LaunchFault, Outcome};
 use crate::units::epoch_millis;
 
 /// The causes that a caller may ask for.
-pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 9] = [
+pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 11] = [
     (v1::KillCause::FrameOverboard, KillCause::FrameOverboard),
     (v1::KillCause::HostUnderOom, KillCause::HostUnderOom),
     (v1::KillCause::FrameTimedOut, KillCause::FrameTimedOut),
@@ -16,6 +16,8 @@ pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 9] = [
     (v1::KillCause::BookingWithdrawn, KillCause::BookingWithdrawn),
     (v1::KillCause::Shutdown, KillCause::Shutdown),
     (v1::KillCause::FrameHung, KillCause::FrameHung),
+    (v1::KillCause::DesktopInUse, KillCause::DesktopInUse),
+    (v1::KillCause::LogTooLarge, KillCause::LogTooLarge),
 ];
 
 /// `None` if the number is unspecified, unknown, or no cause that can be asked for.

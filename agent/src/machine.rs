@@ -15,7 +15,7 @@ use framewarden_supervisor::{
 use sysinfo::System;
 use tokio::sync::watch;
 
-use crate::{config::Settings, units::Cores};
+use crate::{config::Settings, platform::disk_space, units::Cores};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct DiskSpace {
@@ -38,9 +38,6 @@ impl Machine {
     pub(crate) fn survey(settings: &Settings, gauge: MemoryGauge) -> Result<Self> {
         let usable_threads = thread::available_parallelism().map_or(1, usize::from);
         let physical = System::physical_core_count().unwrap_or(usable_threads).max(1);
-        let online = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
-        let online =
-            online.ok().flatten().and_then(|n| usize::try_from(n).ok()).unwrap_or(physical);
 
         let usual = if Path::new("/mcp").is_dir() { "/mcp".into() } else { std::env::temp_dir() };
         let scratch_dir =
@@ -58,7 +55,7 @@ impl Machine {
             cores: settings.cores.unwrap_or(Cores::whole(physical.min(usable_threads))),
             boot_time: System::boot_time().unwrap_or(0),
             scratch_dir,
-            threads_per_core: (online / physical).max(1),
+            threads_per_core: (usable_threads / physical).max(1),
             memory_budget: settings.memory,
             gauge,
             scratch_space,
@@ -94,10 +91,4 @@ fn probe_space(dir: &Path, reading: &Weak<watch::Sender<DiskSpace>>) {
         drop(reading);
         thread::sleep(Duration::from_secs(5));
     }
-}
-
-fn disk_space(dir: &Path) -> nix::Result<DiskSpace> {
-    let space = nix::sys::statvfs::statvfs(dir)?;
-    let block = Bytes(space.fragment_size());
-    Ok(DiskSpace { total: block * space.blocks(), free: block * space.blocks_available() })
 }

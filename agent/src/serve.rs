@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use framewarden_proto::{
     DESCRIPTORS,
     rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
@@ -14,8 +14,9 @@ use tonic::service::Routes;
 use crate::{
     agent::Agent,
     api::Api,
-    config::{AGENT_PORT, RunAs, Settings},
+    config::{self, AGENT_PORT, Settings},
     machine::Machine,
+    metrics,
     net::{self, Listener},
     opencue::Rqd,
     systemd::{anchor, user_scope},
@@ -30,7 +31,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
-        check(&settings)?;
+        config::check(&settings)?;
         let dialer = settings.tls.client.dialer()?;
         let (state_dir, preference) = (settings.state_dir(), settings.containment.into());
         let supervisor = match &settings.frames_unit {
@@ -50,11 +51,10 @@ impl Server {
         // Callers queue here until recovery is over, so none is told that a live frame is unknown.
         let listener = Listener::bind(&listen, &settings.tls).await?;
         let address = listener.local_addr()?;
-        let name =
-            net::reported_name(settings.identity.hostname.as_deref(), address, &settings.scheduler)
-                .await?;
+        let name = net::reported_name(&settings.identity, address, &settings.scheduler).await?;
 
         let agent = Agent::start(settings, (name, address), machine, supervisor, dialer).await;
+        metrics::serve(&agent).await?;
         Ok(Self { routes: routes(&agent).await?, agent, listener })
     }
 
@@ -99,36 +99,6 @@ async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
         .add_service(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
-}
-
-/// What no single value's parser can know.
-pub(crate) fn check(settings: &Settings) -> Result<()> {
-    ensure!(!settings.scheduler.is_empty(), "the list of schedulers is empty; name at least one");
-    settings.tls.acceptor()?;
-    settings.tls.client.dialer()?;
-    let own = Account::current();
-    match (settings.run_as, own.uid) {
-        (RunAs::Job, 1..) => tracing::warn!(
-            "not root, so only jobs of {} can run; `--run-as agent` would run every job as that user",
-            own.name
-        ),
-        (RunAs::Agent, 0) if !settings.tethered => {
-            tracing::warn!("`--run-as agent` as root: whoever may submit a job can run it as root");
-        }
-        _ => {}
-    }
-    if let Some(name) = &settings.frames.fallback_user {
-        match Account::by_name(name).with_context(|| format!("cannot look up fallback-user {name}"))
-        {
-            Ok(Some(account)) => {
-                ensure!(account.uid != 0, "fallback-user {name} is root; name another")
-            }
-            // A directory server may not be up yet.
-            Ok(None) => tracing::warn!("fallback-user {name} is not known on this host"),
-            Err(error) => tracing::warn!("{error:#}"),
-        }
-    }
-    Ok(())
 }
 
 fn advise(error: Error) -> anyhow::Error {

@@ -46,6 +46,11 @@ impl Account {
         Self { name, uid: uid.as_raw(), gid, groups, home, shell }
     }
 
+    /// Whether it may do anything on this host.
+    pub fn is_root(&self) -> bool {
+        self.uid == 0
+    }
+
     fn with_groups(user: User) -> io::Result<Self> {
         let groups = unistd::getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
         Ok(Self {
@@ -86,6 +91,11 @@ impl Account {
         } else {
             Ok(account)
         }
+    }
+
+    /// Leaves the calling thread, for the rest of its life, with this account's rights alone.
+    pub(crate) fn act_for_thread(&self) -> io::Result<()> {
+        self.credentials().map_or(Ok(()), |credentials| credentials.borrow_for_thread())
     }
 
     /// What it takes to become this account, or `None` if this process already is.

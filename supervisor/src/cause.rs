@@ -25,6 +25,10 @@ pub enum KillCause {
     Shutdown,
     /// It used no CPU, did no I/O and wrote no output for too long.
     FrameHung,
+    /// Somebody began to use the workstation.
+    DesktopInUse,
+    /// Its log grew past the limit.
+    LogTooLarge,
     /// A cause from a later version, as an older keeper reads it.
     #[serde(other)]
     Unknown,

@@ -43,6 +43,7 @@ pub mod host;
 pub mod keeper;
 mod kernel_file;
 mod link;
+pub mod log_reader;
 mod outcome;
 pub mod pressure;
 mod process;

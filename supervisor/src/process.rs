@@ -195,6 +195,7 @@ impl Process {
         let boot = procfs::boot_time_secs().ok().map(Duration::from_secs);
         ProcessUsage {
             pid: self.id.pid,
+            parent: self.parent,
             name: self.name.clone(),
             command: String::new(),
             state: self.state,

@@ -27,6 +27,10 @@ pub struct Spec {
     pub log: LogSpec,
     /// The tree is killed when its memory and swap together pass this.
     pub memory_limit: Option<Bytes>,
+    /// The logical CPUs that the tree may run on. Empty means any that the supervisor may.
+    pub cpus: Vec<u32>,
+    /// The tree gives way to other programs.
+    pub low_priority: bool,
     /// How long a tree has between SIGTERM and SIGKILL. Zero sends no SIGTERM.
     pub grace: Duration,
     /// The tree is killed once the command has run for this long.
@@ -50,6 +54,8 @@ impl Spec {
             run_as: RunAs::Supervisor,
             log: LogSpec::new(log),
             memory_limit: None,
+            cpus: Vec::new(),
+            low_priority: false,
             grace: Duration::ZERO,
             timeout: None,
             hung_after: None,

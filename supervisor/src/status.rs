@@ -74,6 +74,8 @@ pub struct Usage {
 pub struct ProcessUsage {
     /// Its id.
     pub pid: u32,
+    /// Its parent's.
+    pub parent: u32,
     /// The kernel's short name for it.
     pub name: String,
     /// The start of its command line.

@@ -2,7 +2,6 @@
 //! container and a timeout, and outlives the agent just as a frame does.
 
 use std::{
-    collections::BTreeMap,
     path::{self, PathBuf},
     sync::Arc,
     time::Duration,
@@ -18,7 +17,8 @@ use crate::{
     cause,
     frames::{Launch, Phase, Purpose},
     net,
-    opencue::{DEFAULT_PATH, ExitReport},
+    opencue::ExitReport,
+    platform,
 };
 
 #[derive(Clone)]
@@ -116,7 +116,7 @@ impl Agent {
             .unwrap_or_else(|_| PathBuf::new())
             .join("housekeeping");
         let mut spec = Spec::new(&settings.frames.shell, logs.join(format!("{id}.log")));
-        spec.args = vec!["-c".into(), hooks.housekeeping.clone().unwrap_or_default()];
+        platform::set_shell_text(&mut spec, hooks.housekeeping.clone().unwrap_or_default());
         (spec.log.timestamps, spec.log.umask, spec.timeout) =
             (true, 0o077, Some(hooks.housekeeping_timeout));
 
@@ -135,9 +135,8 @@ impl Agent {
             ("CAUSE", cause.unwrap_or_default()),
             ("MAX_RSS_KIB", outcome.usage.peak_rss.kib().to_string()),
         ];
-        spec.env =
-            BTreeMap::from(facts.map(|(name, value)| (format!("FRAMEWARDEN_{name}"), value)));
-        spec.env.insert("PATH".into(), DEFAULT_PATH.into());
+        spec.env = platform::base_environment();
+        spec.env.extend(facts.map(|(name, value)| (format!("FRAMEWARDEN_{name}"), value)));
         spec.env.extend(settings.tls.towards_self().variables());
         spec
     }

@@ -59,7 +59,17 @@ impl Agent {
 
     async fn supervise(&self, handle: &Handle, launch: &Launch) -> Arc<Outcome> {
         let (attempt, id) = (&handle.attempt, handle.attempt.id());
+        // An adopted attempt's start was counted by the agent that saw it.
+        let (since, mut is_counted) = (SystemTime::now(), false);
+        let mut count_start = |started: Option<SystemTime>| {
+            if let Some(at) =
+                started.filter(|at| *at >= since && !std::mem::replace(&mut is_counted, true))
+            {
+                self.metrics.note_start(launch, at);
+            }
+        };
         let update = |status: Status| {
+            count_start(status.started);
             if status.kill.as_ref().is_some_and(|kill| kill.cause.is_memory()) {
                 attempt.explain(|| self.scene_around(id, None));
             }
@@ -67,6 +77,8 @@ impl Agent {
         };
         let outcome = Arc::new(attempt.supervise(update).await);
         self.change(|table| table.finish(id, outcome.clone(), handle.housekeeping.is_some()));
+        count_start(outcome.started);
+        self.metrics.note_outcome(launch, &outcome);
         log_outcome(attempt, launch, &outcome);
         // So that the report does not show pressure which this very ending relieved.
         if self.table().pressure.is_some() {

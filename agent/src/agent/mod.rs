@@ -33,6 +33,7 @@ use crate::{
     config::Settings,
     frames::{Resources, Table},
     machine::Machine,
+    metrics::Metrics,
     net::{Dialer, Gate},
     opencue::Uplink,
 };
@@ -48,6 +49,7 @@ pub(crate) struct Agent {
     name: watch::Sender<String>,
     pub(crate) machine: Machine,
     pub(crate) supervisor: Supervisor,
+    pub(crate) metrics: Metrics,
     uplink: Uplink,
     table: watch::Sender<Table>,
     /// Tells this run's table revisions from another's.
@@ -89,7 +91,7 @@ impl Agent {
     ) -> Arc<Self> {
         let total = Resources {
             cores: machine.cores,
-            gpus: settings.gpus,
+            gpus: settings.gpus.unwrap_or(0),
             memory: machine.memory(Default::default()).total,
         };
         let host = supervisor.read_host_note().unwrap_or_default();
@@ -104,6 +106,7 @@ impl Agent {
             name: watch::Sender::new(name),
             machine,
             supervisor,
+            metrics: Metrics::default(),
             handles: Mutex::default(),
             launching: sync::Mutex::default(),
             saving_host_note: sync::Mutex::default(),

@@ -12,8 +12,12 @@ impl Agent {
         loop {
             // The network may not have been up when the name was first chosen.
             if self.settings().identity.hostname.is_none()
-                && let Ok(name) =
-                    net::reported_name(None, self.listening, &self.settings().scheduler).await
+                && let Ok(name) = net::reported_name(
+                    &self.settings().identity,
+                    self.listening,
+                    &self.settings().scheduler,
+                )
+                .await
             {
                 self.name.send_replace(name);
             }

@@ -33,6 +33,7 @@ pub(super) fn host(agent: &Agent) -> v1::Host {
         in_housekeeping: Some(table.ledger.in_housekeeping().into()),
         fence: table.fence(),
         refusals: agent.gate.refusals(),
+        gpus: Vec::new(),
         scheduler_epoch: table.host.scheduler_epoch,
     }
 }
@@ -132,6 +133,7 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Report, caller: &Caller) 
         leftovers: processes(&outcome.leftovers, caller),
         log_error: outcome.log_error.clone().unwrap_or_default(),
         settled: report == Report::Settled,
+        exit_rule: String::new(),
         scene: outcome.scene.as_ref().map(explain::scene),
     }
 }
@@ -148,12 +150,15 @@ fn usage(usage: &Usage, caller: &Caller) -> v1::Usage {
         processes: processes(&usage.processes, caller),
         history_kib: usage.history.peaks.iter().map(|peak| peak.kib()).collect(),
         history_step_seconds: usage.history.step.as_secs_f64(),
+        gpu_memory_kib: 0,
+        max_gpu_memory_kib: 0,
     }
 }
 
 fn processes(processes: &[ProcessUsage], caller: &Caller) -> Vec<v1::Process> {
     let view = |process: &ProcessUsage| v1::Process {
         pid: process.pid,
+        parent_pid: process.parent,
         name: process.name.clone(),
         command: command(&process.command, caller),
         state: process.state.into(),

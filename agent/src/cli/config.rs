@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Subcommand;
 
 use super::serve::Args;
-use crate::serve;
+use crate::config;
 
 #[derive(Subcommand)]
 pub(super) enum Config {
@@ -14,5 +14,5 @@ pub(super) enum Config {
 
 pub(super) fn main(Config::Check(Args { settings, .. }): Config) -> Result<u8> {
     let _log = super::start_logging(tracing::Level::WARN);
-    serve::check(&settings).map(|()| 0)
+    config::check(&settings).map(|()| 0)
 }

@@ -212,9 +212,7 @@ async fn name(
     listening: SocketAddr,
     agent: Option<&v1::Host>,
 ) -> Result<Finding> {
-    let planned =
-        net::reported_name(settings.identity.hostname.as_deref(), listening, &settings.scheduler)
-            .await?;
+    let planned = net::reported_name(&settings.identity, listening, &settings.scheduler).await?;
     let name = agent.map_or(planned, |host| host.name.clone());
     Ok(match listening.port() {
         AGENT_PORT => (Grade::Ok, format!("the scheduler will dial {name}, port {AGENT_PORT}")),

@@ -8,8 +8,8 @@ use clap::{ArgMatches, Command, CommandFactory, FromArgMatches};
 use super::{Cli, config::Config, run, stub, submit::SubmitArgs};
 use crate::{
     config::{Settings, layers},
+    platform,
     stub::JobArgs,
-    systemd::files,
 };
 
 /// Parses twice: first to learn which file is meant, then with that file's values as defaults.
@@ -17,11 +17,11 @@ use crate::{
 pub(super) fn parse() -> Result<Cli> {
     let matches = Cli::command().try_get_matches()?;
     let first = Cli::from_arg_matches(&matches)?;
-    let installed = || Some(Path::new(files::CONFIG)).filter(|path| path.exists());
+    let installed = Some(platform::installed_config()).filter(|path| path.exists());
     let layered = match &first {
         Cli::Serve(args) => with_settings(&matches, args.config.as_deref()),
         Cli::Doctor(args) | Cli::Config(Config::Check(args)) => {
-            with_settings(&matches, args.config.as_deref().or_else(installed))
+            with_settings(&matches, args.config.as_deref().or(installed.as_deref()))
         }
         Cli::Run(run::Args { file: Some(path), .. })
         | Cli::Stub(stub::Args { file: Some(path), .. })

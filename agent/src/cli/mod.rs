@@ -6,6 +6,8 @@ mod doctor;
 mod json;
 mod kill;
 mod layered;
+mod lock;
+mod logs;
 mod progress;
 mod reservations;
 mod run;
@@ -16,6 +18,7 @@ mod signals;
 mod status;
 mod stub;
 mod submit;
+mod top;
 
 use std::{
     io::{self, Write},
@@ -51,6 +54,10 @@ enum Cli {
     Ps(status::PsArgs),
     /// Show one frame, or the host
     Status(status::StatusArgs),
+    /// Watch the host and its frames, live
+    Top(top::Args),
+    /// Print a frame's log
+    Logs(logs::Args),
     /// Kill a frame and all its processes, and say what happened
     Kill(kill::KillArgs),
     /// Give back part of a frame's reservation
@@ -59,6 +66,10 @@ enum Cli {
     Reconcile(kill::ReconcileArgs),
     /// List or kill the clean-up that runs after frames
     Housekeeping(reservations::HousekeepingArgs),
+    /// Keep cores from new frames, until `unlock` or a restart
+    Lock(lock::Args),
+    /// Offer locked cores again
+    Unlock(lock::Args),
     /// Take no new frames, until `undrain`
     Drain(reservations::DrainArgs),
     /// Take frames again
@@ -97,6 +108,10 @@ pub(crate) fn main() -> ExitCode {
             Cli::Cancel(args) => block_on(submit::cancel(args)),
             Cli::Ps(args) => block_on(status::ps(args)),
             Cli::Status(args) => block_on(status::status(args)),
+            Cli::Top(args) => block_on(top::main(args)),
+            Cli::Logs(args) => block_on(logs::main(args)),
+            Cli::Lock(args) => block_on(lock::lock(args)),
+            Cli::Unlock(args) => block_on(lock::unlock(args)),
             Cli::Kill(args) => block_on(kill::kill(args)),
             Cli::Release(args) => block_on(reservations::release(args)),
             Cli::Reconcile(args) => block_on(kill::reconcile(args)),

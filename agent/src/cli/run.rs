@@ -51,9 +51,9 @@ struct HostArgs {
     #[arg(long, value_name = "N")]
     host_cores: Option<Cores>,
 
-    /// GPUs for all frames together
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    host_gpus: u32,
+    /// GPUs for all frames together [default: all that NVML shows]
+    #[arg(long, value_name = "N")]
+    host_gpus: Option<u32>,
 
     /// Memory for all frames together [default: the machine's, or its cgroup's limit]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]

@@ -9,9 +9,9 @@ use super::{Cli, StopSignals};
 use crate::{
     agent::Agent,
     children,
-    config::{Settings, layers},
+    config::{self, Settings, layers},
     frames::Leave,
-    serve::{self, Server},
+    serve::Server,
     systemd::notify,
     text,
 };
@@ -89,7 +89,7 @@ async fn reload_on(mut hangups: Signal, agent: Arc<Agent>) {
         notify::reloading();
         // The file may be on a slow share, and checking an account may ask a directory server.
         let read = tokio::task::spawn_blocking(|| match super::layered::parse()? {
-            Cli::Serve(Args { settings, .. }) => serve::check(&settings).map(|()| settings),
+            Cli::Serve(Args { settings, .. }) => config::check(&settings).map(|()| settings),
             _ => bail!("this process was not started by `serve`"),
         });
         match read

@@ -6,15 +6,33 @@ use framewarden_supervisor::{Bytes, pressure::Headroom};
 
 /// `512M`, `16 GiB`, `1.5g`. Every unit is a power of 1024, as memory always is.
 pub(crate) fn size(text: &str) -> Result<Bytes, &'static str> {
+    let size = Some(any_size(text)?).filter(|size| *size >= Bytes::from_mib(1));
+    size.ok_or("nothing runs in less than 1M")
+}
+
+fn any_size(text: &str) -> Result<Bytes, &'static str> {
     let text = text.trim();
     let has_unit = text.ends_with(char::is_alphabetic);
     match parse_size::Config::new().with_binary().parse_size(text).map(Bytes) {
         Ok(_) if !has_unit => Err("a size needs a unit, as in 512M or 16G"),
-        Ok(size) if size < Bytes::from_mib(1) => Err("nothing runs in less than 1M"),
         Ok(size) if size <= Bytes(1 << 50) => Ok(size),
         Ok(_) | Err(parse_size::Error::PosOverflow) => Err("no host has more than 1024T"),
         Err(_) => Err("expected a size such as 512M or 16G"),
     }
+}
+
+/// A size, or `off`.
+pub(crate) fn limit(text: &str) -> Result<Option<Bytes>, &'static str> {
+    if ["off", "0"].contains(&&*text.trim().to_lowercase()) {
+        Ok(None)
+    } else {
+        any_size(text).map(|size| Some(size).filter(|size| size.0 > 0))
+    }
+}
+
+pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty() && !text.contains('\0'));
+    parts.map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
 /// `0`, `500ms`, `5s`, `1h 30m`.

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use anyhow::{Result, bail};
 
 use super::Address;
+use crate::config::Identity;
 
 /// Every address of this host counts, not only loopback.
 pub(super) fn is_local(ip: IpAddr) -> bool {
@@ -38,11 +39,11 @@ pub(crate) fn from_this_host(listening: SocketAddr) -> SocketAddr {
 
 /// A name for this host that leads to `listening`.
 pub(crate) async fn reported_name(
-    chosen: Option<&str>,
+    identity: &Identity,
     listening: SocketAddr,
     schedulers: &[Address],
 ) -> Result<String> {
-    match chosen {
+    match identity.hostname.as_deref() {
         Some(name) => check_name(name, listening).await.map(|()| name.into()),
         None if listening.ip().is_unspecified() => {
             Ok(address_facing(schedulers, listening).await.to_string())
@@ -97,10 +98,5 @@ fn source_towards(target: SocketAddr) -> Option<IpAddr> {
 }
 
 fn interface_addresses() -> Vec<IpAddr> {
-    let addresses = nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|i| i.address);
-    let ips = addresses.filter_map(|address| {
-        let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
-        v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    });
-    ips.collect()
+    if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
 }

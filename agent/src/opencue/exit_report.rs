@@ -11,6 +11,7 @@ const FAILURE: i32 = 1;
 const MEMORY: i32 = 33;
 /// Retry, and do not count this attempt.
 const FREE_RETRY: i32 = 286;
+const LOG_LIMIT: i32 = 287;
 const SIGKILL: i32 = 9;
 /// What a shell returns for a child that got SIGKILL. Cuebot takes it for a memory failure.
 const SHELL_SIGKILL: i32 = 128 + SIGKILL;
@@ -52,9 +53,11 @@ impl ExitReport {
                 (
                     KillCause::FrameVerificationFailure
                     | KillCause::BookingWithdrawn
+                    | KillCause::DesktopInUse
                     | KillCause::Shutdown,
                     _,
                 ) => (FREE_RETRY, SIGKILL),
+                (KillCause::LogTooLarge, _) => (LOG_LIMIT, SIGKILL),
                 // A free retry would keep a timed-out frame from ever being given up on.
                 _ => (FAILURE, SIGKILL),
             },
@@ -118,6 +121,8 @@ mod tests {
             (killed(KillCause::FrameVerificationFailure), 286, 9),
             (killed(KillCause::BookingWithdrawn), 286, 9),
             (killed(KillCause::Shutdown), 286, 9),
+            (killed(KillCause::DesktopInUse), 286, 9),
+            (killed(KillCause::LogTooLarge), 287, 9),
             (Ending::Lost(String::new()), 286, 0),
             (Ending::NotStarted(LaunchFailure::new(LaunchFault::LogUnusable, "")), 256, 0),
         ] {

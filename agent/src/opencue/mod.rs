@@ -1,8 +1,10 @@
 //! The edge where OpenCue's protocol is spoken. Its numbers, texts and variable names live here
 //! and nowhere else; `docs/opencue.md` lists them.
 
+pub(crate) mod assignment;
 mod environment;
 mod exit_report;
+mod exit_rule;
 pub(crate) mod extension;
 pub(crate) mod kill_message;
 mod log_text;
@@ -13,6 +15,7 @@ mod uplink;
 
 pub(crate) use environment::DEFAULT_PATH;
 pub(crate) use exit_report::ExitReport;
+pub(crate) use exit_rule::ExitRule;
 pub(crate) use report::{boot_report, completion_report, host_report};
 pub(crate) use run_frame::log_path;
 pub(crate) use service::Rqd;

@@ -10,6 +10,7 @@ use crate::{
     agent::Agent,
     cause,
     frames::{Frame, Launch},
+    platform,
     text::local_time,
     units::{epoch_millis, signed_kib},
 };
@@ -128,8 +129,8 @@ fn render_host(agent: &Agent) -> RenderHost {
     let settings = agent.settings();
     let (machine, identity) = (&agent.machine, &settings.identity);
     let (memory, scratch) = (agent.memory(), machine.scratch_space());
-    // With "64bit", Cuebot rounds the memory up to whole GiB rather than down.
-    let own_tags = [concat!("framewarden-", env!("CARGO_PKG_VERSION")), "64bit"].map(String::from);
+    let own_tags =
+        [concat!("framewarden-", env!("CARGO_PKG_VERSION")), platform::OS_TAG].map(String::from);
     let table = agent.table();
     let attributes = [
         ("SP_OS", identity.os.clone()),
@@ -147,7 +148,7 @@ fn render_host(agent: &Agent) -> RenderHost {
         // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
         nimby_locked: hold.is_some(),
         state: HardwareState::Up.into(),
-        num_gpus: settings.gpus.try_into().unwrap_or(i32::MAX),
+        num_gpus: table.ledger.total().gpus.try_into().unwrap_or(i32::MAX),
         num_procs: 1,
         cores_per_proc: machine.cores.hundredths(),
         load: machine.load().hundredths(),

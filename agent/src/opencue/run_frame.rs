@@ -37,7 +37,6 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
             frame_id: frame.frame_id,
             start_time: frame.start_time,
         },
-        sequence: 0,
         job_id: frame.job_id,
         job_name: frame.job_name,
         layer_id: frame.layer_id,
@@ -58,6 +57,7 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
         host_name: agent.name(),
         memory_exit: settings.frames.memory_exit,
         free_retry_within_reservation: settings.protection.free_retry_within_reservation,
+        ..Launch::default()
     };
 
     let frames = &settings.frames;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueHint};
+use clap::{ArgAction, Args, ValueHint, builder::BoolishValueParser};
 use framewarden_proto::v1;
 use framewarden_supervisor::{Account, Bytes};
 
@@ -27,6 +27,12 @@ pub(crate) struct JobArgs {
     /// Cores to book for each frame
     #[arg(long, value_name = "N", default_value = "1")]
     cores: Cores,
+
+    /// Whether the program uses every core that it is given, so that each frame is pinned to its own
+    #[arg(long, value_name = "BOOL", default_value = "false", default_missing_value = "true")]
+    #[arg(num_args = 0..=1, require_equals = true, action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    threadable: bool,
 
     /// GPUs to book for each frame
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -78,6 +84,7 @@ pub(crate) struct Job {
     pub(super) frames: FrameRange,
     /// For each frame. No memory means no limit.
     pub(super) needs: Resources,
+    pub(super) is_threadable: bool,
     pub(super) retries: u32,
     pub(super) timeout: Option<Duration>,
     pub(super) llu_timeout: Option<Duration>,
@@ -117,6 +124,7 @@ impl JobArgs {
                 gpus: self.gpus,
                 memory: self.memory.unwrap_or_default(),
             },
+            is_threadable: self.threadable,
             retries: self.retries,
             timeout: self.timeout,
             llu_timeout: self.llu_timeout,
@@ -137,6 +145,7 @@ impl From<Job> for v1::Job {
             command: job.command,
             frames: job.frames.text,
             needs: Some(job.needs.into()),
+            threadable: job.is_threadable,
             retries: job.retries,
             timeout_ms: millis(job.timeout),
             llu_timeout_ms: millis(job.llu_timeout),
@@ -162,6 +171,7 @@ impl TryFrom<v1::Job> for Job {
             command: job.command,
             frames: job.frames.parse()?,
             needs: job.needs.unwrap_or_default().try_into()?,
+            is_threadable: job.threadable,
             retries: job.retries,
             timeout: time(job.timeout_ms),
             llu_timeout: time(job.llu_timeout_ms),

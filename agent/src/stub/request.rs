@@ -27,7 +27,7 @@ pub(super) fn run_frame(job: &Job, booking: &Booking) -> RunFrame {
     let cue = [
         ("CUE3", "1".into()),
         ("CUE_THREADS", (booking.needs.cores.hundredths() / 100).max(1).to_string()),
-        ("CUE_THREADABLE", "0".into()),
+        ("CUE_THREADABLE", u8::from(job.is_threadable).to_string()),
         (MEMORY_VARIABLE, memory.to_string()),
         ("CUE_GPUS", booking.needs.gpus.to_string()),
         ("CUE_GPU_MEMORY", "0".into()),

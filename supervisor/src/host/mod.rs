@@ -1,7 +1,9 @@
 //! Facts about the host that come from the kernel's own files.
 
+pub mod activity;
 mod memory;
 mod socket;
+pub mod topology;
 
 pub use memory::{Memory, MemoryGauge};
 pub use socket::tcp_socket_owner;

@@ -15,6 +15,7 @@ use std::{
 use nix::{
     fcntl::{self, OFlag},
     libc,
+    sched::{self, CpuSet},
     sys::{
         memfd::{MFdFlags, memfd_create},
         prctl,
@@ -101,6 +102,8 @@ impl Launcher<'_> {
             umask: log.inherited_umask,
             credentials: account.credentials(),
             directory: CString::new(spec.directory.as_os_str().as_bytes())?,
+            cpus: (!spec.cpus.is_empty()).then(|| cpu_set(&spec.cpus)).transpose()?,
+            low_priority: spec.low_priority,
             tethered: spec.tethered,
         };
         // SAFETY: `set_up` only makes system calls, on data prepared here. It neither allocates
@@ -150,12 +153,19 @@ fn script_file(text: &str) -> io::Result<File> {
     Ok(file)
 }
 
+fn cpu_set(cpus: &[u32]) -> nix::Result<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.iter().try_for_each(|cpu| set.set(*cpu as usize)).map(|()| set)
+}
+
 struct Child {
     entrances: Vec<File>,
     oom_score_adj: String,
     umask: Mode,
     credentials: Option<Credentials>,
     directory: CString,
+    cpus: Option<CpuSet>,
+    low_priority: bool,
     tethered: bool,
 }
 
@@ -164,6 +174,13 @@ impl Child {
         self.contain().map_err(Step::Contain.tag())?;
         reset_signals()?;
         stat::umask(self.umask);
+        // Neither is worth a frame: its CPUs may have gone offline, or the agent be nicer already.
+        if let Some(cpus) = &self.cpus {
+            let _ = sched::sched_setaffinity(unistd::Pid::from_raw(0), cpus);
+        }
+        if self.low_priority {
+            let _ = rustix::process::setpriority_process(None, 10);
+        }
         if let Some(credentials) = &self.credentials {
             credentials.assume().map_err(Step::BecomeUser.tag())?;
         }

@@ -3,15 +3,24 @@ mod causes;
 mod commands;
 mod config;
 mod confirmed_kills;
+mod cores;
 mod doctor;
 mod environment;
+mod gpus;
 mod host_control;
 mod housekeeping;
+mod identity;
+mod imports;
 mod kills;
 mod launches;
+mod log_reading;
+mod log_rules;
 mod logs;
+mod loki;
 mod lost_messages;
 mod measurement;
+mod metrics;
+mod nimby;
 mod notify;
 mod pressure;
 mod protocol;
@@ -24,6 +33,7 @@ mod run;
 mod schedulers;
 mod stuck;
 mod tls;
+mod top;
 mod users;
 
 const OVERBOARD: &str = "This frame is using more memory than it had reserved.";
@@ -39,15 +49,24 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         commands::CASES,
         config::CASES,
         confirmed_kills::CASES,
+        cores::CASES,
         doctor::CASES,
         environment::CASES,
+        gpus::CASES,
         host_control::CASES,
         housekeeping::CASES,
+        identity::CASES,
+        imports::CASES,
         kills::CASES,
         launches::CASES,
+        log_reading::CASES,
+        log_rules::CASES,
         logs::CASES,
+        loki::CASES,
         lost_messages::CASES,
         measurement::CASES,
+        metrics::CASES,
+        nimby::CASES,
         notify::CASES,
         pressure::CASES,
         protocol::CASES,
@@ -60,6 +79,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         schedulers::CASES,
         stuck::CASES,
         tls::CASES,
+        top::CASES,
         users::CASES,
     ];
     groups.into_iter().flatten()

@@ -115,11 +115,11 @@ impl Log {
 
         let open = || -> io::Result<_> {
             let (pipe, output) = io::pipe()?;
-            if let Some(credentials) = account.credentials() {
+            if account.credentials().is_some() {
                 // Or the command could not open its own /dev/stdout.
                 fchown(&output, Some(account.uid), Some(account.gid))?;
-                credentials.borrow_for_thread()?;
             }
+            account.act_for_thread()?;
             let mut file = file::create(&spec.log, || self.is_abandoned.load(Relaxed))?;
             file.write_all(label.log_header(spec, &account).as_bytes())?;
             Ok((pipe, output, file.metadata()?.ino(), file))

@@ -1,0 +1,39 @@
+//! What no single value's parser can know.
+
+use anyhow::{Context, Result, bail, ensure};
+use framewarden_supervisor::Account;
+
+use super::{RunAs, Settings};
+
+pub(crate) fn check(settings: &Settings) -> Result<()> {
+    ensure!(!settings.scheduler.is_empty(), "the list of schedulers is empty; name at least one");
+    settings.tls.acceptor()?;
+    settings.tls.client.dialer()?;
+    let own = Account::current();
+    match (settings.run_as, own.is_root()) {
+        (RunAs::Job, _) if cfg!(windows) => bail!(
+            "run-as is \"job\", but Windows cannot become a user without their password; remove it"
+        ),
+        _ if cfg!(windows) => {}
+        (RunAs::Job, false) => tracing::warn!(
+            "not root, so only jobs of {} can run; `--run-as agent` would run every job as that user",
+            own.name
+        ),
+        (RunAs::Agent, true) if !settings.tethered => {
+            tracing::warn!("`--run-as agent` as root: whoever may submit a job can run it as root");
+        }
+        _ => {}
+    }
+    if let Some(name) = &settings.frames.fallback_user {
+        match Account::by_name(name).with_context(|| format!("cannot look up fallback-user {name}"))
+        {
+            Ok(Some(account)) => {
+                ensure!(!account.is_root(), "fallback-user {name} is root; name another")
+            }
+            // A directory server may not be up yet.
+            Ok(None) => tracing::warn!("fallback-user {name} is not known on this host"),
+            Err(error) => tracing::warn!("{error:#}"),
+        }
+    }
+    Ok(())
+}

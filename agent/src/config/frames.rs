@@ -1,0 +1,155 @@
+//! Settings for how frames run.
+
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use clap::{ArgAction, Args, ValueEnum, ValueHint, builder::BoolishValueParser};
+use framewarden_supervisor::{Bytes, Preference};
+use serde::{Deserialize, Serialize};
+
+use super::values;
+use crate::{opencue::ExitRule, platform};
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct FrameSettings {
+    /// The account for jobs whose user this host does not know
+    #[arg(long, value_name = "USER")]
+    pub(crate) fallback_user: Option<String>,
+
+    /// Time between SIGTERM and SIGKILL, except for memory kills; keep it under 5s for Cuebot
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = values::duration)]
+    pub(crate) kill_grace: Duration,
+
+    /// How a memory kill is reported
+    #[arg(long, value_name = "AS", value_enum, default_value_t, ignore_case = true)]
+    pub(crate) memory_exit: MemoryExit,
+
+    /// The shell that runs commands
+    #[arg(long, value_name = "PATH", default_value = platform::SHELL)]
+    pub(crate) shell: PathBuf,
+
+    /// Frames' working directory, whose free space is reported [default: /mcp, or else /tmp]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(crate) scratch_dir: Option<PathBuf>,
+
+    /// A variable of the agent's to pass to frames, or * for all
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::word)]
+    pub(crate) pass_env: Vec<String>,
+
+    /// A variable for every frame; {user} in its value is the job's user
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::assignment)]
+    pub(crate) set_env: Vec<(String, String)>,
+
+    /// Whether threadable frames get physical cores of their own
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) pin: bool,
+
+    /// Kill a frame whose log grows past this size, or off
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = values::limit)]
+    pub(crate) log_limit: std::option::Option<Bytes>,
+
+    /// Report a failed frame with STATUS if the end of its log matches REGEX
+    #[arg(long, value_name = "NAME=STATUS:REGEX")]
+    pub(crate) exit_rules: Vec<ExitRule>,
+
+    /// How many lines of the log those rules look at
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    pub(crate) exit_rule_lines: usize,
+
+    /// Whether each log line starts with the time
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) timestamps: bool,
+
+    /// Permissions withheld from logs and their directories, in octal
+    #[arg(long, value_name = "MASK", default_value = "000", value_parser = values::umask)]
+    pub(crate) log_umask: u32,
+
+    /// How many earlier logs of a frame to keep
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub(crate) old_logs: u32,
+
+    /// How many finished frames to remember
+    #[arg(long, value_name = "N", default_value_t = 500)]
+    pub(crate) history: usize,
+
+    /// How long a failed launch waits to be reported, since Cuebot books it again at once
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration)]
+    pub(crate) failed_launch_delay: Duration,
+}
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct Hooks {
+    /// Shell text that prepares for each frame, in its container and as its user
+    #[arg(long, value_name = "CMD")]
+    pub(crate) prolog: Option<String>,
+
+    /// How long the prolog may take, and opening the log before it
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::interval)]
+    pub(crate) prolog_timeout: Duration,
+
+    /// How many frames may be starting at once; the rest wait
+    #[arg(long, value_name = "N", default_value = "32")]
+    pub(crate) max_starting: NonZeroUsize,
+
+    /// Shell text that runs after each frame, as the agent's user; if it fails, the host drains
+    #[arg(long, value_name = "CMD")]
+    pub(crate) housekeeping: Option<String>,
+
+    /// How long housekeeping may take
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::interval)]
+    pub(crate) housekeeping_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum RunAs {
+    /// The job's user, never root. An agent that is not root runs only its own user's jobs
+    #[cfg_attr(not(windows), default)]
+    Job,
+    /// The agent's own account, even if that is root. The only choice on Windows
+    #[cfg_attr(windows, default)]
+    Agent,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum HardLimit {
+    /// A frame may pass it while the host has memory to spare
+    #[default]
+    UnderPressure,
+    /// A frame is killed on reaching it
+    Enforce,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum Containment {
+    /// A cgroup where one can be had
+    #[default]
+    Auto,
+    /// A cgroup with a memory controller (on Windows: job), or refuse to start
+    #[value(alias = "job")]
+    Cgroup,
+    /// A process group under a subreaper (on Windows: taskkill)
+    #[value(alias = "taskkill")]
+    ProcessGroup,
+}
+
+impl From<Containment> for Preference {
+    fn from(containment: Containment) -> Self {
+        match containment {
+            Containment::Auto => Self::Auto,
+            Containment::Cgroup => Self::Cgroup,
+            Containment::ProcessGroup => Self::ProcessGroup,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MemoryExit {
+    /// Status 33, signal 9
+    #[default]
+    Status,
+    /// Status 1, signal 33, which Cuebot retries alike but does not remember
+    Signal,
+}

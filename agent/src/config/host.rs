@@ -1,0 +1,64 @@
+//! Settings that protect the host, and whoever sits at it, from frames.
+
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
+use framewarden_supervisor::pressure::Headroom;
+
+use super::values;
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct Protection {
+    /// What to do when the host runs short of memory
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    pub(crate) pressure: PressureMode,
+
+    /// How much memory to keep available: a size, a percentage, or auto
+    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = values::headroom)]
+    pub(crate) pressure_headroom: Headroom,
+
+    /// The share of time spent waiting for memory that counts as thrashing
+    #[arg(long, value_name = "PERCENT", default_value = "30%", value_parser = values::percent)]
+    pub(crate) pressure_stall: u8,
+
+    /// Whether a frame that dies for the host within its reservation reports 286 and not 33
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) free_retry_within_reservation: bool,
+
+    /// How long a tree may survive SIGKILL before the host stops taking frames
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::interval)]
+    pub(crate) stuck_after: Duration,
+
+    /// Kill a frame after this long without CPU time, I/O or output [default: never]
+    #[arg(long, value_name = "TIME", value_parser = values::interval)]
+    pub(crate) hung_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum PressureMode {
+    /// Take no new frames, and kill the frame with the least claim to its memory
+    #[default]
+    Kill,
+    /// Only log which frame would be killed
+    DryRun,
+    /// Leave it to the kernel
+    Off,
+}
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct Workstation {
+    /// Whether this is somebody's desktop: frames run at low priority, and the host gets a tag
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) desktop: bool,
+
+    /// Whether to kill frames and take none while somebody uses the machine
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub(crate) nimby: bool,
+
+    /// How long the machine must go unused before it takes frames again
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = values::interval)]
+    pub(crate) nimby_idle: Duration,
+}

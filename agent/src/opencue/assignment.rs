@@ -1,0 +1,1 @@
+//! Telling a frame which CPUs and GPUs are its own.

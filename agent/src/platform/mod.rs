@@ -1,0 +1,5 @@
+//! What differs between operating systems.
+
+mod linux;
+
+pub(crate) use linux::*;

@@ -1,0 +1,1 @@
+//! Whether somebody is using this machine.

@@ -1,0 +1,1 @@
+//! Reading a log with the rights of its command's user.
