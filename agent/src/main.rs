@@ -3,7 +3,6 @@
 mod agent;
 mod api;
 mod cause;
-mod children;
 mod cli;
 mod config;
 mod explain;
@@ -15,7 +14,6 @@ mod opencue;
 mod platform;
 mod serve;
 mod stub;
-mod systemd;
 mod text;
 mod units;
 

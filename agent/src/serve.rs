@@ -1,6 +1,6 @@
 //! Putting an agent together from its settings.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use framewarden_proto::{
@@ -8,7 +8,7 @@ use framewarden_proto::{
     rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
     v1::agent_server::AgentServer,
 };
-use framewarden_supervisor::{Account, Error, Preference, Supervisor, pressure};
+use framewarden_supervisor::{Error, pressure};
 use tonic::service::Routes;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     metrics,
     net::{self, Listener},
     opencue::Rqd,
-    systemd::{anchor, user_scope},
+    platform,
 };
 
 /// An agent that has adopted its frames and is about to answer calls.
@@ -33,11 +33,8 @@ impl Server {
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
         config::check(&settings)?;
         let dialer = settings.tls.client.dialer()?;
-        let (state_dir, preference) = (settings.state_dir(), settings.containment.into());
-        let supervisor = match &settings.frames_unit {
-            Some(unit) => Supervisor::open_beside(&state_dir, preference, anchor::pid(unit)?),
-            None => open_here(&state_dir, preference),
-        };
+        let anchor = settings.frames_unit.as_deref().map(platform::anchor_of).transpose()?;
+        let supervisor = platform::open_supervisor(&settings.state_dir(), settings.containment.into(), anchor);
         let supervisor = supervisor.map_err(advise)?;
         if !pressure::protect_this_process() {
             tracing::debug!("no privilege to lower the agent's oom_score_adj");
@@ -62,21 +59,6 @@ impl Server {
     pub(crate) async fn run<T>(self, stop: impl Future<Output = T>) -> T {
         self.listener.serve(self.routes, self.agent.gate.clone(), stop).await
     }
-}
-
-/// In this process's cgroup or, for a user who can do nothing with that, one from their systemd.
-pub(crate) fn open_here(state_dir: &Path, preference: Preference) -> Result<Supervisor, Error> {
-    if preference != Preference::ProcessGroup && Account::current().uid != 0 {
-        match Supervisor::open(state_dir, Preference::Cgroup) {
-            Err(Error::NoCgroup(_)) => {
-                if let Err(error) = user_scope::enter() {
-                    tracing::debug!("no scope from the user's systemd: {error:#}");
-                }
-            }
-            opened => return opened,
-        }
-    }
-    Supervisor::open(state_dir, preference)
 }
 
 async fn routes(agent: &Arc<Agent>) -> Result<Routes> {

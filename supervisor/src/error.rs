@@ -14,9 +14,13 @@ pub enum Error {
     Locked(PathBuf),
     #[error("{path} belongs to uid {owner}, who could use it to run commands as this process")]
     NotOurs { path: PathBuf, owner: u32 },
+    #[cfg(windows)]
+    #[error("{path} belongs to {owner}, who could use it to run commands as this process")]
+    Foreign { path: PathBuf, owner: String },
     #[error("{path} is damaged: {cause}")]
     Damaged { path: PathBuf, cause: String },
-    #[error("no cgroup with a memory controller can be had: {0}")]
+    #[cfg_attr(unix, error("no cgroup with a memory controller can be had: {0}"))]
+    #[cfg_attr(windows, error("no job object can be had: {0}"))]
     NoCgroup(String),
 }
 

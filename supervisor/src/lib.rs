@@ -38,9 +38,11 @@ mod bytes;
 mod cause;
 mod containment;
 mod error;
+mod exit;
 mod history;
 pub mod host;
 pub mod keeper;
+#[cfg(unix)]
 mod kernel_file;
 mod link;
 pub mod log_reader;
@@ -51,6 +53,8 @@ mod spec;
 mod status;
 mod store;
 mod supervisor;
+#[cfg(windows)]
+mod win32;
 
 pub use account::Account;
 pub use attempt::Attempt;
@@ -58,9 +62,10 @@ pub use bytes::Bytes;
 pub use cause::{Kill, KillCause};
 pub use containment::{Containment, Preference};
 pub use error::Error;
+pub use exit::Exit;
 pub use history::History;
-pub use outcome::{Ending, Exit, LaunchFailure, LaunchFault, Outcome};
-pub use spec::{Label, LogSpec, Prolog, RunAs, Spec};
+pub use outcome::{Ending, LaunchFailure, LaunchFault, Outcome};
+pub use spec::{Label, LogSink, LogSpec, Prolog, RunAs, Spec};
 pub use status::{ProcessUsage, Stage, Status, Usage};
 pub use store::AttemptId;
 pub use supervisor::{Archived, Recovered, Recovery, Supervisor};

@@ -1,12 +1,8 @@
-use std::{
-    fmt,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
-use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kill, ProcessUsage, Usage, pressure::Scene};
+use crate::{Exit, Kill, ProcessUsage, Usage, pressure::Scene};
 
 /// How an attempt ended. It exists only once no process of the tree is left.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +24,9 @@ pub struct Outcome {
     pub scene: Option<Scene>,
     /// Why the log is incomplete, if it is.
     pub log_error: Option<String>,
+    /// What [`Label::diagnose`](crate::Label::diagnose) made of a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<String>,
 }
 
 impl Outcome {
@@ -42,6 +41,7 @@ impl Outcome {
             leftovers: Vec::new(),
             scene: None,
             log_error: None,
+            diagnosis: None,
         }
     }
 }
@@ -77,28 +77,6 @@ impl Ending {
             Self::Exited(exit) => Some(*exit),
             Self::Killed { exit, .. } => *exit,
             Self::NotStarted(_) | Self::Lost(_) => None,
-        }
-    }
-}
-
-/// A wait status, as the kernel gave it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Exit {
-    /// The process exited with this code.
-    Code(i32),
-    /// This signal ended the process.
-    Signal(i32),
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Code(code) => write!(f, "exit code {code}"),
-            Self::Signal(number) => match Signal::try_from(number) {
-                Ok(name) => write!(f, "signal {number} ({name})"),
-                Err(_) => write!(f, "signal {number}"),
-            },
         }
     }
 }

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -10,7 +10,7 @@ use crate::{Account, Bytes, Outcome};
 pub struct Spec {
     /// The executable.
     pub program: PathBuf,
-    /// Its arguments.
+    /// Its arguments. `cmd.exe` gets the last as it is, between quotes, which suits `/s /c`.
     pub args: Vec<String>,
     /// Text that the program receives as a file, named by one more argument.
     pub script: Option<String>,
@@ -28,8 +28,10 @@ pub struct Spec {
     /// The tree is killed when its memory and swap together pass this.
     pub memory_limit: Option<Bytes>,
     /// The logical CPUs that the tree may run on. Empty means any that the supervisor may.
+    #[serde(default)]
     pub cpus: Vec<u32>,
     /// The tree gives way to other programs.
+    #[serde(default)]
     pub low_priority: bool,
     /// How long a tree has between SIGTERM and SIGKILL. Zero sends no SIGTERM.
     pub grace: Duration,
@@ -116,6 +118,12 @@ pub struct LogSpec {
     pub patience: Duration,
     /// Permission bits withheld from new logs and directories.
     pub umask: u32,
+    /// The tree is killed when the log grows past this.
+    #[serde(default)]
+    pub limit: Option<Bytes>,
+    /// How many of the last lines [`Label::diagnose`] is given, up to 1 MiB.
+    #[serde(default)]
+    pub tail_lines: usize,
 }
 
 impl LogSpec {
@@ -127,6 +135,8 @@ impl LogSpec {
             old_logs: 15,
             patience: Duration::from_secs(600),
             umask: 0o022,
+            limit: None,
+            tail_lines: 0,
         }
     }
 }
@@ -143,4 +153,25 @@ pub trait Label: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn log_footer(&self, _outcome: &Outcome) -> String {
         String::new()
     }
+
+    /// Takes the place of the log's file. It is made in the keeper, with the rights of the command's user.
+    fn log_sink(&self) -> Option<io::Result<Box<dyn LogSink>>> {
+        None
+    }
+
+    /// What the end of its output says of a command that failed unkilled. It becomes
+    /// [`Outcome::diagnosis`].
+    fn diagnose(&self, _tail: &[u8]) -> Option<String> {
+        None
+    }
+}
+
+/// Somewhere other than a file for a log to go. The keeper drops it after the outcome is out, so
+/// that is the time to go on trying.
+pub trait LogSink: Send {
+    /// Output, cut anywhere and without timestamps. The command waits for as long as this does.
+    fn write(&mut self, output: &[u8]);
+
+    /// Called after the footer; the outcome waits for it. The error says what has not arrived.
+    fn flush(&mut self) -> Result<(), String>;
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -12,10 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Attempt, AttemptId, Containment, Error, Label, Outcome, Preference, Spec,
     attempt::blocking,
-    containment::{
-        Site, Strays,
-        cgroup::{self, Home},
-    },
+    containment::{Home, Strays},
     host::MemoryGauge,
     process,
     store::{Order, Record, Shelf, Store},
@@ -31,8 +28,6 @@ pub struct Supervisor {
     store: Arc<Store>,
     home: Home,
     anchor: Option<u32>,
-    keeper_cgroups: Vec<PathBuf>,
-    uses_cgroups: bool,
     boot_id: String,
 }
 
@@ -97,21 +92,11 @@ impl Supervisor {
         anchor: Option<u32>,
     ) -> Result<Self, Error> {
         let store = Arc::new(Store::open(state_dir)?);
-        let uses_cgroups = preference != Preference::ProcessGroup;
-        let trial = store.owner_tag() + "trial";
-        let home = if uses_cgroups { Home::settle(&trial, anchor) } else { Home::default() };
-        // Only now, since settling may have moved the anchor.
-        let keeper_cgroups = anchor.map(cgroup::cgroups_of).unwrap_or_default();
+        let trial = (preference != Preference::ProcessGroup).then(|| store.owner_tag() + "trial");
+        let home = Home::settle(trial.as_deref(), anchor);
         match home.shortfall() {
             Some(why) if preference == Preference::Cgroup => Err(Error::NoCgroup(why.into())),
-            _ => Ok(Self {
-                store,
-                home,
-                anchor,
-                keeper_cgroups,
-                uses_cgroups,
-                boot_id: process::boot_id(),
-            }),
+            _ => Ok(Self { store, home, anchor, boot_id: process::boot_id() }),
         }
     }
 
@@ -127,27 +112,13 @@ impl Supervisor {
 
     /// What that containment cannot promise, and why there is none better.
     pub fn caveat(&self) -> Option<String> {
-        let mut caveat = match (self.uses_cgroups, self.home.shortfall()) {
-            (true, None) => return None,
-            (true, Some(why)) => format!("There is no memory cgroup: {why}. "),
-            (false, _) => String::new(),
-        };
-        caveat += "Memory is sampled, so a limit acts late and a kernel OOM kill is inferred.";
-        if self.containment() == Containment::ProcessGroup {
-            caveat += " If a keeper is killed, a daemon that has cleared its environment escapes.";
-        }
-        Some(caveat)
+        self.home.caveat()
     }
 
     /// Names an attempt, so that it can be known and killed before it is accepted.
     pub fn new_attempt(&self) -> Attempt {
         let id = AttemptId::random();
-        let site = Site {
-            name: self.name_of(id),
-            cgroups: self.home.parents().cloned(),
-            keeper_cgroups: self.keeper_cgroups.clone(),
-        };
-        Attempt::new(id, self.store.clone(), site, None, false)
+        Attempt::new(id, self.store.clone(), self.home.site(self.name_of(id)), None, false)
     }
 
     /// Records an attempt. After success it runs at most once and gets exactly one outcome, from
@@ -213,14 +184,15 @@ impl Supervisor {
         &self,
         id: AttemptId,
     ) -> Option<Recovered<L, N>> {
-        let Order { label, site, accepted, boot_id, .. } = self.read_order(Shelf::Attempts, id)?;
+        let Order { label, mut site, accepted, boot_id, .. } =
+            self.read_order(Shelf::Attempts, id)?;
         let dir = self.store.dir(Shelf::Attempts, id);
         let looked_after = self.store.last_heartbeat().map_or(accepted, |beat| beat.max(accepted));
         let is_stale = looked_after.elapsed().is_ok_and(|ago| ago > SHELF_LIFE);
         let (kill, outcome) = (self.read(&dir.kill()), dir.outcome().read().ok().flatten());
         let is_over = is_stale || boot_id != self.boot_id || kill.is_some() || outcome.is_some();
         // The name is derived and not read, so no record can point us at another agent's cgroups.
-        let site = Site { name: self.name_of(id), ..site };
+        site.name = self.name_of(id);
         Some(Recovered {
             attempt: Attempt::new(id, self.store.clone(), site, kill, is_stale),
             label,
@@ -268,8 +240,8 @@ impl Supervisor {
     async fn sweep(&self, known: impl Iterator<Item = AttemptId>) {
         let known: HashSet<String> = known.map(|id| self.name_of(id)).collect();
         let (tag, store) = (self.store.owner_tag(), self.store.clone());
-        let names = self.home.names_starting(&tag).into_iter().filter(|name| !known.contains(name));
-        let cgroups = names.filter_map(|name| Some(self.home.parents()?.child(&name))).collect();
+        let containers =
+            self.home.containers(|name| name.starts_with(&tag) && !known.contains(name));
         let is_ours = Box::new(move |marker: &str| {
             // A sweep that outlasts recovery must spare the attempts accepted since.
             let id = marker.strip_prefix(&tag).and_then(AttemptId::parse);
@@ -277,7 +249,7 @@ impl Supervisor {
                 && id.is_some_and(|id| !store.dir(Shelf::Attempts, id).order::<()>().exists())
         });
         let mut warned = false;
-        let sweep = Arc::new(Strays { is_ours, leader: None, cgroups }).empty(move |found| {
+        let sweep = Arc::new(Strays { is_ours, leader: None, containers }).empty(move |found| {
             if !std::mem::replace(&mut warned, true) {
                 let names: Vec<_> =
                     found.iter().map(|p| format!("{} ({})", p.name, p.pid)).collect();

@@ -6,9 +6,8 @@ use framewarden_supervisor::{Kill, KillCause};
 
 use super::Agent;
 use crate::{
-    children,
     frames::{Departure, Leave, Phase, Table},
-    systemd::sessions,
+    platform::{self, children, shell},
 };
 
 /// How long killed frames get to die, beyond their grace period, and then to be reported.
@@ -79,8 +78,8 @@ impl Agent {
         else {
             return leave;
         };
-        let mut reboot = tokio::process::Command::new(&settings.frames.shell);
-        match children::status(reboot.arg("-c").arg(command).stdin(Stdio::null())).await {
+        let mut reboot = shell::command(&settings.frames.shell, command);
+        match children::status(reboot.stdin(Stdio::null())).await {
             Ok(status) if status.success() => future::pending().await,
             Ok(status) => tracing::error!("`{command}` did not reboot the host: {status}"),
             Err(error) => tracing::error!("cannot run `{command}`: {error}"),
@@ -113,7 +112,7 @@ impl Agent {
 }
 
 async fn desktop_user() -> Option<String> {
-    children::without_reaper(sessions::desktop_user).await?
+    children::without_reaper(platform::desktop_user).await?
 }
 
 fn is_idle(table: &Table) -> bool {

@@ -116,7 +116,7 @@ impl Agent {
             .unwrap_or_else(|_| PathBuf::new())
             .join("housekeeping");
         let mut spec = Spec::new(&settings.frames.shell, logs.join(format!("{id}.log")));
-        platform::set_shell_text(&mut spec, hooks.housekeeping.clone().unwrap_or_default());
+        platform::shell::set_text(&mut spec, hooks.housekeeping.clone().unwrap_or_default());
         (spec.log.timestamps, spec.log.umask, spec.timeout) =
             (true, 0o077, Some(hooks.housekeeping_timeout));
 

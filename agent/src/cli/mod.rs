@@ -7,14 +7,13 @@ mod json;
 mod kill;
 mod layered;
 mod lock;
+mod logging;
 mod logs;
 mod progress;
 mod reservations;
 mod run;
 mod serve;
-mod service;
 mod show;
-mod signals;
 mod status;
 mod stub;
 mod submit;
@@ -27,13 +26,11 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::Parser;
-use signals::StopSignals;
-use tracing::Level;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::{filter::Targets, prelude::*};
+use clap::{CommandFactory, Parser};
+use framewarden_supervisor::host::LocalUser;
+use logging::start_logging;
 
-use crate::systemd::{anchor, journal};
+use crate::platform::{self, StopSignals, service};
 
 /// Runs the frames of render and batch jobs, watches their memory, and says why each one ended.
 #[derive(Parser)]
@@ -79,30 +76,41 @@ enum Cli {
     /// Check the agent's settings
     #[command(subcommand)]
     Config(config::Config),
-    /// Install or remove the systemd service
+    /// Install, remove, start or stop the service
     #[command(subcommand)]
     Service(service::Service),
     /// Be the main process of the frames' unit
+    #[cfg(unix)]
     #[command(hide = true)]
     Anchor,
 }
 
-/// As clap's own, for a mistake in a flag.
-const BAD_INPUT: u8 = 2;
+/// A mistake in a file or a variable, which exits as clap does for one in a flag.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct BadInput(anyhow::Error);
 
 pub(crate) fn main() -> ExitCode {
-    let parsed = layered::parse().map_err(|error| match error.downcast::<clap::Error>() {
+    ExitCode::from(platform::notify::run(obey).unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "framewarden: {error:#}");
+        if error.is::<BadInput>() { 2 } else { 1 }
+    }))
+}
+
+fn obey() -> Result<u8> {
+    let cli = layered::parse().map_err(|error| match error.downcast::<clap::Error>() {
         Ok(usage) => usage.exit(),
-        Err(error) => (error, BAD_INPUT),
-    });
-    let result = parsed.and_then(|cli| {
+        Err(error) => BadInput(error),
+    })?;
+    LocalUser::show_own();
         match cli {
             Cli::Run(args) => run::main(args),
             Cli::Serve(args) => serve::main(args),
             Cli::Doctor(args) => block_on(doctor::main(args)),
             Cli::Config(config) => config::main(config),
-            Cli::Service(service) => service::main(service),
-            Cli::Anchor => anchor::hold(),
+            Cli::Service(service) => service::main(service, Cli::command()),
+            #[cfg(unix)]
+Cli::Anchor => platform::systemd::anchor::hold(),
             Cli::Stub(args) => block_on(stub::main(args)),
             Cli::Submit(args) => block_on(submit::submit(args)),
             Cli::Cancel(args) => block_on(submit::cancel(args)),
@@ -119,12 +127,6 @@ pub(crate) fn main() -> ExitCode {
             Cli::Drain(args) => block_on(reservations::drain(args)),
             Cli::Undrain(args) => block_on(reservations::undrain(args)),
         }
-        .map_err(|error| (error, 1))
-    });
-    ExitCode::from(result.unwrap_or_else(|(error, code)| {
-        let _ = writeln!(io::stderr(), "framewarden: {error:#}");
-        code
-    }))
 }
 
 /// One thread is plenty: keepers do the work, and what may block goes to a pool.
@@ -136,25 +138,8 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
-/// Lines go through a queue, and are dropped when it is full: a hung log must not hold up a kill.
-/// Dropping the guard flushes them.
-fn start_logging(level: Level) -> WorkerGuard {
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(2048).finish(io::stderr());
-    // Our libraries' debug messages are about HTTP/2 frames, not render frames.
-    let wanted =
-        Targets::new().with_target("framewarden", level).with_default(level.min(Level::INFO));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
-    let lines = match journal::has_standard_error() {
-        true => lines.event_format(journal::Format).boxed(),
-        false => lines.boxed(),
-    };
-    tracing_subscriber::registry().with(lines).with(wanted).init();
-    guard
-}
-
 /// A reader that has gone, as `head` does, is no error.
-fn print(text: &str) -> Result<u8> {
+pub(crate) fn print(text: &str) -> Result<u8> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(0),
@@ -163,8 +148,6 @@ fn print(text: &str) -> Result<u8> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -4,21 +4,19 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
-    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::{Account, Bytes, Preference, Supervisor};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 
 use super::StopSignals;
 use crate::{
     config::{Containment, RunAs, Settings, values},
     frames::{Note, Purpose},
     net::{Address, Allowed, Dialer, Listener, Tls},
+    platform,
     serve::Server,
     stub::{Job, JobArgs, Stub},
     units::Cores,
@@ -73,9 +71,9 @@ pub(super) fn main(args: Args) -> Result<u8> {
     let _log = super::start_logging(tracing::Level::ERROR);
     let job = args.job.into_job(args.file.as_deref())?;
     check(&job)?;
-    let state = tempfile::Builder::new()
-        .prefix(STATE_PREFIX)
-        .permissions(fs::Permissions::from_mode(0o700))
+    let mut state = tempfile::Builder::new();
+platform::make_private(&mut state);
+let state = state.prefix(STATE_PREFIX)
         .tempdir()
         .context("cannot create a state directory (TMPDIR says where)")?;
 
@@ -107,7 +105,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
         .await
     });
     // The agent can put its cgroup back as it was only after the keepers have left.
-    wait_for_keepers();
+    platform::children::wait_for_keepers();
     drop(kept);
     code
 }
@@ -139,7 +137,7 @@ impl HostArgs {
 fn check(job: &Job) -> Result<()> {
     let (own, directory, logs) = (Account::current().name, &job.directory, &job.log_dir);
     ensure!(
-        job.user == own,
+        job.user == own || cfg!(windows) && job.user.eq_ignore_ascii_case(&own),
         "`run` runs frames as {own}, and the job names user {}; remove `user`",
         job.user
     );
@@ -155,12 +153,11 @@ fn check(job: &Job) -> Result<()> {
 
 /// A run that got SIGKILL leaves its state directory. If its keepers got one too, it leaves more.
 async fn clear_up_after_killed_runs() {
-    let own = nix::unistd::geteuid().as_raw();
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
         let (path, attempts) = (entry.path(), entry.path().join("attempts"));
         // A new directory is locked before it gets its folders.
         let is_abandoned = entry.file_name().to_string_lossy().starts_with(STATE_PREFIX)
-            && entry.metadata().is_ok_and(|dir| dir.is_dir() && dir.uid() == own)
+            && entry.metadata().is_ok_and(|dir| dir.is_dir() && platform::is_own(&dir))
             && attempts.exists()
             && File::open(path.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok());
         if !is_abandoned {
@@ -175,10 +172,3 @@ async fn clear_up_after_killed_runs() {
     }
 }
 
-/// A keeper exits just after its report, or just after it finds its agent gone.
-fn wait_for_keepers() {
-    let deadline = Instant::now() + Duration::from_secs(2);
-    while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok() && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(1));
-    }
-}

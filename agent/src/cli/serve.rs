@@ -1,18 +1,16 @@
 //! `framewarden serve`
 
-use std::{env, os::unix::process::CommandExt, path::PathBuf, process::Command, sync::Arc};
+use std::{env, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Cli, StopSignals};
+use super::{Cli, logging};
 use crate::{
     agent::Agent,
-    children,
     config::{self, Settings, layers},
-    frames::Leave,
+    frames::{Departure, Leave},
+    platform::{self, Order, Orders, children, notify},
     serve::Server,
-    systemd::notify,
     text,
 };
 
@@ -26,28 +24,36 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_CONFIG")]
     pub(super) config: Option<PathBuf>,
 
+    /// Only the service manager passes this
+    #[cfg(windows)]
+    #[arg(long, hide = true)]
+    windows_service: bool,
+
     #[command(flatten)]
     pub(super) settings: Settings,
 }
 
-pub(super) fn main(Args { settings, .. }: Args) -> Result<u8> {
+pub(super) fn main(Args { mut settings, .. }: Args) -> Result<u8> {
     // Now, before an upgrade can turn it into the name of a deleted file.
     let program = env::current_exe().context("cannot find this program")?;
-    let log = super::start_logging(settings.log_level);
-    if super::block_on(serve(settings))? != Leave::Restart {
-        return Ok(0);
+    let mut log = Some(match settings.agent_log_dir.clone().or_else(platform::default_log_dir) {
+        Some(directory) => logging::start_logging_in(&directory, settings.log_level)?,
+        None => logging::start_logging(settings.log_level),
+    });
+    while super::block_on(serve(settings))? == Leave::Restart {
+        // Where the process is replaced, this is the last chance to flush.
+        log.take_if(|_| cfg!(unix));
+        platform::replace_process(&program)?;
+        settings = read_settings()?;
     }
-    drop(log);
-    // The pid stays, so neither systemd nor a container sees the agent stop.
-    let error = Command::new(&program).args(env::args_os().skip(1)).exec();
-    bail!("cannot restart as {}: {error}", program.display())
+    Ok(0)
 }
 
 async fn serve(settings: Settings) -> Result<Leave> {
     for complaint in layers::misspelt_variables::<Settings>() {
         tracing::warn!("{complaint}");
     }
-    let (mut stop, hangups) = (StopSignals::without_hangup()?, signal(SignalKind::hangup())?);
+    let orders = Orders::catch()?;
     let server = Server::start(settings).await?;
     let agent = server.agent.clone();
     tracing::info!(
@@ -63,13 +69,12 @@ async fn serve(settings: Settings) -> Result<Leave> {
         tracing::warn!("{caveat}");
     }
     tokio::spawn(children::reap_forever());
-    tokio::spawn(reload_on(hangups, agent.clone()));
     tokio::spawn(notify::keep_informed(agent.clone()));
     notify::ready();
 
     let until_asked = async {
         tokio::select! {
-            () = stop.next() => Leave::Shutdown,
+            () = follow(orders, &agent) => Leave::Shutdown,
             leave = agent.departure() => leave,
         }
     };
@@ -84,26 +89,44 @@ async fn serve(settings: Settings) -> Result<Leave> {
     Ok(leave)
 }
 
-async fn reload_on(mut hangups: Signal, agent: Arc<Agent>) {
-    while hangups.recv().await.is_some() {
-        notify::reloading();
-        // The file may be on a slow share, and checking an account may ask a directory server.
-        let read = tokio::task::spawn_blocking(|| match super::layered::parse()? {
-            Cli::Serve(Args { settings, .. }) => config::check(&settings).map(|()| settings),
-            _ => bail!("this process was not started by `serve`"),
-        });
-        match read
-            .await
-            .unwrap_or_else(|error| Err(error.into()))
-            .map(|settings| agent.reload(settings))
-        {
-            Ok(kept) if kept.is_empty() => tracing::info!("reloaded the settings"),
-            Ok(kept) => tracing::warn!(
-                "reloaded the settings, but it takes a restart to change {}",
-                kept.join(", ")
-            ),
-            Err(error) => tracing::error!("keeping the old settings: {error:#}"),
+/// Returns on an order to stop.
+async fn follow(mut orders: Orders, agent: &Arc<Agent>) {
+    let reloading = Arc::new(tokio::sync::Mutex::new(()));
+    loop {
+        match orders.next().await {
+            Order::Stop => return,
+            Order::Evacuate => drop(agent.ask_to_leave(Departure::now(Leave::Shutdown), "the service manager").await),
+            Order::Reload => {
+                let (agent, reloading) = (agent.clone(), reloading.clone());
+                tokio::spawn(async move {
+                    let _in_order = reloading.lock().await;
+                    reload(&agent).await;
+                });
+            }
         }
-        notify::ready();
+    }
+}
+
+async fn reload(agent: &Agent) {
+    notify::reloading();
+    // The file may be on a slow share, and checking an account may ask a directory server.
+    let read = tokio::task::spawn_blocking(|| {
+        read_settings().and_then(|settings| config::check(&settings).map(|()| settings))
+    });
+    match read.await.unwrap_or_else(|error| Err(error.into())).map(|settings| agent.reload(settings)) {
+        Ok(kept) if kept.is_empty() => tracing::info!("reloaded the settings"),
+        Ok(kept) => tracing::warn!(
+            "reloaded the settings, but it takes a restart to change {}",
+            kept.join(", ")
+        ),
+        Err(error) => tracing::error!("keeping the old settings: {error:#}"),
+    }
+    notify::ready();
+}
+
+fn read_settings() -> Result<Settings> {
+    match super::layered::parse()? {
+        Cli::Serve(Args { settings, .. }) => Ok(settings),
+        _ => bail!("this process was not started by `serve`"),
     }
 }

@@ -6,6 +6,7 @@ mod host;
 mod identity;
 pub(crate) mod layers;
 mod reload;
+mod sample;
 pub(crate) mod values;
 
 use std::{path::PathBuf, time::Duration};
@@ -16,6 +17,7 @@ pub(crate) use frames::{Containment, FrameSettings, HardLimit, Hooks, MemoryExit
 use framewarden_supervisor::Bytes;
 pub(crate) use host::{PressureMode, Protection, Workstation};
 pub(crate) use identity::Identity;
+pub(crate) use sample::sample;
 
 use crate::{
     net::{Address, Allowed, Tls},

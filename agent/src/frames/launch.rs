@@ -88,6 +88,11 @@ pub(crate) struct Launch {
     pub(crate) host_name: String,
     pub(crate) memory_exit: MemoryExit,
     pub(crate) free_retry_within_reservation: bool,
+    /// Takes the place of `log_path`.
+    #[serde(default)]
+    pub(crate) loki_url: Option<String>,
+    #[serde(default)]
+    pub(crate) exit_rules: Vec<crate::opencue::ExitRule>,
 }
 
 impl Launch {

@@ -14,4 +14,4 @@ pub(crate) use call::{DEADLINE, describe, is_unanswered, until_answered, within}
 pub(crate) use gate::Gate;
 pub(crate) use local::{default_listen, from_this_host, reported_name};
 pub(crate) use server::Listener;
-pub(crate) use tls::{ClientTls, Dialer, Tls};
+pub(crate) use tls::{ClientTls, Dialer, Tls, crypto};

@@ -111,11 +111,7 @@ impl Tls {
             ensure!(self.tls_client_ca.is_none(), "tls-client-ca needs tls-cert and tls-key");
             return Ok(None);
         };
-        #[expect(
-            deprecated,
-            reason = "tonic calls with ring, and it builds with only a C compiler"
-        )]
-        let provider = Arc::new(ring::default_provider());
+        let provider = crypto();
         let callers = match &self.tls_client_ca {
             Some(authorities) => {
                 let mut roots = RootCertStore::empty();
@@ -153,6 +149,11 @@ impl Dialer {
 
 fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+#[expect(deprecated, reason = "tonic calls with ring, and it builds with only a C compiler")]
+pub(crate) fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
+    Arc::new(ring::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

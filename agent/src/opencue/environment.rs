@@ -2,21 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use crate::frames::Launch;
+use crate::{config::FrameSettings, frames::Launch, platform};
 
-pub(crate) const DEFAULT_PATH: &str =
-    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const PATH_SEPARATOR: char = if cfg!(windows) { ';' } else { ':' };
 
-/// Lowest precedence first: RQD's own, those passed from the host, the request's. The request's
-/// `PATH` is appended rather than put in place. `HOME` and `USER` come from the account.
-pub(super) fn build(
-    launch: &Launch,
-    from_host: impl Iterator<Item = (String, String)>,
-    mut requested: BTreeMap<String, String>,
-) -> BTreeMap<String, String> {
+/// Starts of the names that `pass-env = "*"` leaves out, since they speak to the agent alone.
+const AGENTS_OWN: [&str; 4] = ["FRAMEWARDEN_", "NOTIFY_SOCKET", "WATCHDOG_", "JOURNAL_STREAM"];
+/// Likewise, since the frame's account has its own.
+const ACCOUNTS_OWN: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
+
+/// On Windows, names that differ only in case are one. It keeps its first spelling.
+#[derive(Default)]
+struct Variables(BTreeMap<String, (String, String)>);
+
+impl Variables {
+    fn key(name: &str) -> String {
+        if cfg!(windows) { name.to_uppercase() } else { name.into() }
+    }
+
+    fn value(&mut self, name: &str) -> &mut String {
+        &mut self.0.entry(Self::key(name)).or_insert_with(|| (name.into(), String::new())).1
+    }
+
+    fn set(&mut self, variables: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>) {
+        for (name, value) in variables {
+            *self.value(name.as_ref()) = value.into();
+        }
+    }
+}
+
+/// Lowest precedence first: the system's, RQD's own, those passed from the host, those that the
+/// settings give, the request's. The request's `PATH` is appended rather than put in place.
+/// `HOME` and `USER` come from the account.
+pub(super) fn build(launch: &Launch, settings: &FrameSettings, requested: BTreeMap<String, String>) -> BTreeMap<String, String> {
     let log_name = launch.log_path.file_name().unwrap_or_default().to_string_lossy();
-    let own = [
-        ("PATH", DEFAULT_PATH),
+    let mut env = Variables::default();
+    env.set(platform::base_environment());
+    env.set([
         ("TERM", "unknown"),
         ("CUE3", "True"),
         ("SP_NOMYCSHRC", "1"),
@@ -30,14 +52,26 @@ pub(super) fn build(
         ("frame", &launch.frame_name),
         ("zframe", &launch.frame_name),
         ("logfile", &log_name),
-    ];
-    let mut env: BTreeMap<_, _> = own.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect();
-    env.extend(from_host);
-    // An empty part of a PATH would mean the working directory.
-    let more_path = requested.remove("PATH").filter(|path| !path.is_empty());
-    if let (Some(path), Some(more)) = (env.get_mut("PATH"), more_path) {
-        *path = format!("{path}:{more}");
+    ]);
+    if settings.pass_env.iter().any(|name| name == "*") {
+        env.set(whole_host());
     }
-    env.extend(requested);
-    env
+    env.set(settings.pass_env.iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
+    env.set(settings.set_env.iter().map(|(name, value)| (name, value.replace("{user}", &launch.user_name))));
+
+    let (paths, others): (Vec<_>, _) = requested.into_iter().partition(|(name, _)| Variables::key(name) == "PATH");
+    // An empty part of a PATH would mean the working directory.
+    for (_, more) in paths.iter().filter(|(_, path)| !path.is_empty()) {
+        *env.value("PATH") += &format!("{PATH_SEPARATOR}{more}");
+    }
+    env.set(others);
+    env.0.into_values().collect()
+}
+
+fn whole_host() -> impl Iterator<Item = (String, String)> {
+    let all = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    // Windows keeps each drive's working directory under a name that starts with `=`.
+    all.filter(|(name, _)| {
+        !ACCOUNTS_OWN.contains(&&**name) && !name.starts_with('=') && !AGENTS_OWN.iter().any(|start| name.starts_with(start))
+    })
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use framewarden_supervisor::{Ending, Exit, KillCause, Outcome};
 
+use super::ExitRule;
 use crate::{config::MemoryExit, frames::Launch};
 
 const FAILURE: i32 = 1;
@@ -12,6 +13,10 @@ const MEMORY: i32 = 33;
 /// Retry, and do not count this attempt.
 const FREE_RETRY: i32 = 286;
 const LOG_LIMIT: i32 = 287;
+/// For a code of Windows' that Cuebot could not store, or would take for one of its own.
+const UNFIT_CODE: i32 = 303;
+/// Cuebot retries these for ever, or keeps them for itself.
+const RESERVED: [i32; 9] = [-1, 256, FREE_RETRY, 299, 301, 302, 399, 500, 506];
 const SIGKILL: i32 = 9;
 /// What a shell returns for a child that got SIGKILL. Cuebot takes it for a memory failure.
 const SHELL_SIGKILL: i32 = 128 + SIGKILL;
@@ -37,12 +42,16 @@ impl ExitReport {
         if is_innocent && launch.free_retry_within_reservation {
             return Self { status: FREE_RETRY, signal: SIGKILL };
         }
+        if let Some((_, status)) = ExitRule::applied(outcome) {
+ return Self { status: status.into(), signal: 0 };
+}
         Self::of_ending(&outcome.ending, launch.memory_exit)
     }
 
     fn of_ending(ending: &Ending, memory_exit: MemoryExit) -> Self {
         let (status, signal) = match ending {
             Ending::Exited(Exit::Code(SHELL_SIGKILL)) => (FAILURE, SIGKILL),
+            Ending::Exited(Exit::Code(code)) if i16::try_from(*code).is_err() || RESERVED.contains(code) => (UNFIT_CODE, 0),
             Ending::Exited(Exit::Code(code)) => (*code, 0),
             // A real signal 33 would be read as a memory failure too.
             Ending::Exited(Exit::Signal(MEMORY)) => (FAILURE, 0),
@@ -111,6 +120,11 @@ mod tests {
             (Ending::Exited(Exit::Code(137)), 1, 9),
             (Ending::Exited(Exit::Code(139)), 139, 0),
             (Ending::Exited(Exit::Code(161)), 161, 0),
+            (Ending::Exited(Exit::Code(3010)), 3010, 0),
+(Ending::Exited(Exit::Code(65536)), 303, 0),
+(Ending::Exited(Exit::Code(-1_073_741_819)), 303, 0),
+(Ending::Exited(Exit::Code(-1)), 303, 0),
+(Ending::Exited(Exit::Code(286)), 303, 0),
             (Ending::Exited(Exit::Signal(11)), 1, 11),
             (killed(KillCause::FrameOverboard), 33, 9),
             (killed(KillCause::HostUnderOom), 33, 9),

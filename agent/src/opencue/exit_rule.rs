@@ -2,7 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use regex::bytes::Regex;
+use framewarden_supervisor::Outcome;
+use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -10,6 +11,25 @@ pub(crate) struct ExitRule {
     pub(crate) name: String,
     pub(crate) status: i16,
     pattern: String,
+}
+
+impl ExitRule {
+    /// The name and the status of the first rule that `tail` matches, to be stored with the outcome.
+    pub(super) fn diagnose(rules: &[Self], tail: &[u8]) -> Option<String> {
+        let rule = rules.iter().find(|rule| compile(&rule.pattern).is_ok_and(|regex| regex.is_match(tail)))?;
+        Some(format!("{}={}", rule.name, rule.status))
+    }
+
+    /// The reverse of that.
+    pub(crate) fn applied(outcome: &Outcome) -> Option<(&str, i16)> {
+        let (name, status) = outcome.diagnosis.as_ref()?.split_once('=')?;
+        Some((name, status.parse().ok()?))
+    }
+}
+
+/// `^` and `$` are the ends of any line.
+fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(pattern).multi_line(true).crlf(true).build()
 }
 
 impl FromStr for ExitRule {
@@ -20,7 +40,7 @@ impl FromStr for ExitRule {
         let (name, (status, pattern)) =
             parts.ok_or("expected NAME=STATUS:REGEX, as in licence=330:no licen[cs]e")?;
         let status = status.trim().parse().map_err(|_| "a status is a number of up to 16 bits")?;
-        Regex::new(pattern).map_err(|error| error.to_string())?;
+        compile(pattern).map_err(|error| error.to_string())?;
         Ok(Self { name: name.trim().into(), status, pattern: pattern.into() })
     }
 }
@@ -28,5 +48,23 @@ impl FromStr for ExitRule {
 impl fmt::Display for ExitRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}={}:{}", self.name, self.status, self.pattern)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn what_parses_reads_back_the_same(text in "[ a=:]{0,3}=[ -]?[0-9]{0,6}:[a=:(\\[\\\\*é]{0,5}") {
+            if let Ok(rule) = text.parse::<ExitRule>() {
+                prop_assert_eq!(rule.to_string().parse(), Ok(rule));
+            }
+        }
     }
 }

@@ -1,10 +1,10 @@
 //! The lines that open and close a frame's log, laid out as wranglers know them from RQD.
 
-use std::{fmt::Display, time::SystemTime};
+use std::{fmt::Display, io, time::SystemTime};
 
-use framewarden_supervisor::{Account, Label, Outcome, ProcessUsage, Spec};
+use framewarden_supervisor::{Account, Label, LogSink, Outcome, ProcessUsage, Spec};
 
-use super::{ExitReport, run_frame::command_of};
+use super::{ExitReport, ExitRule, loki::Loki, run_frame::command_of};
 use crate::{
     api::TOKEN_VARIABLE,
     cause, explain,
@@ -44,6 +44,15 @@ impl Label for Purpose {
     fn log_footer(&self, outcome: &Outcome) -> String {
         if let Self::Frame(launch) = self { launch.log_footer(outcome) } else { String::new() }
     }
+
+    fn log_sink(&self) -> Option<io::Result<Box<dyn LogSink>>> {
+        let Self::Frame(launch) = self else { return None };
+        Some(Loki::open(launch.loki_url.as_ref()?, launch).map(|loki| Box::new(loki) as _))
+    }
+
+    fn diagnose(&self, tail: &[u8]) -> Option<String> {
+        if let Self::Frame(launch) = self { ExitRule::diagnose(&launch.exit_rules, tail) } else { None }
+    }
 }
 
 impl Launch {
@@ -54,7 +63,7 @@ impl Launch {
         block.line("command", command_of(spec));
         block.line("uid", account.uid);
         block.line("gid", account.gid);
-        block.line("logDestination", spec.log.path.display());
+        block.line("logDestination", if self.loki_url.is_some() { "Loki".into() } else { spec.log.path.to_string_lossy() });
         block.line("cwd", spec.directory.display());
         block.line("renderHost", &self.host_name);
         block.line("jobId", &self.job_id);
@@ -79,6 +88,9 @@ impl Launch {
         if let Some(raw) = outcome.ending.exit() {
             block.line("rawExit", raw);
         }
+        if let Some((rule, _)) = ExitRule::applied(outcome) {
+ block.line("exitRule", rule);
+}
         if let Some(cause) = cause::of_outcome(outcome) {
             block.line("killCause", cause::name(cause.kind()));
             if let Some(failure) = cause::launch_failure_name(&cause) {

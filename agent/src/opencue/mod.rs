@@ -8,12 +8,12 @@ mod exit_rule;
 pub(crate) mod extension;
 pub(crate) mod kill_message;
 mod log_text;
+mod loki;
 mod report;
 mod run_frame;
 mod service;
 mod uplink;
 
-pub(crate) use environment::DEFAULT_PATH;
 pub(crate) use exit_report::ExitReport;
 pub(crate) use exit_rule::ExitRule;
 pub(crate) use report::{boot_report, completion_report, host_report};

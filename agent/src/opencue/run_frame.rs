@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 use framewarden_proto::rqd::{RunFrame, run_frame::UidOptional};
 use framewarden_supervisor::{Prolog, RunAs, Spec};
 
-use super::{MEMORY_VARIABLE, environment, extension};
+use super::{MEMORY_VARIABLE, environment, extension, loki};
 use crate::{
     agent::Agent,
     api::{AGENT_VARIABLE, TOKEN_VARIABLE},
     config::{self, HardLimit},
     frames::{Key, LONGEST_NAME, Launch},
     net,
+    platform::shell,
     text::excerpt,
     units::{Cores, positive_kib, signed_kib},
 };
 
-/// The kernel takes 128 KiB for one argument.
-const LONGEST_INLINE_COMMAND: usize = 100_000;
+/// What a file's name cannot hold.
+const NOT_IN_NAMES: &str = if cfg!(windows) { r#"/\:*?"<>|"# } else { r"/\" };
 const COMMAND_SHOWN: usize = 1024;
 
 /// Checks a request and works out what to run. The error says what is wrong with the request.
@@ -57,20 +58,22 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
         host_name: agent.name(),
         memory_exit: settings.frames.memory_exit,
         free_retry_within_reservation: settings.protection.free_retry_within_reservation,
+        loki_url: Some(frame.loki_url).filter(|url| !url.is_empty()),
+        exit_rules: settings.frames.exit_rules.clone(),
         ..Launch::default()
     };
 
     let frames = &settings.frames;
     let mut spec = Spec::new(&frames.shell, &launch.log_path);
-    set_command(&mut spec, frame.command);
-    let from_host =
-        frames.pass_env.iter().filter_map(|n| Some((n.clone(), std::env::var(n).ok()?)));
-    spec.env = environment::build(&launch, from_host, frame.environment);
+    // The Python RQD does this on Windows alone.
+    let number = frame.environment.get("CUE_IFRAME").filter(|_| cfg!(windows));
+    set_command(&mut spec, number.into_iter().fold(frame.command, |text, number| text.replace("%{frame}", number)));
+    spec.env = environment::build(&launch, frames, frame.environment);
     spec.env.insert(AGENT_VARIABLE.into(), net::from_this_host(agent.listening).to_string());
     spec.env.extend(settings.tls.towards_self().anonymous().variables());
     spec.env.insert(TOKEN_VARIABLE.into(), launch.token.clone());
     spec.prolog = settings.hooks.prolog.clone().map(|text| {
-        Prolog::new(&frames.shell, vec!["-c".into(), text], settings.hooks.prolog_timeout)
+        Prolog::new(&frames.shell, shell::args(&frames.shell, text), settings.hooks.prolog_timeout)
     });
     let directory = frame.attributes.get(extension::DIRECTORY).map(PathBuf::from);
     spec.directory = directory.unwrap_or_else(|| agent.machine.scratch_dir.clone());
@@ -81,6 +84,8 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
     spec.log.timestamps = frames.timestamps;
     spec.log.old_logs = frames.old_logs;
     spec.log.patience = settings.hooks.prolog_timeout;
+    spec.log.limit = frames.log_limit;
+    spec.log.tail_lines = if frames.exit_rules.is_empty() { 0 } else { frames.exit_rule_lines };
     spec.log.umask = frames.log_umask;
     spec.memory_limit = launch.enforced_limit;
     spec.grace = frames.kill_grace;
@@ -112,6 +117,7 @@ pub(super) fn write(launch: &Launch, spec: Spec, pid: Option<u32>) -> RunFrame {
         hard_memory_limit: launch.hard_limit.map_or(0, signed_kib),
         pid: pid.unwrap_or(0).cast_signed(),
         environment: spec.env,
+        loki_url: launch.loki_url.clone().unwrap_or_default(),
         ..RunFrame::default()
     }
 }
@@ -134,10 +140,8 @@ fn set_command(spec: &mut Spec, command: String) {
         spec.program = interpreter.into();
         spec.args.extend(Some(argument.trim().to_owned()).filter(|word| !word.is_empty()));
         spec.script = Some(command);
-    } else if command.len() > LONGEST_INLINE_COMMAND {
-        spec.script = Some(command);
     } else {
-        spec.args = vec!["-c".into(), "--".into(), command];
+        shell::set_text(spec, command);
     }
 }
 
@@ -165,9 +169,13 @@ fn check(frame: &RunFrame) -> Result<(), String> {
         return Err("frame_id is empty, so nothing could ever kill this frame".into());
     }
     for (field, name) in [("job_name", &frame.job_name), ("frame_name", &frame.frame_name)] {
-        if name.contains(['/', '\\']) {
-            return Err(format!("{field} {name:?} has a slash, so its log would leave log_dir"));
+        if let Some(odd) = name.chars().find(|c| NOT_IN_NAMES.contains(*c)) {
+            let odd = if "/\\".contains(odd) { "a slash".into() } else { format!("{odd:?}") };
+            return Err(format!("{field} {name:?} has {odd}, so its log could not be a file in log_dir"));
         }
+    }
+    if !frame.loki_url.is_empty() {
+        loki::check(&frame.loki_url)?;
     }
     if !Path::new(&frame.log_dir).is_absolute() || frame.log_dir.len() > 4096 {
         return Err(format!("log_dir {:?} is not an absolute path", excerpt(&frame.log_dir, 200)));

@@ -4,7 +4,6 @@ mod rescue;
 
 use std::{
     io::{self, Write},
-    os::{fd::OwnedFd, unix::net},
     sync::Arc,
     time::Duration,
 };
@@ -12,7 +11,6 @@ use std::{
 use serde::{Serialize, de::IgnoredAny};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::UnixStream,
     sync::{OnceCell, watch},
     time::timeout,
 };
@@ -48,13 +46,13 @@ struct Inner {
 /// What there is to be found of an attempt.
 enum Found {
     Keeper {
-        stream: net::UnixStream,
+        stream: link::Stream,
         is_new: bool,
     },
     Outcome(Box<Outcome>),
     Nothing(Ending),
     /// This process could not look.
-    Unknown(io::Error),
+    Unknown(io::Error, Duration),
 }
 
 impl Attempt {
@@ -97,12 +95,12 @@ impl Attempt {
                 Found::Nothing(ending) => {
                     return rescue::rescue(self, ending, last, on_status).await;
                 }
-                Found::Unknown(cause) => {
+                Found::Unknown(cause, pause) => {
                     tracing::warn!(
                         "cannot look for the keeper of {}: {cause}; retrying",
                         self.id()
                     );
-                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    tokio::time::sleep(pause).await;
                 }
                 Found::Keeper { stream, is_new } => {
                     may_start &= !is_new;
@@ -209,11 +207,10 @@ impl Attempt {
 
     async fn follow(
         &self,
-        stream: net::UnixStream,
+        stream: link::Stream,
         mut on_status: impl FnMut(Status),
     ) -> io::Result<Option<Outcome>> {
-        stream.set_nonblocking(true)?;
-        let (reader, mut writer) = UnixStream::from_std(stream)?.into_split();
+        let (reader, mut writer) = tokio::io::split(link::into_async(stream)?);
         let speak = async {
             let mut wishes = self.0.wishes.subscribe();
             loop {
@@ -254,9 +251,11 @@ impl Attempt {
 impl Inner {
     fn find(&self, may_start: bool) -> Found {
         // In this order: a keeper writes the outcome before it stops listening.
-        match self.dir.connect() {
+        match link::connect(self.dir.path()) {
             Ok(stream) => return Found::Keeper { stream, is_new: false },
-            Err(cause) if is_our_own_shortage(&cause) => return Found::Unknown(cause),
+            Err(cause) if let Some(pause) = link::retry_after(&cause) => {
+                return Found::Unknown(cause, pause);
+            }
             Err(_) => {}
         }
         match self.dir.outcome().read() {
@@ -295,23 +294,15 @@ impl Inner {
 
     /// The socket is listening and connected before the keeper exists, so there is no moment at
     /// which a keeper is alive and cannot be found.
-    fn start_keeper(&self) -> io::Result<net::UnixStream> {
-        let listener = self.dir.listen()?;
-        let mut stream = self.dir.connect()?;
+    fn start_keeper(&self) -> io::Result<link::Stream> {
+        let listener = link::listen(self.dir.path())?;
+        let mut stream = link::connect(self.dir.path())?;
         // So that a kill which has already come is there before the command can start.
         stream.write_all(&link::encode(&*self.wishes.borrow()))?;
         // tokio reaps a child that is dropped.
-        keeper::command(Errand::Keep, &self.dir, &self.site)
-            .stdin(OwnedFd::from(listener))
-            .spawn()?;
+        keeper::start(Errand::Keep, &self.dir, &self.site, Some(listener))?;
         Ok(stream)
     }
-}
-
-/// Such an error says nothing about the keeper, so it must not cost the tree its life.
-fn is_our_own_shortage(error: &io::Error) -> bool {
-    use nix::libc::{EINTR, EMFILE, ENFILE, ENOBUFS, ENOMEM};
-    matches!(error.raw_os_error(), Some(EINTR | EMFILE | ENFILE | ENOBUFS | ENOMEM))
 }
 
 /// Runs file and process work off the async threads.

@@ -58,7 +58,7 @@ pub(super) async fn rescue(
             tracing::warn!("{error}; the outcome is held in memory");
         }
         // Only the command's user may write the log, and this process cannot become that user.
-        (outcome, keeper::command(Errand::Epitaph, &inner.dir, &inner.site).spawn())
+        (outcome, keeper::start(Errand::Epitaph, &inner.dir, &inner.site, None))
     });
     let (outcome, epitaph) = write.await;
     if let Ok(mut epitaph) = epitaph {
@@ -73,12 +73,11 @@ impl Inner {
         let order = self.dir.order::<IgnoredAny>().read().ok().flatten();
         let order = order.filter(|order| order.boot_id == process::boot_id());
         let name = self.site.name.clone();
-        let cgroup = self.site.cgroups.as_ref().map(|parents| parents.child(&name));
         let limit = order.as_ref().and_then(|order| order.spec.memory_limit);
-        let oom_kill = cgroup.as_ref().and_then(|cgroup| cgroup.past_oom_kill(limit));
+        let (container, oom_kill) = self.site.remains(limit);
         let strays = Strays {
             leader: order.and_then(|_| self.dir.leader().read().ok().flatten()),
-            cgroups: cgroup.into_iter().collect(),
+            containers: container.into_iter().collect(),
             is_ours: Box::new(move |marker| marker == name),
         };
         (strays, oom_kill)

@@ -1,15 +1,15 @@
 //! Ways of holding a process tree together, behind one interface.
 
-pub(crate) mod cgroup;
-mod inferred_oom;
+#[cfg_attr(unix, path = "linux/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod os;
 mod strays;
-mod subreaper;
 
-use std::{fmt, fs::File, os::fd::BorrowedFd, path::PathBuf};
+use std::{fmt, time::Duration};
 
-use nix::poll::PollFlags;
-use rustix::process::Signal;
-use serde::{Deserialize, Serialize};
+#[cfg(unix)]
+pub(crate) use os::cgroup;
+pub(crate) use os::{Home, Site};
 pub(crate) use strays::{MARKER, Strays};
 
 use crate::{Bytes, Error, Exit, Kill, process::Process};
@@ -20,9 +20,9 @@ use crate::{Bytes, Error, Exit, Kill, process::Process};
 pub enum Preference {
     /// The best that this host gives.
     Auto,
-    /// Cgroups with a memory controller, or an error.
+    /// Cgroups with a memory controller, or on Windows job objects, or else an error.
     Cgroup,
-    /// No cgroups.
+    /// Neither of those.
     ProcessGroup,
 }
 
@@ -38,6 +38,10 @@ pub enum Containment {
     CgroupHybrid,
     /// A session of its own, below a keeper that inherits every orphan.
     ProcessGroup,
+    /// A Windows job object.
+    JobObject,
+    /// On Windows, the processes that descend from the command, ended by `taskkill`.
+    Taskkill,
 }
 
 impl fmt::Display for Containment {
@@ -47,26 +51,8 @@ impl fmt::Display for Containment {
             Self::CgroupV1 => "cgroup-v1",
             Self::CgroupHybrid => "cgroup-hybrid",
             Self::ProcessGroup => "process-group",
-        })
-    }
-}
-
-/// Where one attempt's tree lives.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Site {
-    /// The name of its cgroups, and the value of [`MARKER`] in its processes.
-    pub(crate) name: String,
-    pub(crate) cgroups: Option<cgroup::Parents>,
-    /// Where its keeper moves to, out of the supervisor's cgroups.
-    pub(crate) keeper_cgroups: Vec<PathBuf>,
-}
-
-impl Site {
-    /// For the keeper: makes the container, with the kernel enforcing `limit` where it can.
-    pub(crate) fn create(&self, limit: Option<Bytes>) -> Result<Box<dyn Container>, Error> {
-        Ok(match &self.cgroups {
-            Some(parents) => Box::new(parents.child(&self.name).create(limit)?),
-            None => Box::new(subreaper::Subreaper),
+            Self::JobObject => "job-object",
+            Self::Taskkill => "taskkill",
         })
     }
 }
@@ -74,7 +60,12 @@ impl Site {
 /// One tree's container, as its keeper sees it.
 pub(crate) trait Container: Send + Sync {
     /// Files that a process joins the container through, by writing `0` to each.
-    fn entrances(&self) -> Result<Vec<File>, Error>;
+    #[cfg(unix)]
+    fn entrances(&self) -> Result<Vec<std::fs::File>, Error>;
+
+    /// Takes in a process that has not run yet, and leads a process group of its own.
+    #[cfg(windows)]
+    fn admit(&self, process: Process) -> std::io::Result<()>;
 
     /// The live processes, parents first.
     fn members(&self) -> Vec<Process>;
@@ -85,8 +76,16 @@ pub(crate) trait Container: Send + Sync {
     /// Starts watching for the kernel's OOM killer.
     fn watch_oom(&self, limit: Option<Bytes>) -> Box<dyn OomWatch>;
 
-    /// Sends SIGKILL to every member. One that is forking may need another round.
+    fn departed(&self) -> Departed;
+
+    /// Gives every member the chance to save its work: SIGTERM, or CTRL_BREAK.
+    fn ask_to_stop(&self);
+
+    /// Kills every member. One that is forking may need another round.
     fn kill(&self);
+
+    /// For when that was not enough: reaches what has left the container, too.
+    fn kill_harder(&self);
 
     /// Fails while members remain.
     fn remove(&self) -> Result<(), Error>;
@@ -106,14 +105,23 @@ pub(crate) struct Accounted {
 /// Notices the kernel killing a member for memory.
 pub(crate) trait OomWatch {
     /// Becomes ready, for these events, when [`check`](Self::check) is worth calling.
-    fn alarm(&self) -> Option<(BorrowedFd<'_>, PollFlags)>;
+    #[cfg(unix)]
+    fn alarm(&self) -> Option<(std::os::fd::BorrowedFd<'_>, nix::poll::PollFlags)>;
 
     /// The kill, if there has been one.
     fn check(&mut self, seen: Seen<'_>) -> Option<Kill>;
 }
 
+/// What a container calls its keeper for, where no signal or descriptor can say it.
+#[cfg_attr(unix, expect(dead_code, reason = "Linux has both"))]
+pub(crate) enum Sign {
+    MemberEnded,
+    OomAlarm,
+}
+
 /// What prompted a check for an OOM kill.
 #[derive(Clone, Copy)]
+#[cfg_attr(windows, expect(dead_code, reason = "Windows leaves nothing to infer"))]
 pub(crate) enum Seen<'a> {
     Nothing,
     Members(&'a [Process]),
@@ -124,13 +132,11 @@ pub(crate) enum Seen<'a> {
     },
 }
 
-fn kill_each(processes: &[Process]) {
-    for process in processes {
-        process.id.signal(Signal::KILL);
-    }
-}
-
-/// Kills whatever is below this process, in or out of its container.
-pub(crate) fn kill_own_descendants() {
-    subreaper::Subreaper.kill();
+/// What the members that have ended used.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Departed {
+    pub(crate) user_time: Duration,
+    pub(crate) system_time: Duration,
+    /// The most that any one had resident, mapped files included.
+    pub(crate) largest: Bytes,
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::cgroup::Cgroup;
+use super::Container;
 use crate::{
     ProcessUsage,
     attempt::blocking,
@@ -17,11 +17,11 @@ pub(crate) struct Strays {
     /// Picks values of [`MARKER`].
     pub(crate) is_ours: Box<dyn Fn(&str) -> bool + Send + Sync>,
     pub(crate) leader: Option<ProcessId>,
-    pub(crate) cgroups: Vec<Cgroup>,
+    pub(crate) containers: Vec<Box<dyn Container>>,
 }
 
 impl Strays {
-    /// Kills in rounds until nothing is found, then removes the cgroups.
+    /// Kills in rounds until nothing is found, then removes the containers.
     pub(crate) async fn empty(self: Arc<Self>, mut on_found: impl FnMut(Vec<ProcessUsage>)) {
         let mut pause = Duration::from_millis(5);
         loop {
@@ -34,7 +34,9 @@ impl Strays {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(2));
         }
-        if let Err(error) = blocking(move || self.cgroups.iter().try_for_each(Cgroup::remove)).await
+        if let Err(error) =
+            blocking(move || self.containers.iter().try_for_each(|container| container.remove()))
+                .await
         {
             tracing::warn!("{error}; the next start will try again");
         }
@@ -44,12 +46,12 @@ impl Strays {
     fn kill(&self) -> Vec<Process> {
         let mut found = self.search();
         // Keepers come first, so that none is left to take the kill for the command's own exit.
-        super::kill_each(&found);
-        for cgroup in &self.cgroups {
+        found.iter().for_each(Process::kill);
+        for container in &self.containers {
             let unmarked = |member: &Process| found.iter().all(|other| other.id != member.id);
-            let members: Vec<_> = cgroup.members().into_iter().filter(unmarked).collect();
+            let members: Vec<_> = container.members().into_iter().filter(unmarked).collect();
             found.extend(members);
-            cgroup.kill();
+            container.kill();
         }
         found
     }
@@ -57,16 +59,19 @@ impl Strays {
     fn search(&self) -> Vec<Process> {
         let mut all = Process::all();
         all.retain(|process| !process.is_zombie() && process.id.pid != std::process::id());
-        let is_marked = |process: &&Process| {
+        let markers = Process::variable_of_each(&all, MARKER);
+        let marked = all.iter().zip(markers).filter(|(process, marker)| {
             Some(process.id) == self.leader
-                || process.variable(MARKER).is_some_and(|value| (self.is_ours)(&value))
-        };
-        let marked: Vec<_> = all.iter().filter(is_marked).map(|p| (p.id, p.session)).collect();
+                || marker.as_ref().is_some_and(|value| (self.is_ours)(value))
+        });
+        let marked: Vec<_> = marked.map(|(process, _)| (process.id, process.session())).collect();
         // The number may since have gone to a stranger's session; a marked member shows it has not.
         let session = self.leader.map(|leader| leader.pid);
-        let session = session.filter(|session| marked.iter().any(|(_, theirs)| theirs == session));
+        let session =
+            session.filter(|ours| marked.iter().any(|(_, theirs)| *theirs == Some(*ours)));
         process::with_descendants(all, |process| {
-            Some(process.session) == session || marked.iter().any(|(id, _)| *id == process.id)
+            session.is_some() && process.session() == session
+                || marked.iter().any(|(id, _)| *id == process.id)
         })
     }
 }

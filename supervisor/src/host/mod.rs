@@ -1,22 +1,15 @@
-//! Facts about the host that come from the kernel's own files.
+//! Facts about the host that come from its kernel.
 
 pub mod activity;
+mod caller;
 mod memory;
-mod socket;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 pub mod topology;
 
+pub use caller::LocalUser;
+#[cfg(unix)]
+pub use caller::tcp_socket_owner;
 pub use memory::{Memory, MemoryGauge};
-pub use socket::tcp_socket_owner;
-
-/// The cgroup controllers that the kernel has enabled, in any hierarchy.
-pub fn cgroup_controllers() -> Vec<String> {
-    match crate::kernel_file::KernelFile::read("/sys/fs/cgroup/cgroup.controllers") {
-        Some(unified) => unified.words().map(String::from).collect(),
-        None => procfs::cgroups()
-            .into_iter()
-            .flat_map(|all| all.0)
-            .filter(|c| c.enabled)
-            .map(|c| c.name)
-            .collect(),
-    }
-}
+pub use os::*;

@@ -1,36 +1,32 @@
 //! The variables that a prolog hands to the command.
 
 use std::{
-    ffi::{OsStr, OsString},
-    fs::File,
-    io::{self, Read, Seek},
-    os::unix::ffi::OsStrExt,
+    ffi::OsString,
+    io::{self, Read},
 };
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
-
-use super::spawn::inherited_path;
+use super::spawn::Scratch;
+use crate::store::AttemptDir;
 
 const VARIABLE: &str = "FRAMEWARDEN_EXPORTS";
 const MOST_BYTES: u64 = 1 << 20;
 
-/// A file in memory that the prolog inherits.
-pub(super) struct Exports(File);
+pub(super) struct Exports(Scratch);
 
 impl Exports {
-    pub(super) fn new() -> io::Result<Self> {
-        Ok(Self(memfd_create("exports", MFdFlags::empty())?.into()))
+    pub(super) fn new(dir: &AttemptDir) -> io::Result<Self> {
+        Scratch::new(dir.path(), "exports", "").map(Self)
     }
 
     /// Tells the prolog where to write.
     pub(super) fn variable(&self) -> (OsString, OsString) {
-        (VARIABLE.into(), inherited_path(&self.0).into())
+        (VARIABLE.into(), self.0.path().into())
     }
 
-    pub(super) fn read(mut self) -> Result<Vec<(OsString, OsString)>, String> {
+    pub(super) fn read(self) -> Result<Vec<(OsString, OsString)>, String> {
         let mut text = Vec::new();
         let read =
-            self.0.rewind().and_then(|()| self.0.take(MOST_BYTES + 1).read_to_end(&mut text));
+            self.0.into_file().and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut text));
         match read {
             Ok(length) if length as u64 > MOST_BYTES => Err(format!("{VARIABLE} holds over 1 MiB")),
             Ok(_) => parse(&text),
@@ -41,19 +37,32 @@ impl Exports {
 
 /// The error quotes nothing: status is public, and the line may hold a secret.
 fn parse(text: &[u8]) -> Result<Vec<(OsString, OsString)>, String> {
-    let lines = (1..).zip(text.split(|byte| *byte == b'\n')).filter(|(_, line)| !line.is_empty());
+    let lines = (1..)
+        .zip(text.split(|byte| *byte == b'\n'))
+        .filter(|(_, line)| !matches!(line, [] | [b'\r']));
     let variables = lines.map(|(number, line)| {
         let parts = memchr::memchr(b'=', line).map(|at| line.split_at(at));
         match parts {
             Some((name, [_, value @ ..]))
                 if !name.is_empty() && !name.contains(&b' ') && !line.contains(&0) =>
             {
-                Ok((OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into()))
+                Ok((os_string(name), os_string(value)))
             }
             _ => Err(format!("line {number} of {VARIABLE} is not NAME=value")),
         }
     });
     variables.collect()
+}
+
+#[cfg(unix)]
+fn os_string(bytes: &[u8]) -> OsString {
+    std::os::unix::ffi::OsStringExt::from_vec(bytes.into())
+}
+
+/// Lines end with CR LF here.
+#[cfg(windows)]
+fn os_string(bytes: &[u8]) -> OsString {
+    String::from_utf8_lossy(bytes).trim_end_matches('\r').into()
 }
 
 #[cfg(test)]

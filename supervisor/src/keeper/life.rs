@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    os::unix::net::UnixListener,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -14,7 +13,7 @@ use super::{
 };
 use crate::{
     Ending, Label, LaunchFailure, LaunchFault, LogSpec, Outcome,
-    containment::cgroup,
+    link::Listener,
     pressure::Scene,
     store::{AttemptDir, Order},
 };
@@ -27,11 +26,11 @@ const WRITE_RETRY: Duration = Duration::from_secs(1);
 pub(super) fn live<L: Label>(
     dir: AttemptDir,
     order: Arc<Order<L>>,
-    listener: UnixListener,
+    listener: Listener,
 ) -> io::Result<()> {
     let mut inbox = Inbox::new(listener, dir.clone(), order.spec.tethered)?;
     // While there is one thread, and before anything is started that a restart could kill.
-    if let Err(error) = cgroup::join(&order.site.keeper_cgroups) {
+    if let Err(error) = order.site.shelter_keeper() {
         let failure = LaunchFailure::new(LaunchFault::SpawnFailed, error);
         hand_over(&mut inbox, &dir, Outcome::new(Ending::NotStarted(failure)), order.spec.tethered);
         return Ok(());
@@ -46,17 +45,17 @@ pub(super) fn live<L: Label>(
     if outcome.ending.is_memory_kill() {
         outcome.scene = wait_for_scene(&mut inbox);
     }
-    log.close(order.label.log_footer(&outcome));
+    log.close(outcome.clone());
     let closed = log.is_closed() || wait_for_log(&mut inbox, &log, Instant::now() + LOG_PATIENCE);
-    outcome.log_error = log.error();
+    (outcome.log_error, outcome.diagnosis) = (log.error(), log.diagnosis());
     if !closed {
         log.abandon();
         let (path, patience) = (order.spec.log.path.display(), LOG_PATIENCE.as_secs());
         outcome.log_error = Some(format!("{path} did not answer for {patience} s"));
     }
     hand_over(&mut inbox, &dir, outcome, order.spec.tethered);
-    // The share may come back, and then the log can still be finished.
-    while !log.is_closed() && !matches!(inbox.next(None), Some(Event::Kill { .. })) {}
+    // The share or the sink may come back, and then the log can still be finished.
+    while !log.is_finished() && !matches!(inbox.next(None), Some(Event::Kill { .. })) {}
     Ok(())
 }
 

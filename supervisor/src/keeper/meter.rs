@@ -6,11 +6,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::sys::{
-    resource::{UsageWho, getrusage},
-    time::{TimeVal, TimeValLike},
-};
-
 use super::peak::Peak;
 use crate::{
     Bytes, ProcessUsage, Usage,
@@ -77,15 +72,15 @@ impl Meter {
         }
         (self.accounted, self.listed) = (accounted, Instant::now());
 
-        // Before the members, so that a process reaped in between is not counted twice.
-        let reaped = reaped();
+        // Before the members, so that a process that ends in between is not counted twice.
+        let departed = self.container.departed();
         let members = self.container.members();
         let mut sized: Vec<_> = members.iter().map(|process| (process, process.memory())).collect();
         sized.sort_by_key(|(_, memory)| Reverse(memory.rss));
         let (rss, swap) = accounted.map_or_else(|| count_once(&sized), |a| (a.rss, a.swap));
         let memories = || sized.iter().map(|(_, memory)| memory);
         self.mapped_files = memories().map(|memory| memory.mapped_files).sum();
-        self.peak.observe(rss, accounted, memories().copied(), reaped.largest);
+        self.peak.observe(rss, accounted, memories().copied(), departed.largest);
 
         let processes: Vec<_> = (sized.iter().take(LISTED))
             .map(|(p, memory)| ProcessUsage { command: p.command(), ..p.describe(memory.rss) })
@@ -94,8 +89,8 @@ impl Meter {
             self.largest = (rss, processes.clone());
         }
         let virtual_size = members.iter().map(|process| process.virtual_size).sum();
-        let user_time = reaped.user_time + members.iter().map(|p| p.user_time).sum();
-        let system_time = reaped.system_time + members.iter().map(|p| p.system_time).sum();
+        let user_time = departed.user_time + members.iter().map(|p| p.user_time).sum();
+        let system_time = departed.system_time + members.iter().map(|p| p.system_time).sum();
         let (peak_rss, mut history) =
             (self.peak.estimate(), std::mem::take(&mut self.usage.history));
         let highest_since = if peak_rss > self.usage.peak_rss { peak_rss } else { rss };
@@ -136,25 +131,4 @@ fn count_once(sized: &[(&Process, ProcessMemory)]) -> (Bytes, Bytes) {
         true => process.share_of(*memory),
     });
     shares.fold(Default::default(), |sum, share| (sum.0 + share.0, sum.1 + share.1))
-}
-
-/// What the processes that this keeper has reaped used, with all that they reaped in turn.
-#[derive(Default)]
-pub(super) struct Reaped {
-    user_time: Duration,
-    system_time: Duration,
-    /// The most that any one had resident, mapped files included.
-    pub(super) largest: Bytes,
-}
-
-pub(super) fn reaped() -> Reaped {
-    let duration = |time: TimeVal| Duration::from_micros(time.num_microseconds().unsigned_abs());
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
-        |_| Reaped::default(),
-        |usage| Reaped {
-            user_time: duration(usage.user_time()),
-            system_time: duration(usage.system_time()),
-            largest: Bytes::from_kib(usage.max_rss().unsigned_abs()),
-        },
-    )
 }

@@ -71,7 +71,7 @@ fn sample(
     loop {
         let request = match asked.recv_timeout(pause) {
             Ok(Request::Spawn(launch)) => {
-                mailbox.post(Event::Spawned(launch.spawn()));
+                mailbox.post(Event::Spawned(launch.spawn(mailbox)));
                 pause = FIRST_PAUSE;
                 continue;
             }

@@ -3,15 +3,17 @@
 //! A [`Sensor`] reads the host, a [`Tracker`] turns readings into a [`Need`], and
 //! [`choose_victim`] answers the need. Only the first does I/O.
 
-mod alarm;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 mod sensor;
 mod tracker;
 mod victim;
 
 use serde::{Deserialize, Serialize};
 
-pub use alarm::Alarm;
-pub use sensor::{Sensor, protect_this_process};
+pub use os::{Alarm, protect_this_process};
+pub use sensor::Sensor;
 pub use tracker::{Headroom, Need, Reach, Tracker};
 pub use victim::{Candidate, Standing, choose_victim};
 
@@ -29,6 +31,8 @@ pub enum Scope {
     Cgroup,
     /// An amount that the caller set aside for the trees. The kernel knows nothing of it.
     Budget,
+    /// What Windows can promise: its RAM and its page files together.
+    Commit,
 }
 
 /// The tightest bound, at one moment.

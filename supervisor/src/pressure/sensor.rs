@@ -1,12 +1,6 @@
 //! Reading the bounds on the trees' memory.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
-
-use nix::sys::mman::{MlockAllFlags, mlockall};
-use procfs::{FromRead, MemoryPressure};
+use std::time::{Duration, Instant};
 
 use super::{Alarm, Headroom, Reading, Scope};
 use crate::{Bytes, host::MemoryGauge};
@@ -53,33 +47,17 @@ impl Sensor {
 
     /// Asks the kernel for whatever early warnings it gives. Needs a tokio runtime.
     pub fn alarm(&self) -> Alarm {
-        let limits =
-            self.gauge.cgroups().iter().filter_map(|cgroup| Some((cgroup, cgroup.limit()?)));
-        let tightest = limits.min_by_key(|(_, limit)| *limit);
-        let threshold = tightest
-            .and_then(|(cgroup, limit)| cgroup.usage_alarm(limit - self.headroom.of(limit)));
-        Alarm::new(&self.gauge.pressure_file, threshold)
+        Alarm::new(&self.gauge, self.headroom)
     }
 
     fn stall(&mut self) -> f32 {
         let now = Instant::now();
         if self.window.is_none_or(|(since, _)| now - since >= STALL_WINDOW) {
-            let counter = MemoryPressure::from_file(&self.gauge.pressure_file);
-            let total = Duration::from_micros(counter.map_or(0, |counter| counter.some.total));
+            let total = self.gauge.stalled();
             if let Some((since, before)) = self.window.replace((now, total)) {
                 self.stall = total.saturating_sub(before).div_duration_f32(now - since).min(1.0);
             }
         }
         self.stall
     }
-}
-
-/// Keeps this process and its future keepers from the OOM killer, and its code from being paged
-/// out just when it is needed. Commands inherit neither. Both take privileges; returns whether
-/// the first was had.
-pub fn protect_this_process() -> bool {
-    let on_fault = MlockAllFlags::from_bits_retain(nix::libc::MCL_ONFAULT);
-    let _ = mlockall(MlockAllFlags::MCL_CURRENT | on_fault);
-    // One short of immunity, so that the kernel still has a last resort.
-    fs::write("/proc/self/oom_score_adj", "-999").is_ok()
 }

@@ -1,23 +1,19 @@
 //! The files of one attempt.
 
 use std::{
-    fs::{self, File},
-    io,
-    os::{
-        fd::AsRawFd,
-        unix::net::{UnixListener, UnixStream},
-    },
+    fs, io,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::{Record, os};
 use crate::{
     Kill, Outcome, Spec,
     containment::Site,
     error::{Doing, Error},
+    link,
     process::ProcessId,
 };
 
@@ -82,26 +78,7 @@ impl AttemptDir {
 
     /// Whether a keeper was ever started, or about to be.
     pub(crate) fn has_had_keeper(&self) -> bool {
-        self.0.join("keeper.sock").exists() || self.started().exists()
-    }
-
-    /// Makes the socket that a keeper will listen on.
-    pub(crate) fn listen(&self) -> io::Result<UnixListener> {
-        self.with_socket_path(|path| {
-            let _ = fs::remove_file(path);
-            UnixListener::bind(path)
-        })
-    }
-
-    /// Succeeds only while a keeper holds the socket, so no pid has to be trusted.
-    pub(crate) fn connect(&self) -> io::Result<UnixStream> {
-        self.with_socket_path(|path| UnixStream::connect(path))
-    }
-
-    /// A socket's path may have 107 bytes; going through a descriptor makes any directory fit.
-    fn with_socket_path<T>(&self, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
-        let dir = File::open(&self.0)?;
-        act(&format!("/proc/self/fd/{}/keeper.sock", dir.as_raw_fd()))
+        self.0.join(link::ADDRESS).exists() || self.started().exists()
     }
 
     /// Makes the order and the outcome survive a power cut.
@@ -112,7 +89,7 @@ impl AttemptDir {
     }
 
     pub(crate) fn move_to(&self, place: &Self) -> Result<(), Error> {
-        fs::rename(&self.0, &place.0).doing("move", &self.0)
+        os::rename(&self.0, &place.0).doing("move", &self.0)
     }
 
     pub(crate) fn remove(&self) -> Result<(), Error> {

@@ -1,22 +1,21 @@
 //! The state directory. `docs/architecture.md` describes the format.
 
 mod attempt_dir;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 mod record;
 
 use std::{
     fmt,
-    fs::{self, DirBuilder, File, Permissions, TryLockError},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
-    },
+    fs::{self, File, TryLockError},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant, SystemTime},
 };
 
 pub(crate) use attempt_dir::{AttemptDir, Order, Started};
-use nix::unistd::Uid;
+pub(crate) use os::{check_owner, open_to_inspect};
 pub(crate) use record::Record;
 
 use crate::error::{Doing, Error};
@@ -73,7 +72,7 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
         create_private(root)?;
-        let root = root.canonicalize().doing("resolve", root)?;
+        let root = os::resolve(root).doing("resolve", root)?;
         let store = Self { lock: lock(&root)?, root };
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;
@@ -85,8 +84,12 @@ impl Store {
     /// alone, so that they are still recognised after the directory has been wiped.
     pub(crate) fn owner_tag(&self) -> String {
         // FNV-1a, because the value must be the same in every release.
-        let hash =
-            self.root.as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        let hash = self
+            .root
+            .as_os_str()
+            .as_encoded_bytes()
+            .iter()
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
                 (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3)
             });
         format!("framewarden-{hash:016x}-")
@@ -126,8 +129,11 @@ impl Store {
 
     /// Moves something unreadable out of the way, where a person can look at it.
     pub(crate) fn set_aside(&self, path: &Path, why: &Error) {
-        let name =
-            path.strip_prefix(&self.root).unwrap_or(path).to_string_lossy().replace('/', "-");
+        let name = path
+            .strip_prefix(&self.root)
+            .unwrap_or(path)
+            .to_string_lossy()
+            .replace(std::path::MAIN_SEPARATOR, "-");
         let shelf = self.root.join(Shelf::Damaged.name());
         let place = shelf.join(format!("{name}-{:08x}", fastrand::u32(..)));
         match create_private(&shelf).and_then(|()| fs::rename(path, &place).doing("move", path)) {
@@ -149,35 +155,22 @@ impl Store {
             );
         }
         create_private(&path)?;
-        check_owner(&path, &path.symlink_metadata().doing("inspect", &path)?)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o700)).doing("protect", &path)
+        check_owner(&path, &open_to_inspect(&path).doing("inspect", &path)?)?;
+        os::protect(&path).doing("protect", &path)
     }
 }
 
 fn sync(path: &Path) -> Result<(), Error> {
-    File::open(path).and_then(|file| file.sync_all()).doing("sync", path)
+    os::sync(path).doing("sync", path)
 }
 
 fn create_private(path: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create", path)
-}
-
-fn check_owner(path: &Path, metadata: &fs::Metadata) -> Result<(), Error> {
-    if metadata.uid() == Uid::effective().as_raw() {
-        return Ok(());
-    }
-    Err(Error::NotOurs { path: path.to_owned(), owner: metadata.uid() })
+    os::create_private(path).doing("create", path)
 }
 
 fn lock(root: &Path) -> Result<File, Error> {
     let path = root.join("lock");
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(nix::libc::O_NOFOLLOW)
-        .open(&path)
-        .doing("open", &path)?;
+    let file = os::open_lock(&path).doing("open", &path)?;
     // A predecessor that was killed a moment ago may still be on its way out.
     let deadline = Instant::now() + Duration::from_secs(1);
     loop {

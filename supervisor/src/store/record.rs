@@ -1,15 +1,15 @@
 //! One versioned JSON file, which readers see whole or not at all.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Read, Write},
     marker::PhantomData,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::os;
 use crate::error::{Doing, Error};
 
 /// Rises only when an older reader would misread a record. A new optional field leaves it alone.
@@ -48,7 +48,7 @@ impl<T> Record<T> {
 
 impl<T: Serialize> Record<T> {
     pub(crate) fn write(&self, record: &T) -> Result<(), Error> {
-        self.publish(record, |draft| fs::rename(draft, &self.path))
+        self.publish(record, |draft| os::rename(draft, &self.path))
     }
 
     /// Writes the record unless there is one.
@@ -63,11 +63,7 @@ impl<T: Serialize> Record<T> {
         let text = serde_json::to_vec(&Envelope { format: FORMAT, record });
         let text = text.doing("encode", &self.path)?;
         let draft = self.path.with_extension(format!("{:08x}.draft", fastrand::u32(..)));
-        let written = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&draft)
+        let written = os::create_record(&draft)
             .and_then(|mut file| file.write_all(&text))
             .and_then(|()| place(&draft));
         if written.is_err() {
@@ -80,13 +76,11 @@ impl<T: Serialize> Record<T> {
 impl<T: DeserializeOwned> Record<T> {
     pub(crate) fn read(&self) -> Result<Option<T>, Error> {
         let path = &self.path;
-        // Without O_NONBLOCK, a FIFO in a record's place would hang the reader.
-        let mut file =
-            match File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-                opened => opened.doing("open", path)?,
-            };
-        super::check_owner(path, &file.metadata().doing("inspect", path)?)?;
+        let mut file = match os::open_record(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.doing("open", path)?,
+        };
+        os::check_owner(path, &file)?;
         let mut text = Vec::new();
         file.read_to_end(&mut text).doing("read", path)?;
 

@@ -3,12 +3,10 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
-use nix::libc;
-
+use super::os;
 use crate::LogSpec;
 
 /// Always makes a new file, so that a link left in its place is moved aside and not followed.
@@ -16,29 +14,32 @@ pub(super) fn create(log: &LogSpec, is_abandoned: impl Fn() -> bool) -> io::Resu
     if let Some(directory) = log.path.parent() {
         fs::create_dir_all(directory)?;
     }
-    let create = || File::options().append(true).create_new(true).open(&log.path);
     if is_abandoned() {
         return Err(ErrorKind::TimedOut.into());
     }
-    match create() {
+    match create_new(&log.path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && !is_abandoned() => {
-            log.rotate().and_then(|_| create())
+            os::replace(log)
         }
         created => created,
     }
 }
 
-pub(super) fn reopen(path: &Path) -> io::Result<File> {
-    File::options().append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+pub(super) fn create_new(path: &Path) -> io::Result<File> {
+    File::options().append(true).create_new(true).open(path)
 }
 
 impl LogSpec {
     /// Moves the log to the lowest free number, or the last, and returns where it now is.
     pub fn rotate(&self) -> io::Result<PathBuf> {
+        let place = self.next_place();
+        fs::rename(&self.path, &place).map(|()| place)
+    }
+
+    pub(super) fn next_place(&self) -> PathBuf {
         let numbered = |number: u32| self.path.with_added_extension(number.to_string());
         let free = (1..self.old_logs).map(numbered).find(|path| path.symlink_metadata().is_err());
-        let place = free.unwrap_or_else(|| numbered(self.old_logs.max(1)));
-        fs::rename(&self.path, &place).map(|()| place)
+        free.unwrap_or_else(|| numbered(self.old_logs.max(1)))
     }
 }
 
@@ -63,6 +64,7 @@ mod tests {
         assert_eq!(fs::read_dir(dir.path().join("new")).unwrap().count(), 3);
     }
 
+    #[cfg(unix)]
     #[test]
     fn a_link_in_the_logs_place_is_not_followed() {
         let dir = tempfile::tempdir().unwrap();

@@ -1,94 +1,119 @@
 //! Copying output from the command's pipe to its log.
 
-use std::{
-    fs::File,
-    io::{self, PipeReader, Write},
-    os::fd::AsFd,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
-use nix::{
-    poll::{self, PollFd, PollFlags},
-    unistd,
+use super::{
+    Log,
+    destination::{Destination, unwritable},
+    os::Output,
+    stamp::Stamper,
+    tail::Tail,
 };
-use rustix::{buffer::spare_capacity, io::Errno};
-
-use super::{Log, stamp::Stamper};
 use crate::{
-    LogSpec,
-    keeper::inbox::{Event, Mailbox},
+    Bytes, Kill, KillCause, LogSpec, Outcome,
+    keeper::inbox::{Event, KEEPER, Mailbox},
 };
 
 /// A pipe's default capacity.
 const CHUNK: usize = 64 * 1024;
 /// How long the pipe is silent before looking whether the command wrote to the file itself.
-const SILENCE_MS: u16 = 15_000;
+const SILENCE: Duration = Duration::from_secs(15);
+/// How far past its limit a log may get while its tree is being killed.
+const LAST_WORDS: Bytes = Bytes::from_kib(256);
 
-struct Pump<'a> {
+/// What came of waiting for output.
+pub(super) enum Flow {
+    Output,
+    /// The time ran out, or the bell rang.
+    Nothing,
+    Ended,
+}
+
+pub(super) struct Pump<'a, 'b> {
     log: &'a Log,
     spec: &'a LogSpec,
+    destination: &'a mut Destination<'b>,
     mailbox: &'a Mailbox,
-    file: File,
     stamper: Stamper,
+    tail: Tail,
     chunk: Vec<u8>,
+    written: Bytes,
 }
 
-/// Returns once the footer is written and the file closed.
-pub(super) fn pump(log: &Log, spec: &LogSpec, pipe: PipeReader, file: File, mailbox: &Mailbox) {
-    let (stamper, chunk) = (Stamper::new(spec.timestamps), Vec::with_capacity(CHUNK));
-    let mut pump = Pump { log, spec, mailbox, file, stamper, chunk };
-    let mut pipe = Some(pipe);
-    let footer = loop {
-        let sources = [Some(log.footer_is_ready.as_fd()), pipe.as_ref().map(AsFd::as_fd)];
-        let mut fds: Vec<_> =
-            sources.into_iter().flatten().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let ready = poll::poll(&mut fds, SILENCE_MS);
-        match (log.footer.get(), ready) {
-            (Some(footer), _) => break footer,
-            (None, Ok(0)) => pump.notice_direct_writes(),
-            (None, Ok(_)) => drop(pipe.take_if(|pipe| pump.copy(pipe) == 0)),
-            (None, Err(_)) => {}
-        }
-    };
-
-    // The tree is gone, but it may have passed the pipe to an outsider: do not wait for its end.
-    if let Some(pipe) = pipe {
-        let mut waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0);
-        while waiting > 0 {
-            waiting = match pump.copy(&pipe) {
-                0 => 0,
-                copied => waiting.saturating_sub(copied as u64),
-            };
-        }
-    }
-    let line_end = if pump.stamper.is_mid_line() && !footer.is_empty() { "\n" } else { "" };
-    let written = pump.file.write_all([line_end, footer].concat().as_bytes());
-    // A network file system may save its complaint for `close`, which `drop` would ignore.
-    let closed = unistd::close(pump.file).map_err(io::Error::from);
-    note_error(log, spec, written.and(closed));
-}
-
-impl Pump<'_> {
-    /// Returns the bytes read, which is 0 at the end. Output that the file refuses is dropped: a
-    /// full share is no reason to lose the render too.
-    fn copy(&mut self, pipe: &PipeReader) -> usize {
-        self.chunk.clear();
-        while rustix::io::read(pipe, spare_capacity(&mut self.chunk)) == Err(Errno::INTR) {}
-        if !self.chunk.is_empty() {
-            let now = SystemTime::now();
-            self.note_output(now);
-            let written = self.file.write_all(self.stamper.stamp(&self.chunk, now));
-            note_error(self.log, self.spec, written);
-        }
-        self.chunk.len()
+impl<'a, 'b> Pump<'a, 'b> {
+    pub(super) fn new(
+        log: &'a Log,
+        spec: &'a LogSpec,
+        destination: &'a mut Destination<'b>,
+        mailbox: &'a Mailbox,
+    ) -> Self {
+        // A sink keeps the time itself.
+        let stamper = Stamper::new(spec.timestamps && matches!(destination, Destination::File(..)));
+        let (tail, chunk) = (Tail::new(spec.tail_lines), Vec::with_capacity(CHUNK));
+        Self { log, spec, destination, mailbox, stamper, tail, chunk, written: Bytes::ZERO }
     }
 
-    fn notice_direct_writes(&self) {
-        let modified = self.file.metadata().and_then(|metadata| metadata.modified());
+    /// Returns once the tree is gone and its output copied.
+    pub(super) fn until_outcome(&mut self, pipe: Output) -> &'a Outcome {
+        let mut is_open = true;
+        let outcome = loop {
+            if let Some(outcome) = self.log.outcome.get() {
+                break outcome;
+            }
+            if !is_open {
+                self.log.has_outcome.wait(SILENCE);
+            }
+            match is_open
+                .then(|| pipe.read(&mut self.chunk, Some((&self.log.has_outcome, SILENCE))))
+            {
+                Some(Flow::Output) => self.copy(),
+                Some(Flow::Ended) => is_open = false,
+                _ if self.log.outcome.get().is_none() => self.notice_direct_writes(),
+                _ => {}
+            }
+        };
+        // The tree may have passed the pipe to an outsider, so do not wait for its end.
+        let mut waiting = if is_open { pipe.waiting() } else { 0 };
+        while waiting > 0 && !matches!(pipe.read(&mut self.chunk, None), Flow::Ended) {
+            waiting = waiting.saturating_sub(self.chunk.len() as u64);
+            self.copy();
+        }
+        outcome
+    }
+
+    pub(super) fn tail(&self) -> &[u8] {
+        self.tail.bytes()
+    }
+
+    pub(super) fn finish(self, footer: &str) {
+        let line_end = if self.stamper.is_mid_line() && !footer.is_empty() { "\n" } else { "" };
+        let written = self.destination.write([line_end, footer].concat().as_bytes());
+        self.log.note_error(written.map_err(|cause| unwritable(&self.spec.path, &cause)));
+    }
+
+    /// Output that the file refuses is dropped: a full share is no reason to lose the render too.
+    fn copy(&mut self) {
+        let now = SystemTime::now();
+        self.note_output(now);
+        self.tail.push(&self.chunk);
+        if self.spec.limit.is_some_and(|limit| self.written > limit + LAST_WORDS) {
+            return;
+        }
+        let stamped = self.stamper.stamp(&self.chunk, now);
+        let size = self.written + Bytes(stamped.len() as u64);
+        self.log.note_error(
+            self.destination.write(stamped).map_err(|cause| unwritable(&self.spec.path, &cause)),
+        );
+        self.note_size(size);
+    }
+
+    fn notice_direct_writes(&mut self) {
+        let Some(file) = self.destination.metadata() else { return };
         let known = self.log.last_output().map(|known| known + Duration::from_secs(1));
-        if let Some(modified) = modified.ok().filter(|modified| Some(*modified) > known) {
+        if let Some(modified) = file.modified().ok().filter(|modified| Some(*modified) > known) {
             self.note_output(modified.min(SystemTime::now()));
         }
+        self.note_size(self.written.max(Bytes(file.len())));
     }
 
     fn note_output(&self, at: SystemTime) {
@@ -96,10 +121,13 @@ impl Pump<'_> {
             self.mailbox.post(Event::Output);
         }
     }
-}
 
-fn note_error(log: &Log, spec: &LogSpec, result: io::Result<()>) {
-    if let Err(cause) = result {
-        log.error.get_or_init(|| format!("cannot write {}: {cause}", spec.path.display()));
+    fn note_size(&mut self, size: Bytes) {
+        if let Some(limit) = self.spec.limit.filter(|limit| (self.written..size).contains(limit)) {
+            let evidence = format!("the log grew past its limit of {limit}");
+            let kill = Kill::new(KillCause::LogTooLarge, KEEPER, evidence);
+            self.mailbox.post(Event::Kill { kill, hurry: false });
+        }
+        self.written = size;
     }
 }

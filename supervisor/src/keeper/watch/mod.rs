@@ -8,25 +8,20 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use rustix::{
-    io::Errno,
-    process::{self as sys, Signal, WaitOptions},
-};
-
 use steps::{Leader, Step};
 
 use super::{
     inbox::{Event, Inbox, KEEPER},
     judge::Judge,
     log::{Log, Opened},
-    meter::{self, Sample},
+    meter::Sample,
     progress::Progress,
     sampler::Sampler,
     spawn::{self, Launcher},
 };
 use crate::{
-    Ending, Exit, Kill, KillCause, LaunchFailure, LaunchFault, Outcome, ProcessUsage, Spec, Stage,
-    containment::{self, Container, OomWatch, Seen},
+    Ending, Kill, KillCause, LaunchFailure, LaunchFault, Outcome, ProcessUsage, Spec, Stage,
+    containment::{Container, OomWatch, Seen, Sign},
     process::{self, Process},
     store::{AttemptDir, DISK_PATIENCE, Order, Started},
 };
@@ -44,7 +39,12 @@ pub(super) fn watch<L>(
     opened: Opened,
 ) -> Outcome {
     let not_started = |failure| Outcome::new(Ending::NotStarted(failure));
-    let container: Arc<dyn Container> = match order.site.create(order.spec.memory_limit) {
+    let mailbox = inbox.mailbox();
+    let call = move |sign| match sign {
+        Sign::MemberEnded => mailbox.post(Event::ChildEnded),
+        Sign::OomAlarm => mailbox.post(Event::OomAlarm),
+    };
+    let container: Arc<dyn Container> = match order.site.create(order.spec.memory_limit, call) {
         Ok(container) => container.into(),
         Err(error) => return not_started(LaunchFailure::new(LaunchFault::SpawnFailed, error)),
     };
@@ -108,7 +108,6 @@ impl<'a> Watch<'a> {
             |error: &dyn std::fmt::Display| LaunchFailure::new(LaunchFault::SpawnFailed, error);
         let spec = &order.spec;
         let record = Started { at: SystemTime::now(), log_inode: opened.inode };
-        let entrances = container.entrances().map_err(|error| failure(&error))?;
         dir.started().write(&record).map_err(|error| failure(&error))?;
         let sampler = Sampler::start(container.clone(), spec.memory_limit, inbox.mailbox());
         let mut watch = Self {
@@ -128,9 +127,9 @@ impl<'a> Watch<'a> {
             dir,
             spec,
             log,
-            container,
+            container: container.clone(),
         };
-        watch.begin(Launcher { spec, marker: &order.site.name, log: opened, entrances });
+        watch.begin(Launcher { spec, dir, marker: &order.site.name, log: opened, container });
         Ok(watch)
     }
 
@@ -144,7 +143,7 @@ impl<'a> Watch<'a> {
                 self.deadline,
                 oom_recheck,
             ];
-            match self.inbox.next_or_alarm(timers.into_iter().flatten().min(), self.oom.alarm()) {
+            match self.inbox.next_or_alarm(timers.into_iter().flatten().min(), Some(&*self.oom)) {
                 Some(event) => self.handle(event),
                 None if oom_recheck.is_some() => {
                     self.oom_expected_until.take_if(|until| *until < Instant::now());
@@ -221,27 +220,16 @@ impl<'a> Watch<'a> {
 
     fn reap(&mut self) {
         // A failed spawn reaps its own child.
-        if self.leader == Leader::Spawning {
-            return;
-        }
-        let mut exit = None;
-        self.has_children = loop {
-            match sys::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => {
-                    if self.leader == Leader::Running(pid.as_raw_pid().cast_unsigned()) {
-                        let signal = status.terminating_signal().map(Exit::Signal);
-                        exit = signal.or(status.exit_status().map(Exit::Code));
-                    }
-                }
-                Err(Errno::INTR) => {}
-                Ok(None) => break true,
-                Err(_) => break false,
-            }
+        let exit;
+        (exit, self.has_children) = match &mut self.leader {
+            Leader::Spawning => return,
+            Leader::Running(child) => spawn::reap(Some(child)),
+            Leader::Gone => spawn::reap(None),
         };
         let Some(exit) = exit else { return };
 
         // The kernel counts an OOM kill before it signals, so one that caused this exit shows now.
-        self.check_oom(Seen::Exit { exit, largest: meter::reaped().largest });
+        self.check_oom(Seen::Exit { exit, largest: self.container.departed().largest });
         self.leader_ended(exit);
     }
 
@@ -276,11 +264,7 @@ impl<'a> Watch<'a> {
         (status.kill, status.stage) = (Some(kill), Stage::Ending);
 
         if self.judge.force_at().is_some_and(|at| at > now) {
-            for member in self.container.members() {
-                member.id.signal(Signal::TERM);
-                // A stopped process could not act on it.
-                member.id.signal(Signal::CONT);
-            }
+            self.container.ask_to_stop();
         }
     }
 
@@ -305,8 +289,8 @@ impl<'a> Watch<'a> {
         self.container.kill();
         self.inbox.control.news_mut().status.forced.get_or_insert_with(SystemTime::now);
         if self.next_kill_round.is_some() {
-            // Still here: perhaps a root process has left the container, or one is stuck.
-            containment::kill_own_descendants();
+            // Still here: perhaps one has left the container, or is stuck.
+            self.container.kill_harder();
             let survivors = process::describe(&self.container.members());
             self.inbox.control.news_mut().status.usage.processes = survivors;
         }

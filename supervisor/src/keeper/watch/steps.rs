@@ -12,7 +12,7 @@ use crate::{
     keeper::{
         exports::Exports,
         inbox::KEEPER,
-        spawn::{Launch, Launcher},
+        spawn::{Child, Launch, Launcher},
     },
     process::{self, Process},
 };
@@ -29,10 +29,9 @@ pub(super) enum Step<'a> {
 }
 
 /// The process whose end decides what comes next.
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Leader {
     Spawning,
-    Running(u32),
+    Running(Child),
     Gone,
 }
 
@@ -41,7 +40,7 @@ impl<'a> Watch<'a> {
         let Some(prolog) = &self.spec.prolog else {
             return self.start_command(launcher, Vec::new());
         };
-        let launch = Exports::new().and_then(|exports| {
+        let launch = Exports::new(self.dir).and_then(|exports| {
             let launch = launcher.prolog(prolog, &exports);
             self.step = Step::Prolog(launcher, exports);
             launch
@@ -50,16 +49,17 @@ impl<'a> Watch<'a> {
         self.spawn(launch);
     }
 
-    pub(super) fn spawned(&mut self, spawned: Result<u32, LaunchFailure>) {
-        let pid = match spawned {
-            Ok(pid) => pid,
+    pub(super) fn spawned(&mut self, spawned: Result<Child, LaunchFailure>) {
+        let child = match spawned {
+            Ok(child) => child,
             Err(failure) => {
                 (self.leader, self.step) = (Leader::Gone, Step::Abandoned);
                 self.fail(failure);
                 return self.reap();
             }
         };
-        self.leader = Leader::Running(pid);
+        let pid = child.pid();
+        self.leader = Leader::Running(child);
         if let Some(leader) = Process::read(pid) {
             // Only one of several ways to find the tree if this keeper dies.
             let _ = self.dir.leader().write(&leader.id);
@@ -84,7 +84,7 @@ impl<'a> Watch<'a> {
             command => {
                 self.step = command;
                 self.judge.handle_exit(exit, Instant::now());
-                if self.has_children && matches!(self.judge.ending(), Some(Ending::Exited(_))) {
+                if matches!(self.judge.ending(), Some(Ending::Exited(_))) {
                     self.leftovers = process::describe(&self.container.members());
                 }
                 self.inbox.control.news_mut().status.stage = Stage::Ending;

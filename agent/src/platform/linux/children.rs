@@ -1,0 +1,49 @@
+//! Reaping the children that this process did not start: a container's first process inherits
+//! every orphan, and an agent that has restarted in place inherits its predecessor's keepers.
+
+use std::{io, process::ExitStatus, thread, time::{Duration, Instant}};
+
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+    sync::Mutex,
+};
+
+/// Held by whoever needs a child's exit status, which the reaper would otherwise take.
+static REAPING: Mutex<()> = Mutex::const_new(());
+
+pub(crate) async fn reap_forever() -> io::Result<()> {
+    let mut children = signal(SignalKind::child())?;
+    loop {
+        let turn = REAPING.lock().await;
+        // Death by a real-time signal is reaped and then reported as EINVAL.
+        while !matches!(
+            waitpid(None, Some(WaitPidFlag::WNOHANG)),
+            Ok(WaitStatus::StillAlive) | Err(nix::Error::ECHILD)
+        ) {}
+        drop(turn);
+        children.recv().await;
+    }
+}
+
+/// Runs `work`, which starts children and waits for them, off the async thread.
+pub(crate) async fn without_reaper<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let _turn = REAPING.lock().await;
+    tokio::task::spawn_blocking(work).await.ok()
+}
+
+pub(crate) async fn status(command: &mut Command) -> io::Result<ExitStatus> {
+    let _turn = REAPING.lock().await;
+    command.status().await
+}
+
+/// A keeper exits just after its report, or just after it finds its agent gone.
+pub(crate) fn wait_for_keepers() {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+}

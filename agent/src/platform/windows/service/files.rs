@@ -1,0 +1,85 @@
+//! The files of an installation.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, ErrorKind},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use framewarden_supervisor::host::{Access, reserve_directory};
+
+use super::OWN_ACCOUNT;
+use crate::{
+    config,
+    net::Address,
+    platform::os::{data_dir, folder, installed_config, service_log_dir},
+};
+
+/// That of [`OWN_ACCOUNT`], which has no name until the service exists. Its numbers are the SHA-1
+/// of the service's name, as `sc showsid framewarden` shows.
+const OWN_SID: &str = "S-1-5-80-2566965251-987736629-668174944-2049015424-223163239";
+
+/// Frames run as the account too, so it can read the config and not change it.
+pub(super) fn prepare_data(account: &str) -> Result<()> {
+    let known_as = match account {
+        _ if account.eq_ignore_ascii_case(OWN_ACCOUNT) => Some(OWN_SID),
+        _ if account.eq_ignore_ascii_case("LocalSystem") => None,
+        _ => Some(account.trim_start_matches(r".\")),
+    };
+    let folders = [(data_dir(), Access::Read), (data_dir().join("state"), Access::Full), (service_log_dir(), Access::Full)];
+    folders.into_iter().try_for_each(|(path, access)| {
+        reserve_directory(&path, known_as.map(|account| (account, access)))
+            .with_context(|| format!("cannot reserve {} for {account}", path.display()))
+    })
+}
+
+pub(super) fn write_config(schedulers: &[Address]) -> Result<()> {
+    let path = installed_config();
+    if path.exists() {
+        ensure!(schedulers.is_empty(), "{} exists and is never overwritten; set `scheduler` there", path.display());
+        return Ok(());
+    }
+    let text = config::sample(schedulers, "shutdown /r /t 0").replace('\n', "\r\n");
+    fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub(super) fn has_attempts() -> bool {
+    fs::read_dir(data_dir().join(r"state\attempts")).is_ok_and(|mut found| found.next().is_some())
+}
+
+/// An executable that keepers are running cannot be replaced or removed, but it can be renamed.
+pub(super) fn copy_program() -> Result<PathBuf> {
+    let place = program_dir().join("framewarden.exe");
+    let copy = || -> io::Result<()> {
+        let (own, draft) = (env::current_exe()?, place.with_extension("new"));
+        if place.canonicalize().ok() == Some(own.canonicalize()?) {
+            return Ok(());
+        }
+        fs::create_dir_all(program_dir())?;
+        // Not `fs::copy`, which would bring the mark of a download along.
+        io::copy(&mut File::open(own)?, &mut File::create(&draft)?)?;
+        if place.exists() {
+            fs::rename(&place, place.with_extension(format!("{:08x}.old", fastrand::u32(..))))?;
+        }
+        fs::rename(draft, &place)
+    };
+    copy().with_context(|| format!("cannot write {}", place.display()))?;
+
+    let files = fs::read_dir(program_dir()).into_iter().flatten().flatten().map(|entry| entry.path());
+    // One that is still in use goes at the next upgrade.
+    files.filter(|file| file.extension().is_some_and(|end| end == "old")).for_each(|old| drop(fs::remove_file(old)));
+    Ok(place)
+}
+
+pub(super) fn remove_program() -> Result<()> {
+    match fs::remove_dir_all(program_dir()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("Remove {} once nothing runs from it", program_dir().display())),
+    }
+}
+
+fn program_dir() -> PathBuf {
+    folder("ProgramFiles", r"C:\Program Files").join("framewarden")
+}

@@ -1,0 +1,98 @@
+//! Handing text to `cmd.exe`, or to another shell that takes `-c`.
+
+use std::path::Path;
+
+use framewarden_supervisor::Spec;
+use tokio::process::Command;
+
+/// No AutoRun, no `!NAME!`, and exactly one pair of quotes comes off the text.
+const SWITCHES: [&str; 4] = ["/d", "/v:off", "/s", "/c"];
+
+/// `cmd.exe` reads one line from its command line, so several are chained.
+pub(crate) fn args(shell: &Path, text: String) -> Vec<String> {
+    if !is_cmd(shell) {
+        return vec!["-c".into(), text];
+    }
+    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    SWITCHES.into_iter().map(String::from).chain([lines.join("& ")]).collect()
+}
+
+/// Has the shell that `spec.program` names run `text`. One line needs no batch file, in which
+/// `%0` would be the file's own name.
+pub(crate) fn set_text(spec: &mut Spec, text: String) {
+    if is_cmd(&spec.program) && text.trim().contains('\n') {
+        (spec.args, spec.script) = (SWITCHES.map(String::from).into(), Some(batch_file(&text)));
+    } else {
+        spec.args = args(&spec.program, text);
+    }
+}
+
+pub(crate) fn command(shell: &Path, text: &str) -> Command {
+    let (mut command, mut args) = (Command::new(shell), args(shell, text.into()));
+    let verbatim = args.pop_if(|_| is_cmd(shell));
+    command.args(args);
+    if let Some(text) = verbatim {
+        command.raw_arg(format!("\"{text}\""));
+    }
+    command
+}
+
+/// Text that runs a program with exactly these words.
+pub(crate) fn join(words: &[String]) -> String {
+    let Some((program, arguments)) = words.split_first() else { return String::new() };
+    // `cmd.exe` finds the program itself, so it has to see those quotes and no others.
+    let mut text = quoted(&program.replace('/', r"\"));
+    for argument in arguments {
+        text.push(' ');
+        for character in quoted(argument).chars() {
+            text.extend("()%^\"<>&|".contains(character).then_some('^'));
+            text.push(character);
+        }
+    }
+    text
+}
+
+/// As the C runtime splits a command line: backslashes count only before a quote.
+fn quoted(word: &str) -> String {
+    if !word.is_empty() && !word.contains([' ', '\t', '"', '&', '(', ')', '^']) {
+        return word.into();
+    }
+    let doubled = |part: &str| format!("{part}{}", &part[part.trim_end_matches('\\').len()..]);
+    format!("\"{}\"", word.split('"').map(doubled).collect::<Vec<_>>().join("\\\""))
+}
+
+/// `%NAME%` still expands, and `%%i` still loops. A frame has no arguments, so `%06d` is kept.
+fn batch_file(text: &str) -> String {
+    let mut file = String::from("@echo off\r\n");
+    for mut rest in text.lines() {
+        while let Some((before, after)) = rest.split_once('%') {
+            let closing = after.find('%').filter(|_| !after.starts_with(|next: char| next.is_ascii_digit()));
+            let (variable, later) = closing.map_or(("%", after), |at| after.split_at(at + 1));
+            file.extend([before, "%", variable]);
+            rest = later;
+        }
+        file.extend([rest, "\r\n"]);
+    }
+    file
+}
+
+fn is_cmd(shell: &Path) -> bool {
+    shell.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_file_keeps_patterns_and_expands_variables() {
+        let file = batch_file("a_%06d b_%04d %A%1 100%\nfor %%i in (x) do echo %%i");
+        assert_eq!(file, "@echo off\r\na_%%06d b_%%04d %A%1 100%%\r\nfor %%i in (x) do echo %%i\r\n");
+    }
+
+    #[test]
+    fn words_are_quoted_for_the_c_runtime_and_then_for_cmd() {
+        let words = ["C:/My Tools/r.exe", r"a b\", r#"say \"x&y""#, "%PATH%", ""].map(String::from);
+        assert_eq!(join(&words), r#""C:\My Tools\r.exe" ^"a b\\^" ^"say \\\^"x^&y\^"^" ^%PATH^% ^"^""#);
+    }
+}

@@ -1,0 +1,121 @@
+//! Containment without a job. Windows gives an orphan no new parent, so the tree is whatever
+//! descends from a process that was seen in it, or has its marker in the environment.
+
+use std::{
+    env, io,
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use super::roster::{Book, Roster};
+use crate::{
+    Bytes, Error, Kill,
+    containment::{Accounted, Container, Departed, MARKER, OomWatch, Seen},
+    process::Process,
+    win32::{self, process::Handle},
+};
+
+/// `taskkill` asks WMI, which can hang. What it leaves is terminated directly.
+const TASKKILL_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Lineage {
+    marker: String,
+    roster: Roster,
+}
+
+impl Lineage {
+    pub(super) fn new(marker: String) -> Self {
+        Self { marker, roster: Roster::default() }
+    }
+
+    /// Finds those whose parents came and went between two looks.
+    fn enrol_marked(&self, book: &mut Book) {
+        // The keeper and its console have the marker too, and are older.
+        let Some(first) = book.leaders.first().map(|leader| leader.id.start_ticks) else { return };
+        let mut younger = Process::all();
+        younger.retain(|process| process.id.start_ticks >= first);
+        let markers = Process::variable_of_each(&younger, MARKER);
+        for (process, marker) in younger.into_iter().zip(markers) {
+            if marker.as_ref() == Some(&self.marker) {
+                book.add(process);
+            }
+        }
+    }
+}
+
+impl Container for Lineage {
+    fn admit(&self, process: Process) -> io::Result<()> {
+        self.roster.open().add_leader(process);
+        Ok(())
+    }
+
+    fn members(&self) -> Vec<Process> {
+        let mut book = self.roster.open();
+        // In this order, so that a process cannot start another and end between the two.
+        let ended = book.ended();
+        if !ended.is_empty() {
+            self.enrol_marked(&mut book);
+        }
+        let mut others = win32::process::all();
+        while let Some(at) = others.iter().position(|(_, parent)| book.find(*parent).is_some()) {
+            // An older process is the child of an earlier owner of the member's id.
+            let child = Process::read(others.swap_remove(at).0).filter(|child| {
+                book.find(child.parent)
+                    .is_some_and(|parent| parent.id.start_ticks <= child.id.start_ticks)
+            });
+            child.into_iter().for_each(|child| book.add(child));
+        }
+        book.call_roll(&ended)
+    }
+
+    fn memory(&self) -> Option<Accounted> {
+        None
+    }
+
+    fn watch_oom(&self, _limit: Option<Bytes>) -> Box<dyn OomWatch> {
+        Box::new(NoOomKiller)
+    }
+
+    fn departed(&self) -> Departed {
+        self.roster.open().departed
+    }
+
+    fn ask_to_stop(&self) {
+        self.roster.open().send_break();
+    }
+
+    fn kill(&self) {
+        // Holding these keeps their ids from going to strangers until `taskkill` is done.
+        let members = self.members();
+        let is_root = |member: &&Process| members.iter().all(|other| other.id.pid != member.parent);
+        let roots: Vec<_> = members.iter().filter(is_root).map(|root| root.id.pid).collect();
+        if !roots.is_empty() {
+            let _ = taskkill(&roots);
+        }
+    }
+
+    fn kill_harder(&self) {
+        self.members().iter().for_each(Process::kill);
+    }
+
+    fn remove(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+fn taskkill(roots: &[u32]) -> io::Result<()> {
+    let system = env::var_os("SystemRoot").unwrap_or_else(|| r"C:\Windows".into());
+    let mut command = Command::new(Path::new(&system).join(r"System32\taskkill.exe"));
+    command.args(["/F", "/T"]).args(roots.iter().flat_map(|pid| ["/PID".into(), pid.to_string()]));
+    let mut child = command.env_remove(MARKER).stdin(Stdio::null()).spawn()?;
+    if Handle::of_child(&child)?.ends_within(TASKKILL_PATIENCE) { Ok(()) } else { child.kill() }
+}
+
+struct NoOomKiller;
+
+impl OomWatch for NoOomKiller {
+    fn check(&mut self, _seen: Seen<'_>) -> Option<Kill> {
+        None
+    }
+}

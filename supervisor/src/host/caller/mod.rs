@@ -1,0 +1,22 @@
+//! Who is at the other end of a connection from this host.
+
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
+
+#[cfg(unix)]
+pub use os::tcp_socket_owner;
+
+/// The account of a process on this host.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct LocalUser {
+    /// Its uid, or its SID.
+    pub id: String,
+    /// Its name, if it has one. On Windows this is `DOMAIN\name`.
+    pub name: Option<String>,
+    /// The names of its groups, likewise.
+    pub groups: Vec<String>,
+    /// It is root, the system or an elevated administrator, or else this process's own account.
+    pub is_privileged: bool,
+}

@@ -1,0 +1,38 @@
+use std::net::SocketAddr;
+
+use super::LocalUser;
+use crate::win32::{
+    process::Handle,
+    tcp,
+    token::{self, Sid, Token},
+};
+
+impl LocalUser {
+    /// Who connected `from` with `to`. This may wait on a domain controller. An unprivileged
+    /// process can identify only its own account's, and those that called [`show_own`](Self::show_own).
+    pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<Self> {
+        let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
+        let connection = tcp::established().into_iter().find(|connection| {
+            plain(connection.local) == plain(from) && plain(connection.remote) == plain(to)
+        })?;
+        let process = Handle::open_to_identify(connection.pid).ok()?;
+        // The socket may have outlived its maker, whose id another process has by now.
+        if (1..process.times().created).contains(&connection.created) {
+            return None;
+        }
+        let token = Token::of(&process).ok()?;
+        let (user, own) = (token.user().ok()?, Token::current().and_then(|own| own.user()).ok());
+        let name = |sid: &Sid| sid.name().ok().map(|(domain, name)| format!(r"{domain}\{name}"));
+        Some(Self {
+            id: user.to_string(),
+            name: name(&user),
+            groups: token.groups().iter().flatten().filter_map(name).collect(),
+            is_privileged: token.is_almighty() || Some(user) == own,
+        })
+    }
+
+    /// Lets an unprivileged process find this one's account. If that fails, it is only anonymous.
+    pub fn show_own() {
+        let _ = token::show_own_account();
+    }
+}

@@ -1,0 +1,36 @@
+use std::time::Duration;
+
+use super::Memory;
+use crate::{Bytes, pressure::Scope, win32::system};
+
+/// Reads [`Memory`]. [`Supervisor::gauge`](crate::Supervisor::gauge) makes one.
+#[non_exhaustive]
+pub struct MemoryGauge;
+
+impl MemoryGauge {
+    pub(crate) fn new(_anchor: Option<u32>) -> Self {
+        Self
+    }
+
+    /// Windows does not count this.
+    pub(crate) fn stalled(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// The machine, then the commit limit: past that, allocations fail however much RAM is free.
+    pub(crate) fn bounds(&self) -> Vec<(Scope, Memory)> {
+        let Ok(status) = system::memory() else { return Vec::new() };
+        let commit = Memory {
+            total: Bytes(status.ullTotalPageFile),
+            available: Bytes(status.ullAvailPageFile),
+            ..Memory::default()
+        };
+        let (total, available) = (Bytes(status.ullTotalPhys), Bytes(status.ullAvailPhys));
+        let total_swap = commit.total - total;
+        let free_swap = total_swap.min(commit.available - available);
+        vec![
+            (Scope::Machine, Memory { total, available, total_swap, free_swap }),
+            (Scope::Commit, commit),
+        ]
+    }
+}

@@ -1,0 +1,99 @@
+use std::{
+    fs::File,
+    io::{self, PipeReader, PipeWriter},
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, OpenOptionsExt, fchown},
+    },
+    path::Path,
+    time::Duration,
+};
+
+use nix::{
+    libc,
+    poll::{self, PollFd, PollFlags},
+    sys::{
+        eventfd::{EfdFlags, EventFd},
+        stat::{self, Mode},
+    },
+    unistd,
+};
+use rustix::{buffer::spare_capacity, io::Errno};
+
+use super::{file::create_new, pump::Flow};
+use crate::{Account, LogSpec};
+
+/// Once set, it stays so.
+pub(super) struct Bell(EventFd);
+
+impl Bell {
+    pub(super) fn new() -> io::Result<Self> {
+        Ok(Self(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?))
+    }
+
+    pub(super) fn set(&self) {
+        let _ = self.0.write(1);
+    }
+
+    pub(super) fn wait(&self, patience: Duration) {
+        let _ = poll::ppoll(&mut [readable(&self.0)], Some(patience.into()), None);
+    }
+}
+
+/// The keeper's end of the command's pipe.
+pub(super) struct Output(PipeReader);
+
+impl Output {
+    pub(super) fn new(account: &Account) -> io::Result<(Self, PipeWriter)> {
+        let (pipe, output) = io::pipe()?;
+        if account.credentials().is_some() {
+            // Or the command could not open its own /dev/stdout.
+            fchown(&output, Some(account.uid), Some(account.gid))?;
+        }
+        Ok((Self(pipe), output))
+    }
+
+    /// Fills `chunk` anew, up to its capacity.
+    pub(super) fn read(&self, chunk: &mut Vec<u8>, limits: Option<(&Bell, Duration)>) -> Flow {
+        if let Some((bell, patience)) = limits {
+            let mut fds = [readable(&self.0), readable(&bell.0)];
+            let _ = poll::ppoll(&mut fds, Some(patience.into()), None);
+            if fds[0].any() == Some(false) {
+                return Flow::Nothing;
+            }
+        }
+        chunk.clear();
+        while rustix::io::read(&self.0, spare_capacity(chunk)) == Err(Errno::INTR) {}
+        if chunk.is_empty() { Flow::Ended } else { Flow::Output }
+    }
+
+    pub(super) fn waiting(&self) -> u64 {
+        rustix::io::ioctl_fionread(&self.0).unwrap_or(0)
+    }
+}
+
+/// Moves the old log aside, and starts a new one.
+pub(super) fn replace(log: &LogSpec) -> io::Result<File> {
+    log.rotate().and_then(|_| create_new(&log.path))
+}
+
+pub(super) fn reopen(path: &Path) -> io::Result<File> {
+    File::options().append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+pub(super) fn inode(file: &File) -> io::Result<u64> {
+    Ok(file.metadata()?.ino())
+}
+
+/// A network file system may save its complaint for `close`, which `drop` would ignore.
+pub(super) fn close(file: File) -> io::Result<()> {
+    Ok(unistd::close(file)?)
+}
+
+pub(super) fn swap_umask(mask: u32) -> u32 {
+    stat::umask(Mode::from_bits_truncate(mask)).bits()
+}
+
+fn readable(source: &impl AsFd) -> PollFd<'_> {
+    PollFd::new(source.as_fd(), PollFlags::POLLIN)
+}

@@ -1,0 +1,67 @@
+use std::{
+    fs::File,
+    io::{self, PipeWriter},
+    os::windows::io::OwnedHandle,
+    path::Path,
+    time::Duration,
+};
+
+use super::{file::create_new, pump::Flow};
+pub(super) use crate::win32::{event::Event as Bell, system::file_index as inode};
+use crate::{
+    Account, LogSpec,
+    win32::{
+        self,
+        codes::ERROR_OPERATION_ABORTED,
+        pipe::{self, Pipe},
+    },
+};
+
+/// The keeper's end of the command's pipe. Reading an anonymous one could not be cut short.
+pub(super) struct Output(Pipe);
+
+impl Output {
+    pub(super) fn new(_account: &Account) -> io::Result<(Self, PipeWriter)> {
+        let name = format!("framewarden-output-{:032x}", fastrand::u128(..));
+        let pipe = Pipe::create(&name)?;
+        Ok((Self(pipe), OwnedHandle::from(pipe::open(&name, false)?).into()))
+    }
+
+    /// Fills `chunk` anew, up to its capacity.
+    pub(super) fn read(&self, chunk: &mut Vec<u8>, limits: Option<(&Bell, Duration)>) -> Flow {
+        chunk.resize(chunk.capacity(), 0);
+        let read = self.0.read_within(chunk, limits);
+        chunk.truncate(*read.as_ref().unwrap_or(&0));
+        match read {
+            // A program may write no bytes, and that is not the end.
+            Ok(0) => Flow::Nothing,
+            Ok(_) => Flow::Output,
+            Err(error) if win32::has_code(&error, &[ERROR_OPERATION_ABORTED]) => Flow::Nothing,
+            Err(_) => Flow::Ended,
+        }
+    }
+
+    pub(super) fn waiting(&self) -> u64 {
+        self.0.waiting()
+    }
+}
+
+/// Moves the old log aside, and starts a new one. A viewer can keep the old one from being moved:
+/// then it is added to or, if the viewer forbids that too, the new one takes the number.
+pub(super) fn replace(log: &LogSpec) -> io::Result<File> {
+    match win32::once_free(|| log.rotate()) {
+        Err(error) if win32::is_in_use(&error) => {
+            reopen(&log.path).or_else(|_| File::create(log.next_place()))
+        }
+        moved => moved.and_then(|_| create_new(&log.path)),
+    }
+}
+
+pub(super) fn reopen(path: &Path) -> io::Result<File> {
+    File::options().append(true).open(path)
+}
+
+/// Windows has no error to give at this point.
+pub(super) fn close(_file: File) -> io::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Creating a process suspended, containing it, and only then letting it run.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io,
+    os::windows::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{self, Command},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use super::Launcher;
+use crate::{
+    Account, Exit, LaunchFailure, LaunchFault,
+    containment::Container,
+    keeper::inbox::{Event, Mailbox},
+    process::Process,
+    win32::process::{
+        BELOW_NORMAL_PRIORITY_CLASS, CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, Handle,
+    },
+};
+
+/// The variables that come from the account.
+pub(super) fn account_variables(account: &Account) -> [(&'static str, &OsStr); 3] {
+    let name = account.name.as_ref();
+    [("HOME", account.home.as_ref()), ("USER", name), ("LOGNAME", name)]
+}
+
+/// A process that is ready to start.
+pub(in crate::keeper) struct Launch {
+    command: Command,
+    container: Arc<dyn Container>,
+    affinity: Option<usize>,
+}
+
+/// A process that the keeper started.
+pub(in crate::keeper) struct Child(process::Child);
+
+impl Launch {
+    pub(super) fn prepare(
+        launcher: &Launcher<'_>,
+        mut command: Command,
+        args: &[String],
+        script: Option<Scratch>,
+    ) -> io::Result<Self> {
+        let spec = launcher.spec;
+        let is_cmd = Path::new(command.get_program())
+            .file_stem()
+            .is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"));
+        match (is_cmd, script, args) {
+            // It has quoting of its own: after `/s /c` it takes off one pair of quotes, and no more.
+            (true, Some(script), _) => {
+                command.args(args).raw_arg(format!(r#"""{}"""#, script.0.display()))
+            }
+            (true, None, [switches @ .., text]) => {
+                command.args(switches).raw_arg(format!(r#""{text}""#))
+            }
+            (_, script, _) => command.args(args).args(script.iter().map(Scratch::path)),
+        };
+        let priority = if spec.low_priority { BELOW_NORMAL_PRIORITY_CLASS } else { 0 };
+        command
+            .current_dir(&spec.directory)
+            .creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP | priority);
+        let affinity =
+            spec.cpus.iter().try_fold(0, |mask, cpu| Some(mask | 1_usize.checked_shl(*cpu)?));
+        Ok(Self {
+            command,
+            container: launcher.container.clone(),
+            affinity: affinity.filter(|mask| *mask != 0),
+        })
+    }
+
+    /// Returns once the command is running. [`Event::ChildEnded`] tells of its end.
+    pub(in crate::keeper) fn spawn(mut self, mailbox: &Mailbox) -> Result<Child, LaunchFailure> {
+        let failure = |step: String, cause| {
+            LaunchFailure::new(LaunchFault::SpawnFailed, format!("cannot {step}: {cause}"))
+        };
+        let mut child =
+            self.command.spawn().map_err(|cause| match self.command.get_current_dir() {
+                Some(dir) if !dir.is_dir() => {
+                    failure(format!("enter the working directory {}", dir.display()), cause)
+                }
+                _ => failure(format!("run {}", self.command.get_program().display()), cause),
+            })?;
+        if let Err(cause) = self.release(&child, mailbox.clone()) {
+            let _ = child.kill();
+            return Err(failure("contain the command".into(), cause));
+        }
+        Ok(Child(child))
+    }
+
+    fn release(&self, child: &process::Child, mailbox: Mailbox) -> io::Result<()> {
+        let handle = Arc::new(Handle::of_child(child)?);
+        self.container.admit(Process::behind(handle.clone()))?;
+        // It is not worth a frame: the CPUs may be outside the keeper's own.
+        let _ = self.affinity.map(|mask| handle.set_affinity(mask));
+        let watched = handle.clone();
+        thread::Builder::new().spawn(move || {
+            watched.ends_within(Duration::MAX);
+            mailbox.post(Event::ChildEnded);
+        })?;
+        handle.resume()
+    }
+}
+
+impl Child {
+    pub(in crate::keeper) fn pid(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+/// Gives the exit of `leader`, if it has ended, and whether the keeper has any child left.
+pub(in crate::keeper) fn reap(leader: Option<&mut Child>) -> (Option<Exit>, bool) {
+    match leader.map(|leader| leader.0.try_wait()) {
+        Some(Ok(None)) => (None, true),
+        Some(Ok(Some(status))) => (status.code().map(Exit::Code), false),
+        Some(Err(_)) | None => (None, false),
+    }
+}
+
+pub(in crate::keeper) fn usual_oom_score_adj() -> i32 {
+    0
+}
+
+/// A file in the attempt's directory, which the command's account owns too. It is not held open,
+/// since `cmd.exe` shares a file with no other writer.
+pub(in crate::keeper) struct Scratch(PathBuf);
+
+impl Scratch {
+    pub(in crate::keeper) fn new(dir: &Path, name: &str, text: &str) -> io::Result<Self> {
+        let path = dir.join(name);
+        fs::write(&path, text).map(|()| Self(path))
+    }
+
+    pub(in crate::keeper) fn path(&self) -> PathBuf {
+        self.0.clone()
+    }
+
+    pub(in crate::keeper) fn into_file(self) -> io::Result<File> {
+        File::open(self.0)
+    }
+}

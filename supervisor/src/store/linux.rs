@@ -1,0 +1,54 @@
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use nix::{libc, unistd::Uid};
+
+use crate::error::{Doing, Error};
+
+pub(super) fn create_private(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub(super) fn protect(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(directory, Permissions::from_mode(0o700))
+}
+
+pub(crate) fn check_owner(path: &Path, file: &File) -> Result<(), Error> {
+    match file.metadata().doing("inspect", path)?.uid() {
+        owner if owner == Uid::effective().as_raw() => Ok(()),
+        owner => Err(Error::NotOurs { path: path.to_owned(), owner }),
+    }
+}
+
+pub(crate) fn open_to_inspect(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)
+}
+
+pub(super) fn open_lock(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
+}
+
+/// Without O_NONBLOCK, a FIFO in a record's place would hang the reader.
+pub(super) fn open_record(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+pub(super) fn create_record(path: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o600).open(path)
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize()
+}
+
+pub(super) fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}

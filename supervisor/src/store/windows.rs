@@ -1,0 +1,82 @@
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    os::windows::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    error::{Doing, Error},
+    win32::{
+        self,
+        security::{self, Descriptor},
+        system::{FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT},
+        token::Token,
+    },
+};
+
+pub(super) fn create_private(path: &Path) -> io::Result<()> {
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    match Descriptor::private()?.create_directory(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && path.is_dir() => Ok(()),
+        created => created,
+    }
+}
+
+pub(super) fn protect(directory: &Path) -> io::Result<()> {
+    Descriptor::private()?.apply_to(directory)
+}
+
+/// What an elevated administrator makes belongs to all of them.
+pub(crate) fn check_owner(path: &Path, file: &File) -> Result<(), Error> {
+    let owner = security::owner(file).doing("inspect", path)?;
+    if owner.is_almighty()
+        || Token::current().and_then(|own| own.user()).is_ok_and(|own| own == owner)
+    {
+        return Ok(());
+    }
+    let owner =
+        owner.name().map_or(owner.to_string(), |(domain, name)| format!(r"{domain}\{name}"));
+    Err(Error::Foreign { path: path.to_owned(), owner })
+}
+
+pub(crate) fn open_to_inspect(path: &Path) -> io::Result<File> {
+    let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
+    File::options().read(true).custom_flags(flags).open(path)
+}
+
+pub(super) fn open_lock(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .custom_flags(FILE_FLAG_OPEN_REPARSE_POINT)
+        .open(path)
+}
+
+pub(super) fn open_record(path: &Path) -> io::Result<File> {
+    win32::once_free(|| File::open(path))
+}
+
+pub(super) fn create_record(path: &Path) -> io::Result<File> {
+    File::create_new(path)
+}
+
+pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    win32::once_free(|| fs::rename(from, to))
+}
+
+/// Without the `\\?\` before a drive's letter, which `cmd.exe` does not take.
+pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let whole = path.canonicalize()?;
+    let plain = whole.to_str().and_then(|text| text.strip_prefix(r"\\?\")).map(PathBuf::from);
+    Ok(plain.filter(|plain| plain.is_absolute()).unwrap_or(whole))
+}
+
+/// NTFS journals a directory's changes, and flushing a file writes the journal.
+pub(super) fn sync(path: &Path) -> io::Result<()> {
+    if path.is_dir() { Ok(()) } else { File::options().write(true).open(path)?.sync_all() }
+}

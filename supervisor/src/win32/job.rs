@@ -1,0 +1,148 @@
+//! Job objects.
+
+use std::{
+    io,
+    os::windows::io::{AsRawHandle, OwnedHandle},
+    ptr, thread,
+};
+
+use windows_sys::Win32::{
+    Foundation::{ERROR_MORE_DATA, INVALID_HANDLE_VALUE},
+    System::{
+        IO::{CreateIoCompletionPort, GetQueuedCompletionStatus},
+        JobObjects::*,
+        SystemServices::{
+            JOB_OBJECT_MSG_ABNORMAL_EXIT_PROCESS, JOB_OBJECT_MSG_ACTIVE_PROCESS_ZERO,
+            JOB_OBJECT_MSG_EXIT_PROCESS, JOB_OBJECT_MSG_NEW_PROCESS,
+            JOB_OBJECT_MSG_NOTIFICATION_LIMIT,
+        },
+        Threading::INFINITE,
+    },
+};
+
+use super::{check, own, process::Handle, size};
+use crate::Bytes;
+
+/// Nothing can break away from it, and its processes die when its one handle is closed.
+pub(crate) struct Job(OwnedHandle);
+
+/// Windows promises to deliver only the last of these.
+pub(crate) enum Message {
+    Joined(u32),
+    Left,
+    OverLimit,
+}
+
+impl Job {
+    pub(crate) fn new() -> io::Result<Self> {
+        // SAFETY: both pointers are optional, and the handle is new.
+        let job = Self(unsafe { own(CreateJobObjectW(ptr::null(), ptr::null())) }?);
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        limits.BasicLimitInformation.LimitFlags =
+            JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
+        job.set(JobObjectExtendedLimitInformation, &limits).map(|()| job)
+    }
+
+    /// Asks for [`Message::OverLimit`]. A hard limit would only make an allocation fail, and the
+    /// program end with a code of its own.
+    pub(crate) fn warn_above(&self, committed: Bytes) -> io::Result<()> {
+        let limits = JOBOBJECT_NOTIFICATION_LIMIT_INFORMATION {
+            JobMemoryLimit: committed.0,
+            LimitFlags: JOB_OBJECT_LIMIT_JOB_MEMORY,
+            ..Default::default()
+        };
+        self.set(JobObjectNotificationLimitInformation, &limits)
+    }
+
+    /// Calls `hear` on a thread of its own, for as long as this process lives.
+    pub(crate) fn listen(&self, hear: impl Fn(Message) + Send + 'static) -> io::Result<()> {
+        // SAFETY: these arguments make a port that is tied to no file, and its handle is new.
+        let port =
+            unsafe { own(CreateIoCompletionPort(INVALID_HANDLE_VALUE, ptr::null_mut(), 0, 1)) }?;
+        let tie = JOBOBJECT_ASSOCIATE_COMPLETION_PORT {
+            CompletionKey: ptr::null_mut(),
+            CompletionPort: port.as_raw_handle(),
+        };
+        self.set(JobObjectAssociateCompletionPortInformation, &tie)?;
+        let listen = move || {
+            while let Ok((kind, pid)) = next_packet(&port) {
+                match kind {
+                    JOB_OBJECT_MSG_NEW_PROCESS => hear(Message::Joined(pid)),
+                    JOB_OBJECT_MSG_EXIT_PROCESS
+                    | JOB_OBJECT_MSG_ABNORMAL_EXIT_PROCESS
+                    | JOB_OBJECT_MSG_ACTIVE_PROCESS_ZERO => hear(Message::Left),
+                    JOB_OBJECT_MSG_NOTIFICATION_LIMIT => hear(Message::OverLimit),
+                    _ => {}
+                }
+            }
+        };
+        thread::Builder::new().spawn(listen).map(drop)
+    }
+
+    pub(crate) fn assign(&self, process: &Handle) -> io::Result<()> {
+        // SAFETY: both handles are open.
+        check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process.raw()) })
+    }
+
+    pub(crate) fn holds(&self, process: &Handle) -> bool {
+        let mut is_in = 0;
+        // SAFETY: both handles are open, and `is_in` is there to be written.
+        unsafe { IsProcessInJob(process.raw(), self.0.as_raw_handle(), &raw mut is_in) };
+        is_in != 0
+    }
+
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        // Two counts of 32 bits, then an id in each word.
+        let mut list = vec![0_u64; 64];
+        while let Err(error) = self.query(JobObjectBasicProcessIdList, &mut list[..]) {
+            if !super::has_code(&error, &[ERROR_MORE_DATA]) {
+                return Vec::new();
+            }
+            list.resize(list.len() * 4, 0);
+        }
+        let listed = list.first().map_or(0, |counts| (counts >> 32) as usize);
+        list.into_iter().skip(1).take(listed).filter_map(|pid| pid.try_into().ok()).collect()
+    }
+
+    /// The most that its processes ever had committed together.
+    pub(crate) fn peak_commit(&self) -> Bytes {
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        let _ = self.query(JobObjectExtendedLimitInformation, &mut limits);
+        Bytes(limits.PeakJobMemoryUsed as u64)
+    }
+
+    pub(crate) fn terminate(&self) {
+        // SAFETY: the handle is open.
+        unsafe { TerminateJobObject(self.0.as_raw_handle(), super::process::KILLED) };
+    }
+
+    fn set<T>(&self, class: JOBOBJECTINFOCLASS, value: &T) -> io::Result<()> {
+        let (job, length) = (self.0.as_raw_handle(), size(value));
+        // SAFETY: Windows reads at most `length` bytes, and refuses a length that is not the class's.
+        check(unsafe { SetInformationJobObject(job, class, ptr::from_ref(value).cast(), length) })
+    }
+
+    fn query<T: ?Sized>(&self, class: JOBOBJECTINFOCLASS, value: &mut T) -> io::Result<()> {
+        let (job, length, value) = (self.0.as_raw_handle(), size(value), ptr::from_mut(value));
+        // SAFETY: Windows writes at most `length` bytes, and both callers' types are all integers.
+        check(unsafe {
+            QueryInformationJobObject(job, class, value.cast(), length, ptr::null_mut())
+        })
+    }
+}
+
+/// A job's packets carry the message as their length, and a pid as their pointer.
+fn next_packet(port: &OwnedHandle) -> io::Result<(u32, u32)> {
+    let (mut kind, mut key, mut pid) = (0, 0, ptr::null_mut());
+    // SAFETY: the port is open, and the three results are there to be written.
+    check(unsafe {
+        GetQueuedCompletionStatus(
+            port.as_raw_handle(),
+            &raw mut kind,
+            &raw mut key,
+            &raw mut pid,
+            INFINITE,
+        )
+    })?;
+    Ok((kind, pid.addr().try_into().unwrap_or(0)))
+}

@@ -1,0 +1,88 @@
+//! Safe wrappers for the Win32 calls that this crate makes. No other module calls Windows itself.
+
+pub(crate) mod console;
+pub(crate) mod event;
+pub(crate) mod job;
+pub(crate) mod pipe;
+pub(crate) mod process;
+pub(crate) mod security;
+pub(crate) mod system;
+pub(crate) mod tcp;
+pub(crate) mod token;
+
+use std::{
+    ffi::OsStr,
+    io,
+    os::windows::{
+        ffi::OsStrExt,
+        io::{FromRawHandle, OwnedHandle},
+    },
+    thread,
+    time::Duration,
+};
+
+pub(crate) use windows_sys::Win32::Foundation as codes;
+use windows_sys::{
+    Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE},
+    core::BOOL,
+};
+
+pub(crate) fn has_code(error: &io::Error, codes: &[u32]) -> bool {
+    error.raw_os_error().is_some_and(|code| codes.contains(&code.cast_unsigned()))
+}
+
+/// Tries for half a second while another program has the file open, as a virus scanner does with
+/// each new one.
+pub(crate) fn once_free<T>(mut act: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for pause in [2, 8, 40, 150, 300] {
+        match act() {
+            Err(error) if is_in_use(&error) => thread::sleep(Duration::from_millis(pause)),
+            done => return done,
+        }
+    }
+    act()
+}
+
+/// Renaming a directory with an open file in it is denied, with no word of sharing.
+pub(crate) fn is_in_use(error: &io::Error) -> bool {
+    has_code(error, &[codes::ERROR_SHARING_VIOLATION, codes::ERROR_ACCESS_DENIED])
+}
+
+fn check(succeeded: BOOL) -> io::Result<()> {
+    if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// For the calls that return their error.
+fn check_code(code: u32) -> io::Result<()> {
+    if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code.cast_signed())) }
+}
+
+/// # Safety
+/// `handle` must be the result of the last call, and one that `CloseHandle` closes.
+unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
+    if handle.is_null() || handle == INVALID_HANDLE_VALUE {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: it is open, and the caller hands it over.
+    Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
+}
+
+/// With the NUL that ends it.
+fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
+    text.as_ref().encode_wide().chain([0]).collect()
+}
+
+/// Up to the first NUL.
+fn narrow(text: &[u16]) -> String {
+    String::from_utf16_lossy(text.split(|unit| *unit == 0).next().unwrap_or_default())
+}
+
+/// A length that Windows may use less of.
+fn size<T: ?Sized>(value: &T) -> u32 {
+    size_of_val(value).try_into().unwrap_or(u32::MAX)
+}
+
+/// Room for `bytes`, aligned for any of Windows' structures.
+fn buffer(bytes: u32) -> Vec<u64> {
+    vec![0; (bytes as usize).div_ceil(8)]
+}

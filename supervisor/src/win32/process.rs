@@ -1,0 +1,199 @@
+//! Processes, by handle. While a handle is open, its process's id goes to no other.
+
+use std::{
+    io,
+    os::windows::io::{AsHandle, AsRawHandle, OwnedHandle},
+    process::Child,
+    ptr,
+    time::Duration,
+};
+
+pub(crate) use windows_sys::Win32::System::Threading::{
+    BELOW_NORMAL_PRIORITY_CLASS, CREATE_BREAKAWAY_FROM_JOB, CREATE_NEW_PROCESS_GROUP,
+    CREATE_NO_WINDOW, CREATE_SUSPENDED,
+};
+use windows_sys::{
+    Wdk::System::Threading::{NtQueryInformationProcess, ProcessBasicInformation},
+    Win32::{
+        Foundation::{FILETIME, HANDLE},
+        System::{
+            Diagnostics::{Debug::ReadProcessMemory, ToolHelp::*},
+            ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS},
+            Threading::*,
+        },
+    },
+};
+
+use super::{check, event, own, size};
+
+/// The exit code of what we terminate, as of what `taskkill /F` does.
+pub(super) const KILLED: u32 = 1;
+
+#[derive(Debug)]
+pub(crate) struct Handle {
+    handle: OwnedHandle,
+    pub(crate) pid: u32,
+}
+
+/// In units of 100 ns; the first from the year 1601.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Times {
+    pub(crate) created: u64,
+    pub(crate) kernel: u64,
+    pub(crate) user: u64,
+}
+
+impl Handle {
+    /// To measure it and to kill it.
+    pub(crate) fn open(pid: u32) -> io::Result<Self> {
+        let basic = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE | PROCESS_TERMINATE;
+        Self::open_for(pid, basic | PROCESS_VM_READ).or_else(|_| Self::open_for(pid, basic))
+    }
+
+    pub(crate) fn open_to_identify(pid: u32) -> io::Result<Self> {
+        Self::open_for(pid, PROCESS_QUERY_LIMITED_INFORMATION)
+    }
+
+    pub(crate) fn of_child(child: &Child) -> io::Result<Self> {
+        Ok(Self { handle: child.as_handle().try_clone_to_owned()?, pid: child.id() })
+    }
+
+    /// Whether it has ended, or does within `patience`. Its files are closed by then.
+    pub(crate) fn ends_within(&self, patience: Duration) -> bool {
+        event::first_of(&[self.raw()], patience).is_some()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ends_within(Duration::ZERO)
+    }
+
+    pub(crate) fn terminate(&self) {
+        // SAFETY: the handle is open.
+        unsafe { TerminateProcess(self.raw(), KILLED) };
+    }
+
+    /// Lets a process run that was created suspended.
+    pub(crate) fn resume(&self) -> io::Result<()> {
+        let mut entry = THREADENTRY32::default();
+        entry.dwSize = size(&entry);
+        let threads = snapshot(TH32CS_SNAPTHREAD, entry, [Thread32First, Thread32Next])?;
+        let thread = threads.iter().find(|thread| thread.th32OwnerProcessID == self.pid);
+        let id = thread.ok_or_else(|| io::Error::other("it has no thread"))?.th32ThreadID;
+        // SAFETY: it takes numbers, and the handle is new.
+        let thread = unsafe { own(OpenThread(THREAD_SUSPEND_RESUME, 0, id)) }?;
+        // SAFETY: the handle is open.
+        check((unsafe { ResumeThread(thread.as_raw_handle()) } != u32::MAX).into())
+    }
+
+    /// A bit for each logical processor of its group. Its children inherit this.
+    pub(crate) fn set_affinity(&self, mask: usize) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        check(unsafe { SetProcessAffinityMask(self.raw(), mask) })
+    }
+
+    pub(crate) fn times(&self) -> Times {
+        let mut times = [FILETIME::default(); 4];
+        let [created, ended, kernel, user] = times.each_mut().map(ptr::from_mut);
+        // SAFETY: the handle is open, and the four results are there to be written.
+        unsafe { GetProcessTimes(self.raw(), created, ended, kernel, user) };
+        let [created, _, kernel, user] =
+            times.map(|time| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime));
+        Times { created, kernel, user }
+    }
+
+    /// The peaks can still be read once it has ended.
+    pub(crate) fn memory(&self) -> PROCESS_MEMORY_COUNTERS {
+        let mut counters = PROCESS_MEMORY_COUNTERS::default();
+        // SAFETY: the handle is open, and the length is that of `counters`.
+        unsafe { K32GetProcessMemoryInfo(self.raw(), &raw mut counters, size(&counters)) };
+        counters
+    }
+
+    pub(crate) fn io(&self) -> IO_COUNTERS {
+        let mut counters = IO_COUNTERS::default();
+        // SAFETY: the handle is open, and `counters` is there to be written.
+        unsafe { GetProcessIoCounters(self.raw(), &raw mut counters) };
+        counters
+    }
+
+    pub(crate) fn executable(&self) -> String {
+        let (mut path, mut length) = ([0; 1024], 1024);
+        // SAFETY: the handle is open, and `path` has room for `length` units.
+        unsafe { QueryFullProcessImageNameW(self.raw(), 0, path.as_mut_ptr(), &raw mut length) };
+        super::narrow(&path)
+    }
+
+    /// The id that its parent had. Another process may have it by now.
+    pub(crate) fn parent(&self) -> u32 {
+        self.basics().InheritedFromUniqueProcessId.try_into().unwrap_or(0)
+    }
+
+    /// The first 256 units.
+    pub(crate) fn command_line(&self) -> Option<String> {
+        let (mut block, mut parameters) = (PEB::default(), RTL_USER_PROCESS_PARAMETERS::default());
+        self.read(self.basics().PebBaseAddress, &mut block)?;
+        self.read(block.ProcessParameters, &mut parameters)?;
+        let mut line = vec![0_u16; usize::from(parameters.CommandLine.Length / 2).min(256)];
+        self.read(parameters.CommandLine.Buffer, &mut line[..])?;
+        Some(super::narrow(&line))
+    }
+
+    pub(super) fn raw(&self) -> HANDLE {
+        self.handle.as_raw_handle()
+    }
+
+    fn open_for(pid: u32, rights: u32) -> io::Result<Self> {
+        // SAFETY: it takes numbers, and the handle is new.
+        Ok(Self { handle: unsafe { own(OpenProcess(rights, 0, pid)) }?, pid })
+    }
+
+    fn basics(&self) -> PROCESS_BASIC_INFORMATION {
+        let mut basics = PROCESS_BASIC_INFORMATION::default();
+        let (length, into) = (size(&basics), (&raw mut basics).cast());
+        // SAFETY: the handle is open, and the class and the length are those of `basics`.
+        unsafe {
+            NtQueryInformationProcess(
+                self.raw(),
+                ProcessBasicInformation,
+                into,
+                length,
+                ptr::null_mut(),
+            )
+        };
+        basics
+    }
+
+    fn read<A, T: ?Sized>(&self, address: *const A, into: &mut T) -> Option<()> {
+        let (length, into) = (size_of_val(into), ptr::from_mut(into).cast());
+        // SAFETY: Windows checks the other process's address. Each caller's type is made of
+        // integers and raw pointers, so any bytes will do.
+        check(unsafe {
+            ReadProcessMemory(self.raw(), address.cast(), into, length, ptr::null_mut())
+        })
+        .ok()
+    }
+}
+
+/// The id of every process on the host, with that of its parent.
+pub(crate) fn all() -> Vec<(u32, u32)> {
+    let mut entry = PROCESSENTRY32W::default();
+    entry.dwSize = size(&entry);
+    let all = snapshot(TH32CS_SNAPPROCESS, entry, [Process32FirstW, Process32NextW]);
+    all.iter().flatten().map(|entry| (entry.th32ProcessID, entry.th32ParentProcessID)).collect()
+}
+
+fn snapshot<T: Copy>(
+    kind: u32,
+    mut entry: T,
+    [mut step, next]: [unsafe extern "system" fn(HANDLE, *mut T) -> i32; 2],
+) -> io::Result<Vec<T>> {
+    // SAFETY: it takes numbers, and the handle is new.
+    let list = unsafe { own(CreateToolhelp32Snapshot(kind, 0)) }?;
+    let mut entries = Vec::new();
+    // SAFETY: the handle is open, and the caller has put the entry's size in it.
+    while unsafe { step(list.as_raw_handle(), &raw mut entry) } != 0 {
+        entries.push(entry);
+        step = next;
+    }
+    Ok(entries)
+}

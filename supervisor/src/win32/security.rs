@@ -1,0 +1,150 @@
+//! Who owns a thing, and who may use it.
+
+use std::{
+    ffi::c_void,
+    io,
+    os::windows::io::AsRawHandle,
+    path::Path,
+    ptr::{self, null_mut},
+};
+
+use windows_sys::Win32::{
+    Foundation::{HANDLE, LocalFree},
+    Security::{Authorization::*, *},
+    Storage::FileSystem::CreateDirectoryW,
+};
+
+use super::{
+    check, check_code,
+    token::{Sid, Token},
+    wide,
+};
+
+/// Memory that Windows allocated for us.
+pub(super) struct Local<T = c_void>(pub(super) *mut T);
+
+impl<T> Drop for Local<T> {
+    fn drop(&mut self) {
+        // SAFETY: it is null, or came from `LocalAlloc` and is freed only here.
+        unsafe { LocalFree(self.0.cast()) };
+    }
+}
+
+pub(crate) struct Descriptor(Local);
+
+impl Descriptor {
+    pub(crate) fn private() -> io::Result<Self> {
+        Self::for_accounts(&[&Token::current()?.user()?], &[])
+    }
+
+    /// The system and administrators are writers too. Nothing is inherited from above, and all of
+    /// this is by what lies below.
+    pub(crate) fn for_accounts(writers: &[&Sid], readers: &[&Sid]) -> io::Result<Self> {
+        let mut text = String::from("D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)");
+        text.extend(writers.iter().map(|sid| format!("(A;OICI;FA;;;{sid})")));
+        text.extend(readers.iter().map(|sid| format!("(A;OICI;FRFX;;;{sid})")));
+        let (text, mut parsed) = (wide(text), Local(null_mut()));
+        // SAFETY: the text ends with NUL, and `parsed` takes over what is allocated.
+        check(unsafe {
+            ConvertStringSecurityDescriptorToSecurityDescriptorW(
+                text.as_ptr(),
+                SDDL_REVISION_1,
+                &raw mut parsed.0,
+                null_mut(),
+            )
+        })?;
+        Ok(Self(parsed))
+    }
+
+    /// The directory is never open to others, even for a moment.
+    pub(crate) fn create_directory(&self, path: &Path) -> io::Result<()> {
+        let (path, security) = (wide(path), self.attributes());
+        // SAFETY: the path ends with NUL, and the descriptor outlives the call.
+        check(unsafe { CreateDirectoryW(path.as_ptr(), &raw const security) })
+    }
+
+    /// Replaces the rights to `path`, and those that its contents inherit.
+    pub(crate) fn apply_to(&self, path: &Path) -> io::Result<()> {
+        let (path, mut list, mut present, mut defaulted) = (wide(path), null_mut(), 0, 0);
+        // SAFETY: the descriptor is valid, and the three results are there to be written.
+        check(unsafe {
+            GetSecurityDescriptorDacl(self.0.0, &raw mut present, &raw mut list, &raw mut defaulted)
+        })?;
+        let part = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
+        // SAFETY: `list` lies in the descriptor, and the parts that `part` leaves out may be null.
+        check_code(unsafe {
+            SetNamedSecurityInfoW(
+                path.as_ptr(),
+                SE_FILE_OBJECT,
+                part,
+                null_mut(),
+                null_mut(),
+                list,
+                ptr::null(),
+            )
+        })
+    }
+
+    pub(super) fn attributes(&self) -> SECURITY_ATTRIBUTES {
+        let mut attributes =
+            SECURITY_ATTRIBUTES { lpSecurityDescriptor: self.0.0, ..Default::default() };
+        attributes.nLength = super::size(&attributes);
+        attributes
+    }
+}
+
+/// Of a file, a directory or a pipe.
+pub(crate) fn owner(file: &impl AsRawHandle) -> io::Result<Sid> {
+    let (mut owner, mut whole) = (null_mut(), Local(null_mut()));
+    let (file, part) = (file.as_raw_handle(), OWNER_SECURITY_INFORMATION);
+    // SAFETY: the handle is open. `owner` points into `whole`, which takes over what is allocated.
+    unsafe {
+        check_code(GetSecurityInfo(
+            file,
+            SE_FILE_OBJECT,
+            part,
+            &raw mut owner,
+            null_mut(),
+            null_mut(),
+            null_mut(),
+            &raw mut whole.0,
+        ))?;
+        Sid::copy(owner)
+    }
+}
+
+/// Adds `rights` for `to` on a process or a token.
+pub(super) fn grant(object: HANDLE, rights: u32, to: &Sid) -> io::Result<()> {
+    let (to, mut old, mut whole, mut new) =
+        (to.parse()?, null_mut(), Local(null_mut()), Local(null_mut()));
+    let entry = EXPLICIT_ACCESS_W {
+        grfAccessPermissions: rights,
+        grfAccessMode: GRANT_ACCESS,
+        grfInheritance: NO_INHERITANCE,
+        Trustee: TRUSTEE_W {
+            TrusteeForm: TRUSTEE_IS_SID,
+            ptstrName: to.0.cast(),
+            ..Default::default()
+        },
+    };
+    let (kind, part) = (SE_KERNEL_OBJECT, DACL_SECURITY_INFORMATION);
+    // SAFETY: `old` points into `whole`. That, `to` and `new` are freed only after the last call.
+    unsafe {
+        check_code(GetSecurityInfo(
+            object,
+            kind,
+            part,
+            null_mut(),
+            null_mut(),
+            &raw mut old,
+            null_mut(),
+            &raw mut whole.0,
+        ))?;
+        // With no list at all, everybody has every right already.
+        if old.is_null() {
+            return Ok(());
+        }
+        check_code(SetEntriesInAclW(1, &raw const entry, old, &raw mut new.0))?;
+        check_code(SetSecurityInfo(object, kind, part, null_mut(), null_mut(), new.0, ptr::null()))
+    }
+}
