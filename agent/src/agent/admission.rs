@@ -5,7 +5,10 @@ use std::{sync::Arc, time::SystemTime};
 use framewarden_supervisor::Spec;
 
 use super::Agent;
-use crate::frames::{Admission, Launch, Purpose, Refusal};
+use crate::{
+    frames::{Admission, Assignment, Launch, Purpose, Refusal},
+    opencue::assignment,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LaunchError {
@@ -20,12 +23,20 @@ impl Agent {
     pub(crate) async fn launch(
         self: Arc<Self>,
         mut launch: Launch,
-        spec: Spec,
+        mut spec: Spec,
     ) -> Result<(), LaunchError> {
         let _one_at_a_time = self.launching.lock().await;
         self.look_at_memory();
         let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         launch.sequence = self.table().next_sequence(clock.try_into().unwrap_or(0));
+        launch.assignment = self.assign(&launch, &spec);
+        assignment::apply(
+            &mut spec,
+            &launch.assignment,
+            &self.machine.topology,
+            &self.table().gpus,
+        );
+        spec.low_priority = self.settings().workstation.desktop;
         let (launch, attempt) = (Arc::new(launch), self.supervisor.new_attempt());
         let id = attempt.id();
 
@@ -50,5 +61,20 @@ impl Agent {
         tracing::info!(attempt = %id, "accepted {} with {}", launch.title(), launch.resources());
         tokio::spawn(self.clone().see_through(handle, launch));
         Ok(())
+    }
+
+    /// A frame that cannot have whole cores, as where more are on offer than there are, is not pinned.
+    fn assign(&self, launch: &Launch, spec: &Spec) -> Assignment {
+        let (table, hundredths) = (self.table(), launch.cores.hundredths().unsigned_abs() as usize);
+        let mut assignment = Assignment { cores: Vec::new(), gpus: table.choose_gpus(launch.gpus) };
+        if self.settings().frames.pin
+            && assignment::is_threadable(spec)
+            && hundredths.is_multiple_of(100)
+        {
+            let taken = table.pinned_cpus();
+            let cores = self.machine.topology.choose(hundredths / 100, |cpu| taken.contains(&cpu));
+            assignment.cores = cores.unwrap_or_default();
+        }
+        assignment
     }
 }

@@ -4,6 +4,8 @@
 
 mod admission;
 mod departure;
+mod desktop_guard;
+mod gpus;
 mod housekeeping;
 mod kills;
 mod lifecycle;
@@ -60,6 +62,7 @@ pub(crate) struct Agent {
     launching: sync::Mutex<()>,
     saving_host_note: sync::Mutex<()>,
     report_now: Notify,
+    desktop_watched: Notify,
     memory_guard: MemoryGuard,
 }
 
@@ -111,9 +114,14 @@ impl Agent {
             launching: sync::Mutex::default(),
             saving_host_note: sync::Mutex::default(),
             report_now: Notify::new(),
+            desktop_watched: Notify::new(),
         });
-        agent.recover().await;
-        // Before the boot report, which must not offer a host that is short of memory.
+        tokio::spawn(agent.clone().guard_desktop());
+        tokio::join!(agent.recover(), agent.find_gpus());
+        // Before the boot report, which must not offer a host that is in use or short of memory.
+        if agent.settings().workstation.nimby || agent.table().host.is_nimby_requested {
+            agent.watch_desktop().await;
+        }
         agent.look_at_memory();
         tokio::spawn(agent.clone().guard_memory());
         tokio::spawn(agent.clone().watch_for_stuck_frames());

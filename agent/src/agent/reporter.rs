@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::Agent;
-use crate::{net, opencue};
+use crate::{frames::Resources, net, opencue};
 
 impl Agent {
     pub(super) async fn report_forever(self: Arc<Self>) {
         let mut pauses = self.uplink.pauses();
         let mut is_heard = None;
-        loop {
+        let mut announced = loop {
             // The network may not have been up when the name was first chosen.
             if self.settings().identity.hostname.is_none()
                 && let Ok(name) = net::reported_name(
@@ -21,14 +21,16 @@ impl Agent {
             {
                 self.name.send_replace(name);
             }
-            let sent = self.uplink.send_boot(opencue::boot_report(&self)).await;
-            note_contact(&mut is_heard, &sent);
-            if sent.is_ok() {
-                break;
+            if let Some(total) = self.announce(&mut is_heard).await {
+                break total;
             }
             pauses.wait().await;
-        }
+        };
         loop {
+            // Cuebot takes a host's capacity only from a boot report, and GPUs can be found late.
+            if self.table().ledger.total() != announced {
+                announced = self.announce(&mut is_heard).await.unwrap_or(announced);
+            }
             // The first goes out at once: it lists the adopted frames.
             let sent = self.uplink.send_status(opencue::host_report(&self)).await;
             note_contact(&mut is_heard, &sent);
@@ -36,6 +38,14 @@ impl Agent {
             let pause = self.settings().report_interval.mul_f64(0.95 + fastrand::f64() / 10.0);
             let _ = tokio::time::timeout(pause, self.report_now.notified()).await;
         }
+    }
+
+    /// Sends a boot report. If it gets through, returns what it offered.
+    async fn announce(&self, is_heard: &mut Option<bool>) -> Option<Resources> {
+        let total = self.table().ledger.total();
+        let sent = self.uplink.send_boot(opencue::boot_report(self)).await;
+        note_contact(is_heard, &sent);
+        sent.is_ok().then_some(total)
     }
 }
 

@@ -6,7 +6,7 @@ use framewarden_supervisor::{Bytes, Exit, Outcome, ProcessUsage, Stage, Usage};
 use crate::{
     agent::Agent,
     cause, explain,
-    frames::{Frame, Hold, Launch, Phase, Report, Table},
+    frames::{Frame, Gpu, Hold, Launch, Phase, Report, Table},
     net::Caller,
     opencue::ExitReport,
     units::epoch_millis,
@@ -33,8 +33,18 @@ pub(super) fn host(agent: &Agent) -> v1::Host {
         in_housekeeping: Some(table.ledger.in_housekeeping().into()),
         fence: table.fence(),
         refusals: agent.gate.refusals(),
-        gpus: Vec::new(),
+        gpus: table.gpus.iter().map(gpu).collect(),
         scheduler_epoch: table.host.scheduler_epoch,
+    }
+}
+
+fn gpu(gpu: &Gpu) -> v1::Gpu {
+    v1::Gpu {
+        index: gpu.index,
+        name: gpu.name.clone(),
+        uuid: gpu.uuid.clone(),
+        total_memory_kib: gpu.total_memory.kib(),
+        free_memory_kib: gpu.free_memory.kib(),
     }
 }
 
@@ -44,6 +54,7 @@ fn hold(hold: Hold<'_>) -> v1::Hold {
         Hold::Drained(_) => v1::HoldKind::Drained,
         Hold::Pressure(_) => v1::HoldKind::MemoryPressure,
         Hold::Stuck(_) => v1::HoldKind::StuckFrame,
+        Hold::DesktopInUse(_) | Hold::DesktopInDoubt(_) => v1::HoldKind::DesktopInUse,
     };
     v1::Hold { kind: kind.into(), reason: hold.to_string() }
 }
@@ -60,9 +71,14 @@ pub(super) fn summary(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
 
 pub(super) fn frame(
     table: &Table,
-    Frame { id, launch, phase, note, .. }: &Frame,
+    Frame { id, launch, phase, note, gpu_memory, .. }: &Frame,
     caller: &Caller,
 ) -> v1::Frame {
+    let with_gpus = |measured| v1::Usage {
+        gpu_memory_kib: gpu_memory.kib(),
+        max_gpu_memory_kib: note.peak_gpu_memory.kib(),
+        ..usage(measured, caller)
+    };
     let common = v1::Frame {
         attempt_id: id.to_string(),
         frame_id: launch.key.frame_id.clone(),
@@ -75,6 +91,8 @@ pub(super) fn frame(
         log_path: launch.log_path.to_string_lossy().into(),
         cores: launch.cores.as_f64(),
         gpus: launch.gpus,
+        cpus: launch.assignment.cpus(),
+        gpu_indices: launch.assignment.gpus.clone(),
         held: Some(table.ledger.held_by(*id).into()),
         reserved_memory_kib: launch.reserved_memory.map_or(0, Bytes::kib),
         memory_limit_kib: launch.enforced_limit.map_or(0, Bytes::kib),
@@ -91,7 +109,7 @@ pub(super) fn frame(
                 .and_then(|at| at.elapsed().ok())
                 .unwrap_or_default()
                 .as_secs_f64(),
-            usage: Some(usage(&status.usage, caller)),
+            usage: Some(with_gpus(&status.usage)),
             cause: status.kill.as_ref().map(cause::of_kill),
             ..common
         },
@@ -103,7 +121,7 @@ pub(super) fn frame(
             .into(),
             start_time_ms: epoch_millis(ended.started),
             run_seconds: ended.run_time.as_secs_f64(),
-            usage: Some(usage(&ended.usage, caller)),
+            usage: Some(with_gpus(&ended.usage)),
             cause: cause::of_outcome(ended),
             outcome: Some(outcome(launch, ended, note.report, caller)),
             ..common
@@ -150,8 +168,7 @@ fn usage(usage: &Usage, caller: &Caller) -> v1::Usage {
         processes: processes(&usage.processes, caller),
         history_kib: usage.history.peaks.iter().map(|peak| peak.kib()).collect(),
         history_step_seconds: usage.history.step.as_secs_f64(),
-        gpu_memory_kib: 0,
-        max_gpu_memory_kib: 0,
+        ..v1::Usage::default()
     }
 }
 

@@ -13,6 +13,8 @@ pub(crate) struct Frame {
     pub(crate) launch: Arc<Launch>,
     pub(crate) phase: Phase,
     pub(crate) note: Note,
+    /// As last measured.
+    pub(crate) gpu_memory: Bytes,
     /// The table's revision when this last changed.
     pub(crate) revision: u64,
 }
@@ -40,6 +42,8 @@ pub(crate) struct Note {
     pub(super) releases: Vec<String>,
     /// It has had its housekeeping, or never held anything to clean up after.
     pub(crate) is_housekept: bool,
+    /// The agent measures this, and not the keeper, so it is in no outcome.
+    pub(crate) peak_gpu_memory: Bytes,
 }
 
 /// How far a completion has come, in order.
@@ -85,6 +89,16 @@ impl Frame {
     /// The reservation, less what was given back.
     pub(crate) fn reservation(&self) -> Resources {
         self.launch.resources() - self.note.released
+    }
+
+    /// Those of the cores that it has not given back, even in part.
+    pub(super) fn held_cpus(&self) -> impl Iterator<Item = u32> {
+        let whole = self.reservation().cores.hundredths().unsigned_abs() / 100;
+        self.launch.assignment.cores.iter().take(whole as usize).flatten().copied()
+    }
+
+    pub(super) fn held_gpus(&self) -> impl Iterator<Item = u32> {
+        self.launch.assignment.gpus.iter().take(self.reservation().gpus as usize).copied()
     }
 
     /// `None` if it was launched without one.

@@ -2,7 +2,7 @@ use std::fmt;
 
 use framewarden_supervisor::pressure::Reading;
 
-use super::Frame;
+use super::{Frame, Launch};
 use crate::{explain, text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +46,14 @@ pub(crate) enum Hold<'a> {
     Drained(&'a str),
     Pressure(Reading),
     Stuck(&'a Frame),
+    DesktopInUse(&'a str),
+    DesktopInDoubt(&'a str),
+}
+
+impl Hold<'_> {
+    pub(super) fn keeps_out(&self, launch: &Launch) -> bool {
+        !(launch.ignore_nimby && matches!(self, Self::DesktopInUse(_) | Self::DesktopInDoubt(_)))
+    }
 }
 
 impl fmt::Display for Hold<'_> {
@@ -59,6 +67,10 @@ impl fmt::Display for Hold<'_> {
                     "memory is short: {}",
                     explain::describe_pressure(&explain::pressure(reading))
                 )
+            }
+            Self::DesktopInUse(how) => write!(f, "the desktop is in use: {}", text::printable(how)),
+            Self::DesktopInDoubt(why) => {
+                write!(f, "the desktop may be in use: {}", text::printable(why))
             }
             Self::Stuck(frame) => {
                 let forced = frame.status().and_then(|status| status.forced?.elapsed().ok());

@@ -4,7 +4,7 @@ use framewarden_proto::v1;
 use framewarden_supervisor::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Resources;
+use super::{Assignment, Resources};
 use crate::{config::MemoryExit, units::Cores};
 
 /// Of an id, or of a job's, a frame's or a user's name.
@@ -77,6 +77,8 @@ pub(crate) struct Launch {
     pub(crate) log_path: PathBuf,
     pub(crate) cores: Cores,
     pub(crate) gpus: u32,
+    #[serde(default)]
+    pub(crate) assignment: Assignment,
     pub(crate) reserved_memory: Option<Bytes>,
     pub(crate) soft_limit: Option<Bytes>,
     pub(crate) hard_limit: Option<Bytes>,

@@ -33,6 +33,11 @@ impl Ledger {
         self.total
     }
 
+    /// Their driver may answer only after the start.
+    pub(crate) fn offer_gpus(&mut self, count: u32) {
+        self.total.gpus = count;
+    }
+
     pub(crate) fn locked(&self) -> Cores {
         self.locked
     }

@@ -1,5 +1,7 @@
 //! The frames on this host and what they hold, as plain data. Nothing here does I/O.
 
+mod assignment;
+mod desktop;
 mod frame;
 mod hold;
 mod launch;
@@ -8,6 +10,8 @@ mod lookup;
 mod resources;
 mod table;
 
+pub(crate) use assignment::{Assignment, Gpu};
+pub(crate) use desktop::{Desktop, Vigil};
 pub(crate) use frame::{Frame, Note, Phase, Report};
 pub(crate) use hold::{Departure, Hold, Leave};
 pub(crate) use launch::{Key, LONGEST_NAME, Launch, Purpose};

@@ -15,6 +15,8 @@ use crate::{
     units::{epoch_millis, signed_kib},
 };
 
+const DESKTOP_TAG: &str = "desktop";
+
 pub(crate) fn boot_report(agent: &Agent) -> BootReport {
     BootReport { host: Some(render_host(agent)), core_info: Some(core_detail(agent)) }
 }
@@ -31,6 +33,8 @@ pub(crate) fn completion_report(
     outcome: &Outcome,
 ) -> FrameCompleteReport {
     let mut frame = frame_info(id, launch, &outcome.usage, cause::of_outcome(outcome));
+    let peak = agent.table().get(id).map(|frame| frame.note.peak_gpu_memory);
+    frame.max_used_gpu_memory = signed_kib(peak.unwrap_or_default());
     let facts = [
         (extension::RUN_SECONDS, Some(format!("{:.3}", outcome.run_time.as_secs_f64()))),
         (extension::RAW_EXIT, outcome.ending.exit().map(|exit| exit.to_string())),
@@ -52,6 +56,8 @@ pub(crate) fn completion_report(
 pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
     let cause = frame.status().and_then(|status| status.kill.as_ref()).map(cause::of_kill);
     let mut info = frame_info(frame.id, &frame.launch, frame.usage(), cause);
+    info.used_gpu_memory = signed_kib(frame.gpu_memory);
+    info.max_used_gpu_memory = signed_kib(frame.note.peak_gpu_memory);
     let running_for =
         frame.status().and_then(|status| status.started?.elapsed().ok()).unwrap_or_default();
     info.attributes
@@ -131,6 +137,10 @@ fn render_host(agent: &Agent) -> RenderHost {
     let (memory, scratch) = (agent.memory(), machine.scratch_space());
     let own_tags =
         [concat!("framewarden-", env!("CARGO_PKG_VERSION")), platform::OS_TAG].map(String::from);
+    let mut tags: Vec<_> = identity.tags.iter().cloned().chain(own_tags).collect();
+    if settings.workstation.desktop && !tags.iter().any(|tag| tag == DESKTOP_TAG) {
+        tags.push(DESKTOP_TAG.into());
+    }
     let table = agent.table();
     let attributes = [
         ("SP_OS", identity.os.clone()),
@@ -144,11 +154,14 @@ fn render_host(agent: &Agent) -> RenderHost {
     RenderHost {
         name: agent.name(),
         facility: identity.facility.clone(),
-        tags: identity.tags.iter().cloned().chain(own_tags).collect(),
+        tags,
+        nimby_enabled: table.desktop.is_watched(),
         // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
         nimby_locked: hold.is_some(),
         state: HardwareState::Up.into(),
         num_gpus: table.ledger.total().gpus.try_into().unwrap_or(i32::MAX),
+        total_gpu_mem: signed_kib(table.gpus.iter().map(|gpu| gpu.total_memory).sum()),
+        free_gpu_mem: signed_kib(table.gpus.iter().map(|gpu| gpu.free_memory).sum()),
         num_procs: 1,
         cores_per_proc: machine.cores.hundredths(),
         load: machine.load().hundredths(),
@@ -164,7 +177,6 @@ fn render_host(agent: &Agent) -> RenderHost {
             .chain(hold)
             .map(|(key, value)| (key.into(), value))
             .collect(),
-        ..RenderHost::default()
     }
 }
 

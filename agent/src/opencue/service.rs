@@ -36,6 +36,13 @@ impl Rqd {
         done()
     }
 
+    async fn switch_nimby<T: Default>(&self, is_on: bool) -> Answer<T> {
+        if let Err(error) = to_completion(self.0.clone().switch_nimby(is_on)).await? {
+            tracing::warn!("{error}; a restart would forget that NIMBY was switched");
+        }
+        done()
+    }
+
     async fn launch(&self, frame: RunFrame) -> Result<(), Status> {
         let (launch, spec) = run_frame::read(&self.0, frame).map_err(Status::invalid_argument)?;
         to_completion(self.0.clone().launch(launch, spec)).await?.map_err(|error| match error {
@@ -166,21 +173,18 @@ impl RqdInterface for Rqd {
         done()
     }
 
-    /// It is off.
     async fn nimby_off(
         &self,
         _: Request<RqdStaticNimbyOffRequest>,
     ) -> Answer<RqdStaticNimbyOffResponse> {
-        done()
+        self.switch_nimby(false).await
     }
 
     async fn nimby_on(
         &self,
         _: Request<RqdStaticNimbyOnRequest>,
     ) -> Answer<RqdStaticNimbyOnResponse> {
-        Err(Status::unimplemented(
-            "framewarden does not watch for desktop activity; lock the host instead",
-        ))
+        self.switch_nimby(true).await
     }
 
     async fn reboot_idle(

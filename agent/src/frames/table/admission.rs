@@ -26,6 +26,8 @@ pub(crate) struct HostNote {
     /// Attempts that were killed before they were launched, oldest first.
     cancelled: VecDeque<Key>,
     pub(crate) scheduler_epoch: u64,
+    /// A caller switched NIMBY on, whatever the setting says.
+    pub(crate) is_nimby_requested: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -123,7 +125,7 @@ impl Table {
         if let Some(running) = self.live_frame(&key.frame_id) {
             return Err(Refusal::Duplicate(running.launch.key.resource_id.clone()));
         }
-        if let Some(hold) = self.holds().next() {
+        if let Some(hold) = self.holds().find(|hold| hold.keeps_out(&launch)) {
             return Err(Refusal::Held(hold.to_string()));
         }
         let [wanted, free] =

@@ -1,6 +1,7 @@
 //! Every attempt that the agent knows, and the rules for moving one along.
 
 mod admission;
+mod hardware;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +15,8 @@ pub(crate) use admission::{Admission, HostNote, Refusal, Replaced};
 use framewarden_supervisor::{AttemptId, Bytes, Kill, Outcome, Stage, Status, pressure::Reading};
 
 use super::{
-    Departure, Frame, Hold, Key, Launch, Ledger, Note, Phase, Report, Resources, ledger::Claim,
+    Departure, Desktop, Frame, Gpu, Hold, Key, Launch, Ledger, Note, Phase, Report, Resources,
+    ledger::Claim,
 };
 
 /// How many releases one attempt may make. Each is remembered, so that it is never made twice.
@@ -31,6 +33,9 @@ pub(crate) struct Table {
     /// The reading that shows the host to be under pressure, while it is.
     pub(crate) pressure: Option<Reading>,
     pub(crate) departure: Option<Departure>,
+    pub(crate) desktop: Desktop,
+    /// Those on offer that the driver shows, as last read.
+    pub(crate) gpus: Vec<Gpu>,
     frames: HashMap<AttemptId, Frame>,
     /// The waiting attempts that may start, oldest first.
     queue: VecDeque<AttemptId>,
@@ -48,6 +53,8 @@ impl Table {
             host,
             pressure: None,
             departure: None,
+            desktop: Desktop::Unwatched,
+            gpus: Vec::new(),
             frames: HashMap::new(),
             queue: VecDeque::new(),
             stuck: BTreeSet::new(),
@@ -105,6 +112,23 @@ impl Table {
             .chain(stuck)
             .chain(self.departure.map(Hold::Leaving))
             .chain(self.pressure.map(Hold::Pressure))
+            .chain(self.desktop_hold())
+    }
+
+    pub(crate) fn desktop_hold(&self) -> Option<Hold<'_>> {
+        match &self.desktop {
+            Desktop::InUse(how) => Some(Hold::DesktopInUse(how)),
+            Desktop::InDoubt(why) => Some(Hold::DesktopInDoubt(why)),
+            Desktop::Unwatched | Desktop::Unseen | Desktop::Free => None,
+        }
+    }
+
+    /// The frames that must die when somebody uses the desktop, and are not dying already.
+    pub(crate) fn in_the_users_way(&self) -> Vec<AttemptId> {
+        let is_ending = |frame: &Frame| frame.status().is_some_and(|s| s.stage == Stage::Ending);
+        let in_the_way =
+            self.live().filter(|frame| !frame.launch.ignore_nimby && !is_ending(frame));
+        in_the_way.map(|frame| frame.id).collect()
     }
 
     pub(crate) fn is_held(&self) -> bool {
@@ -125,7 +149,8 @@ impl Table {
     pub(crate) fn insert(&mut self, id: AttemptId, launch: Arc<Launch>, phase: Phase, note: Note) {
         self.last_sequence = self.last_sequence.max(launch.sequence);
         self.queue.extend(matches!(phase, Phase::Waiting).then_some(id));
-        self.frames.insert(id, Frame { id, launch, phase, note, revision: 0 });
+        self.frames
+            .insert(id, Frame { id, launch, phase, note, gpu_memory: Bytes::ZERO, revision: 0 });
         self.change(id, |_| ());
     }
 
@@ -147,9 +172,13 @@ impl Table {
             self.frames().filter_map(Frame::status).filter(|s| s.stage == Stage::Preparing);
         for _ in starting.count()..self.start_up_slots {
             let room = self.ledger.room();
-            let fits =
-                |id: &&AttemptId| room.is_none_or(|room| self.ledger.held_by(**id).fits_in(room));
-            let Some(&id) = self.queue.iter().find(fits) else { break };
+            let unclean = if room.is_some() { self.gpus_in_housekeeping() } else { Vec::new() };
+            let fits = |frame: &&Frame| {
+                room.is_none_or(|room| frame.reservation().fits_in(room))
+                    && !frame.held_gpus().any(|gpu| unclean.contains(&gpu))
+            };
+            let next = self.queue.iter().filter_map(|id| self.get(*id)).find(fits);
+            let Some(&Frame { id, .. }) = next else { break };
             self.leave_queue(id);
             self.change(id, |frame| frame.phase = Phase::Supervised(Box::default()));
             started.push(id);
@@ -203,6 +232,7 @@ impl Table {
         self.stuck.remove(&id);
         self.change(id, |frame| {
             if frame.is_live() {
+                frame.gpu_memory = Bytes::ZERO;
                 let is_due = has_housekeeping && !frame.note.is_housekept;
                 frame.phase =
                     if is_due { Phase::Housekeeping(outcome) } else { Phase::Finished(outcome) };

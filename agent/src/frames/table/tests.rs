@@ -2,7 +2,10 @@ use framewarden_supervisor::{Ending, Exit, KillCause};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::{frames::NoMatch, units::Cores};
+use crate::{
+    frames::{Assignment, NoMatch},
+    units::Cores,
+};
 
 const NEW: Result<Admission, Refusal> = Ok(Admission::New { supersedes: None });
 const SLOTS: usize = 2;
@@ -35,6 +38,7 @@ fn admit_with(
         sequence: table.next_sequence(0),
         cores,
         gpus,
+        assignment: Assignment { gpus: table.choose_gpus(gpus), ..Assignment::default() },
         reserved_memory,
         ..Launch::default()
     };
@@ -105,6 +109,43 @@ fn a_frame_that_waits_for_housekeeping_holds_up_no_other() {
     assert_eq!(table.start_waiting(), [id(3)]);
     table.finish_housekeeping(id(1));
     assert_eq!(table.start_waiting(), [id(2)]);
+}
+
+#[test]
+fn a_frame_waits_for_the_very_gpu_that_housekeeping_holds() {
+    let mut table = table(4);
+    let admit = |table: &mut Table, number, frame, cores| {
+        assert_eq!(admit_with(table, number, key(("r", frame, 1)), resources(cores, 1, 0)), NEW);
+        table.get(id(number)).unwrap().launch.assignment.gpus.clone()
+    };
+    assert_eq!(admit(&mut table, 1, "a", 2), [0]);
+    assert_eq!(table.start_waiting(), [id(1)]);
+    table.finish(id(1), exited(0), true);
+    assert_eq!([admit(&mut table, 2, "b", 3), admit(&mut table, 3, "c", 1)], [[1], [0]]);
+    // By the count alone, the third would fit.
+    assert_eq!(table.start_waiting(), []);
+    table.finish_housekeeping(id(1));
+    assert_eq!(table.start_waiting(), [id(2), id(3)]);
+}
+
+#[test]
+fn only_the_desktops_hold_lets_a_frame_that_ignores_nimby_in() {
+    let mut table = table(4);
+    let mut admit = |number: u64, ignore_nimby, change: fn(&mut Table)| {
+        change(&mut table);
+        let key = key(("r", &number.to_string(), 1));
+        table.admit(id(number), Launch { key, ignore_nimby, ..Launch::default() }.into()).is_ok()
+    };
+    assert!(!admit(1, false, |table| table.desktop = Desktop::InDoubt(String::new())));
+    assert!(admit(2, true, |_| ()));
+    assert!(!admit(3, true, |table| table.host.drain("why".into())));
+}
+
+#[test]
+fn a_launch_that_was_stored_without_an_assignment_has_none() {
+    let mut stored = serde_json::to_value(Launch::default()).unwrap();
+    stored.as_object_mut().unwrap().remove("assignment").unwrap();
+    assert_eq!(serde_json::from_value::<Launch>(stored).unwrap().assignment, Assignment::default());
 }
 
 #[test]
@@ -222,7 +263,11 @@ proptest! {
 
             let starting = table.frames().filter_map(Frame::status).filter(|s| s.stage == Stage::Preparing).count();
             let free = table.ledger.total() - used;
-            let could_start = |frame: &Frame| matches!(frame.phase, Phase::Waiting) && frame.reservation().fits_in(free);
+            let busy_gpus: Vec<_> = table.frames().filter(is_using).flat_map(Frame::held_gpus).collect();
+            assert_eq!(BTreeSet::from_iter(&busy_gpus).len(), used.gpus as usize);
+
+            let has_gpus = |frame: &Frame| !frame.held_gpus().any(|gpu| busy_gpus.contains(&gpu));
+            let could_start = |frame: &Frame| matches!(frame.phase, Phase::Waiting) && frame.reservation().fits_in(free) && has_gpus(frame);
             assert!(starting == SLOTS || starting < SLOTS && !table.frames().any(could_start));
         });
     }

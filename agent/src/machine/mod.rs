@@ -1,5 +1,7 @@
 //! What the agent knows of the machine that it runs on.
 
+mod nvml;
+
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Weak},
@@ -10,12 +12,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::{
     Bytes,
-    host::{Memory, MemoryGauge},
+    host::{Memory, MemoryGauge, topology::Topology},
 };
+pub(crate) use nvml::{Driver, GpuReading};
 use sysinfo::System;
 use tokio::sync::watch;
 
-use crate::{config::Settings, platform::disk_space, units::Cores};
+use crate::{config::Settings, platform::disk_space, systemd::anchor, units::Cores};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct DiskSpace {
@@ -28,7 +31,7 @@ pub(crate) struct Machine {
     pub(crate) cores: Cores,
     pub(crate) boot_time: u64,
     pub(crate) scratch_dir: PathBuf,
-    threads_per_core: usize,
+    pub(crate) topology: Topology,
     memory_budget: Option<Bytes>,
     gauge: MemoryGauge,
     scratch_space: Arc<watch::Sender<DiskSpace>>,
@@ -36,8 +39,8 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub(crate) fn survey(settings: &Settings, gauge: MemoryGauge) -> Result<Self> {
-        let usable_threads = thread::available_parallelism().map_or(1, usize::from);
-        let physical = System::physical_core_count().unwrap_or(usable_threads).max(1);
+        let topology =
+            Topology::read(settings.frames_unit.as_deref().map(anchor::pid).transpose()?);
 
         let usual = if Path::new("/mcp").is_dir() { "/mcp".into() } else { std::env::temp_dir() };
         let scratch_dir =
@@ -52,10 +55,10 @@ impl Machine {
         thread::Builder::new().spawn(move || probe_space(&dir, &reading))?;
 
         Ok(Self {
-            cores: settings.cores.unwrap_or(Cores::whole(physical.min(usable_threads))),
+            cores: settings.cores.unwrap_or(Cores::whole(topology.capacity())),
             boot_time: System::boot_time().unwrap_or(0),
             scratch_dir,
-            threads_per_core: (usable_threads / physical).max(1),
+            topology,
             memory_budget: settings.memory,
             gauge,
             scratch_space,
@@ -75,7 +78,7 @@ impl Machine {
     /// The one-minute load, in physical cores.
     pub(crate) fn load(&self) -> Cores {
         let load = System::load_average().map_or(0.0, |load| load.one);
-        Cores::from_f64(load / self.threads_per_core as f64).unwrap_or_default()
+        Cores::from_f64(load / self.topology.threads_per_core()).unwrap_or_default()
     }
 
     /// The last reading. A thread of its own takes them, because the directory's mount may hang.

@@ -1,0 +1,34 @@
+//! Which cores and GPUs are a frame's own, where the ledger only counts them.
+
+use framewarden_supervisor::Bytes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Gpu {
+    /// NVML's, which `nvidia-smi` shows.
+    pub(crate) index: u32,
+    pub(crate) uuid: String,
+    pub(crate) name: String,
+    pub(crate) total_memory: Bytes,
+    pub(crate) free_memory: Bytes,
+}
+
+/// A release gives back from the end of each list. It is stored in the state directory, so a field
+/// is never renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Assignment {
+    /// The logical CPUs of each physical core. Empty if the frame is not pinned.
+    pub(crate) cores: Vec<Vec<u32>>,
+    /// By index. One appears twice only where more GPUs are on offer than there are.
+    pub(crate) gpus: Vec<u32>,
+}
+
+impl Assignment {
+    /// In ascending order.
+    pub(crate) fn cpus(&self) -> Vec<u32> {
+        let mut cpus = self.cores.concat();
+        cpus.sort_unstable();
+        cpus
+    }
+}
