@@ -298,6 +298,56 @@ stopping() {
   check "its retry passes" eventually grep '"attempt":2,"exit_status":0,' $farm/stopped.json
 }
 
+held_for() { eventually says "the desktop is in use: $1" framewarden status; }
+not_held() { eventually says '"holds": \[\]' framewarden status --json; }
+# Usage: log_in TYPE COMMAND...   A session with no seat, as from the network.
+log_in() {
+  systemd-run --uid artist -p PAMName=login -E XDG_SESSION_CLASS=user -E "XDG_SESSION_TYPE=$1" "${@:2}"
+}
+
+set_idle_hint() {
+  local manager=(busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager)
+  local id path
+  read -r id _ < <(loginctl list-sessions --no-legend)
+  path=$("${manager[@]}" GetSession s "$id" | cut -d '"' -f 2)
+  busctl call org.freedesktop.login1 "$path" org.freedesktop.login1.Session SetIdleHint b "$1"
+}
+
+# Plugs a mouse in, and moves it until killed.
+mouse() {
+  modprobe -a evdev uinput
+  # shellcheck disable=SC2016 # The variables are Perl's.
+  exec perl -e 'open my $mouse, "+<", "/dev/uinput" or die $!;
+    my ($set_type, $set_axis, $create) = (0x40045564, 0x40045566, 0x5501);
+    ioctl $mouse, $set_type, 2; ioctl $mouse, $set_axis, 0;
+    syswrite $mouse, pack "a1116", "mouse"; ioctl $mouse, $create, 0 or die $!;
+    while (syswrite $mouse, pack "(x16 S S l)2", 2, 0, 1, 0, 0, 0) { select undef, undef, undef, 0.2 }'
+}
+
+sharing_a_workstation() {
+  echo 'nimby-idle = "2s"' >>$config
+  check "the idle time is shortened" systemctl reload $agent
+  check "the scheduler switches NIMBY on" answers NimbyOn 0
+  check "a frame starts while nobody is there" start evicted:0 || return
+  mouse &
+  check "a new mouse locks the host" held_for 'input on /dev/input/event'
+  check "the frame reports 286, for the desktop" reports evicted 286 desktop_in_use
+  finish evicted
+  kill $!
+  check "its retry passes once the host is idle" eventually grep '"attempt":2,"exit_status":0,' $farm/evicted.json
+
+  check "a remote desktop starts" log_in x11 sleep 1000
+  check "which locks the host" held_for "artist's desktop"
+  check "it tells logind that it is idle" set_idle_hint true
+  check "which unlocks the host" not_held
+  check "a remote shell starts" log_in tty sh -c 'while echo; do sleep 1; done | script -qc cat /dev/null'
+  # The lock is brief, since a terminal's time moves only every 8 s.
+  check "its terminal locks the host" eventually says 'in use: artist typed on /dev/pts/' journalctl --unit $agent
+  check "the scheduler switches NIMBY off" answers NimbyOff 0
+  check "the user logs out" loginctl terminate-user artist
+  cp /tmp/edited.toml $config
+}
+
 removing() {
   check "the package is removed" dpkg --remove framewarden
   check "which stops both units" both_are inactive
@@ -406,6 +456,7 @@ step reloading
 [ "$hierarchy" = v1 ] || step without_root
 step restarting
 step stopping
+[ "$hierarchy" = v1 ] || step sharing_a_workstation
 step removing
 step without_a_package
 [ "$hierarchy" = v1 ] || step rebooting

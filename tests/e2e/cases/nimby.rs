@@ -1,1 +1,234 @@
-pub(super) const CASES: &[crate::Case] = &[];
+//! Sharing a workstation, with stand-ins for logind and the input devices. The guest has real ones.
+
+use std::{
+    fs::{self, File, FileTimes, Permissions},
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    process::Command,
+    time::{Duration, SystemTime},
+};
+
+use framewarden_proto::{rqd::*, v1};
+use nix::{sys::stat::Mode, unistd::mkfifo};
+use tonic::Code;
+
+use crate::rig::*;
+
+crate::cases! {
+    Once, Nothing:
+        a_desktop_has_a_tag_and_frames_that_give_way;
+    Once, Root:
+        a_remote_desktop_evicts_all_but_frames_that_ignore_nimby,
+        a_mouse_that_is_plugged_in_later_is_noticed,
+        typing_in_a_terminal_counts_from_when_it_happened,
+        a_host_that_cannot_sense_stays_locked_and_kills_nothing,
+        a_device_that_cannot_be_read_is_named,
+        a_restart_does_not_offer_a_desktop_in_use,
+        the_scheduler_can_switch_it_on_and_off;
+}
+
+const BRIEF: &[&str] = &["--nimby", "true", "--nimby-idle", "1s"];
+const EV_REL: u8 = 2;
+const EV_ABS: u8 = 3;
+
+/// Shows the one session that the file `session` describes, if there is that file.
+const LOGINCTL: &str = r#"#!/bin/sh
+while [ -e hang ]; do sleep 0.05; done
+[ ! -e no-bus ] || { echo 'Failed to connect to bus' >&2; exit 1; }
+case $1 in
+  list-sessions) echo >>looks; [ ! -e session ] || echo '  7 1000 ann' ;;
+  show-session) cat session ;;
+esac
+"#;
+
+/// Nobody is logged in, and nothing plugged in.
+fn workstation(setup: Setup) -> Site {
+    let site = Site::new(setup);
+    fs::create_dir_all(site.path("dev/input")).unwrap();
+    site.touch("dev/null");
+    fs::write(site.path("loginctl.sh"), LOGINCTL).unwrap();
+    site
+}
+
+/// The rig has given it a mount namespace of its own. A file that this process wrote cannot be run
+/// at once, since a child that another test is forking may still have it open.
+fn serve_as(site: &Site, wrapper: &str, args: &[&str]) -> Command {
+    let script = format!(
+        r#"install loginctl.sh loginctl && mount --bind /dev/null dev/null && mount --rbind dev /dev &&
+        PATH=$PWD:$PATH exec {wrapper} "$@""#
+    );
+    site.wrapped(&["sh", "-c", &script, "sh"], args)
+}
+
+fn serve(site: &Site, args: &[&str]) -> Command {
+    serve_as(site, "", args)
+}
+
+fn restart(rig: &mut Rig) {
+    rig.agent.start_as(serve(&rig.site, &rig.agent.args()));
+    rig.client = rig.agent.client();
+}
+
+fn log_in(site: &Site, properties: &str) {
+    let lines = format!("Id=7 Name=ann Class=user {properties}\n").replace(' ', "\n");
+    fs::write(site.path("session.new"), lines).unwrap();
+    fs::rename(site.path("session.new"), site.path("session")).unwrap();
+}
+
+/// Returns once the agent has acted on all that came before.
+fn wait_for_a_look(rig: &Rig) {
+    let before = rig.site.read("looks").len();
+    wait_until("the agent to look", || rig.site.read("looks").len() > before + 2);
+}
+
+fn hold(rig: &Rig) -> Option<String> {
+    let hold = rig.client.own_host().holds.pop()?;
+    assert_eq!(hold.kind(), v1::HoldKind::DesktopInUse);
+    Some(hold.reason)
+}
+
+/// As the scheduler is told: enabled, and locked.
+fn nimby(rig: &Rig) -> (bool, bool) {
+    let host = rig.scheduler.next_status().host.unwrap();
+    (host.nimby_enabled, host.nimby_locked)
+}
+
+#[track_caller]
+fn assert_evicted(rig: &Rig, frame: &RunFrame, evidence: &str) {
+    let report = rig.done(frame);
+    assert_eq!((exit(&report), attribute(&report, "cause")), ((286, 9), "desktop_in_use"));
+    assert_has(attribute(&report, "evidence"), evidence);
+}
+
+fn a_desktop_has_a_tag_and_frames_that_give_way(setup: Setup) {
+    let facts = |flags| {
+        let rig = Rig::start(setup, flags);
+        let tags = rig.client.host().host.unwrap().tags;
+        (tags.iter().filter(|tag| *tag == "desktop").count(), rig.output_of(rig.frame("nice")))
+    };
+    let usual = String::from_utf8(Command::new("nice").output().unwrap().stdout).unwrap();
+    assert_eq!(facts(&[]), (0, vec![usual.trim().into()]));
+    assert_eq!(facts(&["--desktop", "true"]), (1, vec!["10".into()]));
+    assert_eq!(facts(&["--desktop", "true", "--tags", "desktop"]).0, 1);
+}
+
+fn a_remote_desktop_evicts_all_but_frames_that_ignore_nimby(setup: Setup) {
+    let rig = Rig::started_by(workstation(setup), BRIEF, serve);
+    let local = || RunFrame { ignore_nimby: true, ..rig.frame(&await_file("go")) };
+    let (ordinary, spared) = (rig.sleeping("sleep 600"), rig.send(local()));
+    assert_eq!(nimby(&rig), (true, false));
+
+    log_in(&rig.site, "Type=x11 Remote=yes IdleHint=no");
+    assert_evicted(&rig, &ordinary, "ann's desktop");
+    assert!(rig.done(&ordinary).host.unwrap().nimby_locked);
+    block_on(rig.client.rqd().unlock_all(RqdStaticUnlockAllRequest {})).unwrap();
+    let refusal = rig.client.launch(&rig.frame("true")).unwrap_err();
+    assert_eq!(refusal.code(), Code::Aborted);
+    assert_has(refusal.message(), "the desktop is in use");
+    let late = rig.send(local());
+    wait_for_a_look(&rig);
+    rig.site.touch("go");
+    assert_eq!([spared, late].map(|frame| exit(&rig.done(&frame))), [(0, 0); 2]);
+
+    log_in(&rig.site, "Type=x11 Remote=yes IdleHint=yes IdleSinceHint=1");
+    wait_until("the host to unlock", || nimby(&rig) == (true, false));
+    assert_eq!(exit(&rig.run("true")), (0, 0));
+}
+
+fn a_mouse_that_is_plugged_in_later_is_noticed(setup: Setup) {
+    let rig = Rig::started_by(workstation(setup), BRIEF, serve);
+    let (frame, path) = (rig.sleeping("sleep 600"), rig.site.path("dev/input/event4"));
+    mkfifo(&path, Mode::S_IRWXU).unwrap();
+    let mut device = File::options().read(true).write(true).open(path).unwrap();
+    let mut send = |kind| {
+        let mut event = [0; size_of::<nix::libc::input_event>()];
+        event[std::mem::offset_of!(nix::libc::input_event, type_)] = kind;
+        device.write_all(&event).unwrap();
+    };
+    send(EV_ABS);
+    wait_for_a_look(&rig);
+    assert_eq!(rig.client.state(&frame), v1::FrameState::Running);
+
+    send(EV_REL);
+    assert_evicted(&rig, &frame, "input on /dev/input/event4");
+    wait_until("the host to unlock", || hold(&rig).is_none());
+}
+
+fn typing_in_a_terminal_counts_from_when_it_happened(setup: Setup) {
+    let site = workstation(setup);
+    let terminal = File::create(site.path("dev/ttyS0")).unwrap();
+    let typed = |minutes_ago: u64| {
+        let at = SystemTime::now() - Duration::from_mins(minutes_ago);
+        terminal.set_times(FileTimes::new().set_accessed(at)).unwrap();
+    };
+    typed(16);
+    log_in(&site, "Type=tty TTY=ttyS0");
+    let rig = Rig::started_by(site, &["--nimby", "true"], serve);
+    let frame = rig.sleeping("sleep 600");
+    typed(14);
+    assert_evicted(&rig, &frame, "ann typed on /dev/ttyS0");
+}
+
+fn a_host_that_cannot_sense_stays_locked_and_kills_nothing(setup: Setup) {
+    let rig = Rig::started_by(workstation(setup), BRIEF, serve);
+    let frame = rig.sleeping("sleep 600");
+    for (fault, why) in [("no-bus", "Failed to connect to bus"), ("hang", "who is logged in")] {
+        rig.site.touch(fault);
+        assert_has(&wait_for("a hold", || hold(&rig)), why);
+        assert_has(&rig.cli(&["status"]).out, why);
+        assert_eq!(nimby(&rig), (true, true));
+        fs::remove_file(rig.site.path(fault)).unwrap();
+        wait_until("the host to unlock", || hold(&rig).is_none());
+    }
+    assert_eq!(rig.client.state(&frame), v1::FrameState::Running);
+}
+
+fn a_device_that_cannot_be_read_is_named(setup: Setup) {
+    let site = workstation(setup);
+    site.touch("dev/input/event0");
+    fs::set_permissions(site.path("dev/input/event0"), Permissions::from_mode(0o000)).unwrap();
+    let unprivileged = "setpriv --bounding-set -dac_override,-dac_read_search";
+    let rig = Rig::started_by(site, BRIEF, |site, args| serve_as(site, unprivileged, args));
+    assert_has(&hold(&rig).unwrap(), "cannot read /dev/input/event0: Permission denied");
+}
+
+fn a_restart_does_not_offer_a_desktop_in_use(setup: Setup) {
+    let mut rig = Rig::started_by(workstation(setup), &["--nimby", "true"], serve);
+    let frame = rig.sleeping("sleep 600");
+    rig.crash();
+    // Its input devices keep no history, and it tells logind nothing.
+    log_in(&rig.site, "Type=x11 Seat=seat0 IdleHint=no IdleSinceHint=0");
+    let boots = rig.scheduler.heard().boots.len();
+    restart(&mut rig);
+
+    assert_has(&hold(&rig).unwrap(), "may be in use: ann was logged in before");
+    wait_until("a boot report", || rig.scheduler.heard().boots.len() > boots);
+    assert!(rig.scheduler.heard().boots.last().unwrap().host.as_ref().unwrap().nimby_locked);
+    assert_eq!(rig.client.state(&frame), v1::FrameState::Running);
+
+    log_in(&rig.site, "Type=x11 Seat=seat0 IdleHint=no IdleSinceHint=1");
+    assert_evicted(&rig, &frame, "ann's desktop");
+}
+
+fn the_scheduler_can_switch_it_on_and_off(setup: Setup) {
+    let site = workstation(setup);
+    log_in(&site, "Type=wayland IdleHint=no");
+    let mut rig = Rig::started_by(site, &["--nimby-idle", "1s"], serve);
+    let frame = rig.sleeping("sleep 600");
+    assert_eq!((nimby(&rig), &*rig.site.read("looks")), ((false, false), ""));
+
+    for _ in 0..2 {
+        block_on(rig.client.rqd().nimby_on(RqdStaticNimbyOnRequest {})).unwrap();
+        assert!(hold(&rig).is_some());
+    }
+    assert_evicted(&rig, &frame, "ann's desktop");
+    rig.crash();
+    restart(&mut rig);
+    assert_eq!(nimby(&rig), (true, true));
+
+    block_on(rig.client.rqd().nimby_off(RqdStaticNimbyOffRequest {})).unwrap();
+    assert_eq!((nimby(&rig), exit(&rig.run("true"))), ((false, false), (0, 0)));
+    rig.crash();
+    restart(&mut rig);
+    assert_eq!(nimby(&rig), (false, false));
+}
