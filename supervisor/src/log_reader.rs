@@ -1,1 +1,159 @@
 //! Reading a log with the rights of its command's user.
+//!
+//! That user controls the log's directory, and can leave anything in the log's place. So the log
+//! is known by its inode, which also finds it after a retry has rotated it, and is opened with no
+//! right that the user lacks.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use serde::de::IgnoredAny;
+
+use crate::{Account, AttemptId, Error, RunAs, store::AttemptDir};
+
+/// How many rotated logs to look through: another host may keep more than this one does.
+const ROTATIONS: std::ops::RangeInclusive<u32> = 100..=1000;
+
+/// What the state directory says of an attempt's log.
+#[derive(Debug)]
+pub struct RecordedLog {
+    path: PathBuf,
+    rotations: u32,
+    run_as: RunAs,
+    inode: u64,
+    /// From when the inode may have been freed, and given to another file.
+    closed: Option<SystemTime>,
+}
+
+/// Why a recorded log cannot be opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Unreadable {
+    #[error("this attempt's log is neither at {0} nor among the rotated logs beside it")]
+    Missing(PathBuf),
+    #[error("cannot read {path} as {user}: {cause}")]
+    Io { path: PathBuf, user: String, cause: io::Error },
+    #[error("cannot act as the log's owner: {0}")]
+    NoAccount(String),
+}
+
+impl RecordedLog {
+    /// Reads an attempt's records, and touches no log. `None` if it has opened none so far.
+    pub fn find(state_dir: &Path, id: AttemptId) -> Result<Option<Self>, Error> {
+        // In the order that a directory moves, so that one on its way is still found.
+        for shelf in ["attempts", "history"] {
+            let dir = AttemptDir::at(state_dir.join(shelf).join(id.to_string()));
+            let closed = dir.outcome().read()?.map(|outcome| outcome.ended);
+            let Some(started) = dir.started().read()? else { continue };
+            let Some(order) = dir.order::<IgnoredAny>().read()? else { continue };
+            return Ok(Some(Self {
+                path: order.spec.log.path,
+                rotations: order.spec.log.old_logs.clamp(*ROTATIONS.start(), *ROTATIONS.end()),
+                run_as: order.spec.run_as,
+                inode: started.log_inode,
+                closed,
+            }));
+        }
+        Ok(None)
+    }
+
+    /// Opens the log, and leaves the calling thread with its user's rights **for good**.
+    ///
+    /// Call it, and read the file, on a thread that then ends: a share checks each read, and a hung
+    /// one may never let the thread go.
+    pub fn open_for_thread(self) -> Result<File, Unreadable> {
+        let account = Account::resolve(&self.run_as).map_err(Unreadable::NoAccount)?;
+        account.act_for_thread().map_err(|cause| Unreadable::NoAccount(cause.to_string()))?;
+
+        let rotated = (1..=self.rotations).map(|n| self.path.with_added_extension(n.to_string()));
+        let mut failure = None;
+        for path in [self.path.clone()].into_iter().chain(rotated) {
+            match self.open_if_own(&path) {
+                Ok(Some(file)) => return Ok(file),
+                Err(cause) if cause.kind() != ErrorKind::NotFound && failure.is_none() => {
+                    failure = Some(Unreadable::Io { path, user: account.name.clone(), cause });
+                }
+                _ => {}
+            }
+        }
+        Err(failure.unwrap_or(Unreadable::Missing(self.path)))
+    }
+
+    fn open_if_own(&self, path: &Path) -> io::Result<Option<File>> {
+        // Looked at first, since merely opening a device can set it off.
+        if !path.symlink_metadata()?.is_file() {
+            return Ok(None);
+        }
+        let file = os::open_without_waiting(path)?;
+        let metadata = file.metadata()?;
+        let is_younger = metadata.created().ok().zip(self.closed).is_some_and(|(at, end)| at > end);
+        Ok((metadata.is_file() && os::inode(&file)? == self.inode && !is_younger).then_some(file))
+    }
+}
+
+#[cfg(unix)]
+mod os {
+    use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+
+    use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
+
+    use super::*;
+
+    pub(super) fn open_without_waiting(path: &Path) -> io::Result<File> {
+        File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK | O_NOCTTY).open(path)
+    }
+
+    pub(super) fn inode(file: &File) -> io::Result<u64> {
+        Ok(file.metadata()?.ino())
+    }
+}
+
+#[cfg(windows)]
+mod os {
+    use std::os::windows::{fs::OpenOptionsExt, io::AsRawHandle};
+
+    use windows_sys::Win32::Storage::FileSystem::{
+        BY_HANDLE_FILE_INFORMATION, FILE_FLAG_OPEN_REPARSE_POINT, GetFileInformationByHandle,
+    };
+
+    use super::*;
+
+    pub(super) fn open_without_waiting(path: &Path) -> io::Result<File> {
+        File::options().read(true).custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path)
+    }
+
+    pub(super) fn inode(file: &File) -> io::Result<u64> {
+        let mut found = BY_HANDLE_FILE_INFORMATION::default();
+        // SAFETY: `file` keeps the handle open, and `found` is the structure that the call fills.
+        if unsafe { GetFileInformationByHandle(file.as_raw_handle(), &raw mut found) } == 0 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(u64::from(found.nFileIndexHigh) << 32 | u64::from(found.nFileIndexLow))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_file_made_after_the_attempt_ended_has_only_inherited_its_inode() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let open = |closed| {
+            let (path, inode) = (file.path().into(), os::inode(file.as_file()).unwrap());
+            RecordedLog { path, rotations: 1, run_as: RunAs::Supervisor, inode, closed }
+                .open_for_thread()
+        };
+        let (now, minute) = (SystemTime::now(), Duration::from_secs(60));
+        assert!(open(None).is_ok() && open(Some(now + minute)).is_ok());
+        let knows_birth = file.as_file().metadata().unwrap().created().is_ok();
+        assert_eq!(matches!(open(Some(now - minute)), Err(Unreadable::Missing(_))), knows_birth);
+    }
+}

@@ -1,6 +1,7 @@
 //! The `framewarden.v1.Agent` service.
 
 mod kill;
+mod log;
 mod view;
 mod watch;
 
@@ -12,7 +13,7 @@ use tonic::{Request, Response, Status};
 
 use crate::{
     agent::{Agent, to_completion},
-    frames::{self, Key, NoMatch, Phase},
+    frames::{self, Key, NoMatch, Phase, Report},
     net::Caller,
     text::excerpt,
 };
@@ -26,6 +27,14 @@ type Answer<T> = Result<Response<T>, Status>;
 pub(crate) struct Api(pub(crate) Arc<Agent>);
 
 impl Api {
+    /// The host, and the frames that it is not yet done with, as a caller with no rights sees them.
+    pub(crate) fn overview(&self) -> (Host, Vec<Frame>) {
+        let is_open = |frame: &frames::Frame| {
+            !matches!(frame.phase, Phase::Finished(_)) || frame.note.report < Report::Settled
+        };
+        (view::host(&self.0), self.list(&Caller::of(&Request::new(())), is_open))
+    }
+
     fn find(&self, text: &str) -> Result<AttemptId, Status> {
         Ok(self.0.table().find(&excerpt(text, 4096))?.id)
     }
@@ -96,6 +105,13 @@ impl agent_server::Agent for Api {
         let text = &request.get_ref().id;
         let only = if text.is_empty() { None } else { Some(self.find(text)?) };
         Ok(Response::new(watch::changes(self.0.watch_table(), only, Caller::of(&request))))
+    }
+
+    type ReadLogStream = log::Pieces;
+
+    async fn read_log(&self, request: Request<ReadLogRequest>) -> Answer<log::Pieces> {
+        let id = self.find(&request.get_ref().id)?;
+        log::read(self.0.clone(), id, request.into_inner()).await.map(Response::new)
     }
 
     async fn kill_frame(&self, request: Request<KillFrameRequest>) -> Answer<KillFrameResponse> {

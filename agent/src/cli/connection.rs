@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow};
 use clap::Args;
-use framewarden_proto::v1::agent_client::AgentClient;
+use framewarden_proto::v1::{self, agent_client::AgentClient};
 use tonic::{Code, Response, Status, transport::Channel};
 
 use super::print;
@@ -12,27 +12,85 @@ use crate::{
     api::AGENT_VARIABLE,
     config::AGENT_PORT,
     net::{self, Address, ClientTls},
+    text::printable_json,
 };
 
-/// Every call is safe to repeat, so one that is lost gets this many tries.
+/// How many tries a call gets that is lost, and safe to repeat.
 const TRIES: u32 = 3;
 
 pub(super) type Client = AgentClient<Channel>;
 
 /// The flags of every command that asks an agent.
 #[derive(Args)]
-pub(super) struct Connection {
+pub(super) struct Target {
     /// The agent to ask
     #[arg(long, value_name = "ADDR", env = AGENT_VARIABLE, default_value = "127.0.0.1:8444", global = true)]
     #[arg(value_parser = Address::parser(AGENT_PORT))]
     agent: Address,
 
+    #[command(flatten)]
+    tls: ClientTls,
+}
+
+/// The flags of those that print one answer.
+#[derive(Args)]
+pub(super) struct Connection {
+    #[command(flatten)]
+    pub(super) target: Target,
+
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
+}
 
-    #[command(flatten)]
-    tls: ClientTls,
+impl Target {
+    pub(super) async fn host(&self) -> Result<v1::Host> {
+        let answer = self.call(Duration::ZERO, v1::GetHostRequest {}, Client::get_host).await?;
+        Ok(answer.host.unwrap_or_default())
+    }
+
+    /// The latest attempt of the frame that a person means by `id`.
+    pub(super) async fn frame(&self, id: String) -> Result<v1::Frame> {
+        let answer =
+            self.call(Duration::ZERO, v1::GetFrameRequest { id }, Client::get_frame).await?;
+        Ok(answer.frame.unwrap_or_default())
+    }
+
+    /// For a call that may take `patience` by design.
+    pub(super) async fn call<R: Clone, T>(
+        &self,
+        patience: Duration,
+        request: R,
+        call: impl AsyncFn(&mut Client, R) -> Result<Response<T>, Status>,
+    ) -> Result<T> {
+        let call = |channel| async { call(&mut client_on(channel), request.clone()).await };
+        self.peer(patience).call(call).await
+    }
+
+    /// For a call that would count twice if it were repeated.
+    pub(super) async fn call_once<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        self.peer(Duration::ZERO).try_up_to(1, call).await
+    }
+
+    /// For many calls, or a stream. It connects when it is first used.
+    pub(super) fn client(&self) -> Result<Client> {
+        Ok(client_on(self.tls.dialer()?.channel(&self.agent)?))
+    }
+
+    pub(super) fn explain(&self, status: &Status) -> Error {
+        self.peer(Duration::ZERO).explain(status)
+    }
+
+    fn peer(&self, patience: Duration) -> Peer<'_> {
+        Peer { address: &self.agent, tls: &self.tls, kind: "agent", command: "serve", patience }
+    }
+}
+
+fn client_on(channel: Channel) -> Client {
+    Client::new(channel).max_decoding_message_size(64 << 20)
 }
 
 impl Connection {
@@ -41,28 +99,7 @@ impl Connection {
         request: R,
         call: impl AsyncFn(&mut Client, R) -> Result<Response<T>, Status>,
     ) -> Result<T> {
-        self.call_patiently(Duration::ZERO, request, call).await
-    }
-
-    /// For a call that may take `patience` by design.
-    pub(super) async fn call_patiently<R: Clone, T>(
-        &self,
-        patience: Duration,
-        request: R,
-        call: impl AsyncFn(&mut Client, R) -> Result<Response<T>, Status>,
-    ) -> Result<T> {
-        let peer = Peer {
-            address: &self.agent,
-            tls: &self.tls,
-            kind: "agent",
-            command: "serve",
-            patience,
-        };
-        peer.call(|channel| async {
-            call(&mut Client::new(channel).max_decoding_message_size(64 << 20), request.clone())
-                .await
-        })
-        .await
+        self.target.call(Duration::ZERO, request, call).await
     }
 
     pub(super) fn print(
@@ -70,7 +107,7 @@ impl Connection {
         for_scripts: serde_json::Value,
         for_people: impl FnOnce() -> String,
     ) -> Result<u8> {
-        print(&if self.json { format!("{for_scripts:#}") } else { for_people() })
+        print(&if self.json { printable_json(&format!("{for_scripts:#}")) } else { for_people() })
     }
 }
 
@@ -88,25 +125,34 @@ impl Peer<'_> {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let Self { address, tls, kind, command, patience } = self;
-        let dialer = tls.dialer()?;
-        let mut tries = 1..TRIES;
-        let status = loop {
-            match net::within(net::DEADLINE + *patience, call(dialer.channel(address)?)).await {
+        self.try_up_to(TRIES, call).await
+    }
+
+    async fn try_up_to<T, F>(&self, tries: u32, call: impl Fn(Channel) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let (dialer, mut repeats) = (self.tls.dialer()?, 1..tries);
+        loop {
+            let call = call(dialer.channel(self.address)?);
+            match net::within(net::DEADLINE + self.patience, call).await {
                 Ok(answer) => return Ok(answer.into_inner()),
-                Err(status) if net::is_unanswered(&status) && tries.next().is_some() => {}
-                Err(status) => break status,
+                Err(status) if net::is_unanswered(&status) && repeats.next().is_some() => {}
+                Err(status) => return Err(self.explain(&status)),
             }
-        };
-        let why = net::describe(&status);
+        }
+    }
+
+    fn explain(&self, status: &Status) -> Error {
+        let (Self { address, kind, command, .. }, why) = (self, net::describe(status));
         match status.code() {
             Code::Unimplemented => {
-                bail!("{address} is not a framewarden {kind}, or is too old for this command")
+                anyhow!("{address} is not a framewarden {kind}, or is too old for this command")
             }
-            _ if net::is_unanswered(&status) => bail!(
+            _ if net::is_unanswered(status) => anyhow!(
                 "cannot reach the {kind} at {address}: {why}; start one with `framewarden {command}`, name another with --{kind}, or check --tls-ca"
             ),
-            _ => bail!("{address}: {why}"),
+            _ => anyhow!("{address}: {why}"),
         }
     }
 }

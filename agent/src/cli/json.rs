@@ -3,8 +3,10 @@
 use framewarden_proto::v1::{self, outcome::RawExit};
 use serde_json::{Value, json};
 
-use super::show::state_name;
-use crate::cause;
+use crate::{
+    cause,
+    explain::{hold_name, state_name},
+};
 
 pub(super) fn host(host: &v1::Host) -> Value {
     json!({
@@ -20,6 +22,7 @@ pub(super) fn host(host: &v1::Host) -> Value {
         "undelivered_reports": host.undelivered_reports,
         "total_gpus": host.total_gpus,
         "idle_gpus": host.idle_gpus,
+        "gpus": host.gpus.iter().map(gpu).collect::<Value>(),
         "in_housekeeping": resources(host.in_housekeeping),
         "scheduler_epoch": host.scheduler_epoch,
         "refusals": host.refusals,
@@ -29,13 +32,11 @@ pub(super) fn host(host: &v1::Host) -> Value {
 }
 
 pub(super) fn frame(frame: &v1::Frame) -> Value {
-    let usage = frame.usage.clone().unwrap_or_default();
-    let (cause, outcome) = (frame.cause.as_ref(), frame.outcome.as_ref());
-    let (raw_exit_code, raw_signal) = match outcome.and_then(|outcome| outcome.raw_exit) {
-        Some(RawExit::RawExitCode(code)) => (Some(code), None),
-        Some(RawExit::RawSignal(signal)) => (None, Some(signal)),
-        None => (None, None),
-    };
+    let parts = [launch(frame), usage(&frame.usage.clone().unwrap_or_default()), ending(frame)];
+    parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
+}
+
+fn launch(frame: &v1::Frame) -> Value {
     json!({
         "attempt_id": frame.attempt_id,
         "frame_id": frame.frame_id,
@@ -49,15 +50,24 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "state": state_name(frame.state()),
         "cores": frame.cores,
         "gpus": frame.gpus,
+        "cpus": frame.cpus,
+        "gpu_indices": frame.gpu_indices,
         "held": resources(frame.held),
         "reserved_memory_kib": set(&frame.reserved_memory_kib),
         "memory_limit_kib": set(&frame.memory_limit_kib),
         "pid": set(&frame.pid),
         "start_time_ms": set(&frame.start_time_ms),
         "seconds": frame.run_seconds,
+    })
+}
+
+fn usage(usage: &v1::Usage) -> Value {
+    json!({
         "rss_kib": usage.rss_kib,
         "max_rss_kib": usage.max_rss_kib,
         "swap_kib": usage.swap_kib,
+        "gpu_memory_kib": usage.gpu_memory_kib,
+        "max_gpu_memory_kib": usage.max_gpu_memory_kib,
         "user_seconds": usage.user_seconds,
         "system_seconds": usage.system_seconds,
         "last_output_time_ms": set(&usage.last_output_time_ms),
@@ -65,6 +75,17 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "processes": processes(&usage.processes),
         "history_kib": usage.history_kib,
         "history_step_seconds": usage.history_step_seconds,
+    })
+}
+
+fn ending(frame: &v1::Frame) -> Value {
+    let (cause, outcome) = (frame.cause.as_ref(), frame.outcome.as_ref());
+    let (raw_exit_code, raw_signal) = match outcome.and_then(|outcome| outcome.raw_exit) {
+        Some(RawExit::RawExitCode(code)) => (Some(code), None),
+        Some(RawExit::RawSignal(signal)) => (None, Some(signal)),
+        None => (None, None),
+    };
+    json!({
         "scene": outcome.and_then(|outcome| outcome.scene.as_ref()).map(scene),
         "cause": cause.map(|cause| cause::name(cause.kind())),
         "launch_failure": cause.and_then(cause::launch_failure_name),
@@ -72,6 +93,7 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
         "evidence": cause.map(|cause| &cause.evidence),
         "exit_status": outcome.map(|outcome| outcome.exit_status),
         "exit_signal": outcome.map(|outcome| outcome.exit_signal),
+        "exit_rule": outcome.and_then(|outcome| set(&outcome.exit_rule)),
         "raw_exit_code": raw_exit_code,
         "raw_signal": raw_signal,
         "end_time_ms": outcome.map(|outcome| outcome.end_time_ms),
@@ -91,8 +113,17 @@ pub(super) fn kill_result(result: v1::KillResult) -> String {
 }
 
 fn hold(hold: &v1::Hold) -> Value {
-    let kind = hold.kind().as_str_name().trim_start_matches("HOLD_KIND_").to_lowercase();
-    json!({ "kind": kind, "reason": hold.reason })
+    json!({ "kind": hold_name(hold.kind()), "reason": hold.reason })
+}
+
+fn gpu(gpu: &v1::Gpu) -> Value {
+    json!({
+        "index": gpu.index,
+        "name": gpu.name,
+        "uuid": gpu.uuid,
+        "total_memory_kib": gpu.total_memory_kib,
+        "free_memory_kib": gpu.free_memory_kib,
+    })
 }
 
 fn pressure(pressure: &v1::Pressure) -> Value {
@@ -117,6 +148,7 @@ fn processes(processes: &[v1::Process]) -> Value {
     let process = |process: &v1::Process| {
         json!({
             "pid": process.pid,
+            "parent_pid": process.parent_pid,
             "name": process.name,
             "command": set(&process.command),
             "state": process.state,

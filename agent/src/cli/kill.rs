@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use framewarden_proto::v1::{self, KillResult};
 use serde_json::json;
@@ -11,7 +11,7 @@ use super::{
     connection::{Client, Connection},
     json, show,
 };
-use crate::{cause, config::values, frames::NoMatch, text};
+use crate::{cause, config::values, text};
 
 #[derive(Args)]
 pub(super) struct KillArgs {
@@ -76,50 +76,28 @@ pub(super) async fn kill(
     };
     if let Some(id) = id {
         // Settled first, so that a repeat of the kill cannot hit a retry of the frame.
-        let Some(frame) =
-            connection.call(v1::GetFrameRequest { id: id.clone() }, Client::get_frame).await?.frame
-        else {
-            bail!(NoMatch::Unknown(id));
-        };
-        request.id = frame.attempt_id;
+        request.id = connection.target.frame(id).await?.attempt_id;
     }
-    let answer = connection.call_patiently(wait.time, request, Client::kill_frame).await?;
+    let answer = connection.target.call(wait.time, request, Client::kill_frame).await?;
     let (result, frame) = (answer.result(), answer.frame);
     let mut for_scripts = frame.as_ref().map_or(json!({}), json::frame);
     for_scripts["result"] = json::kill_result(result).into();
-    connection.print(for_scripts, || {
-        let verdict = match result {
-            KillResult::Killed => "Killed",
-            KillResult::AlreadyFinished => "Already finished",
-            KillResult::Stuck => "Stuck, having survived SIGKILL",
-            KillResult::Pending => "Not gone yet",
-            KillResult::Unknown | KillResult::Unspecified => {
-                "Unknown here; its launch will be refused"
-            }
-        };
-        frame
-            .as_ref()
-            .map_or(verdict.into(), |frame| format!("{verdict}: {}", show::headline(frame)))
-    })?;
+    connection.print(for_scripts, || show::kill_verdict(result, frame.as_ref()))?;
     Ok(wait.exit_code(result))
 }
 
 pub(super) async fn reconcile(
     ReconcileArgs { keep, epoch, connection, .. }: ReconcileArgs,
 ) -> Result<u8> {
-    let host =
-        connection.call(v1::GetHostRequest {}, Client::get_host).await?.host.unwrap_or_default();
+    let host = connection.target.host().await?;
     let mut request = v1::ReconcileRequest {
         scheduler_epoch: epoch.unwrap_or(host.scheduler_epoch),
         fence: host.fence,
         keep: Vec::new(),
     };
     for id in keep {
-        let v1::Frame { resource_id, frame_id, dispatch_time_ms, .. } = connection
-            .call(v1::GetFrameRequest { id }, Client::get_frame)
-            .await?
-            .frame
-            .unwrap_or_default();
+        let v1::Frame { resource_id, frame_id, dispatch_time_ms, .. } =
+            connection.target.frame(id).await?;
         request.keep.push(v1::AttemptKey { resource_id, frame_id, dispatch_time_ms });
     }
     let released = connection.call(request, Client::reconcile).await?.released;

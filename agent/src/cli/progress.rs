@@ -19,7 +19,7 @@ use super::StopSignals;
 use crate::{
     net,
     opencue::ExitReport,
-    text::{self, count, printable},
+    text::{self, count, printable, printable_json},
 };
 
 pub(super) struct Progress {
@@ -39,7 +39,7 @@ impl Progress {
         let bar =
             ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         Self {
-            log_dir: log_dir.into(),
+            log_dir: printable(log_dir),
             json,
             bar,
             began: Instant::now(),
@@ -120,6 +120,7 @@ impl Progress {
                 "launch_failure": set(&end.launch_failure),
                 "agent": end.agent,
             });
+            let line = printable_json(&line.to_string());
             self.bar.suspend(|| drop(writeln!(io::stdout(), "{line}")));
         }
 

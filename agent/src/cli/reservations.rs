@@ -113,7 +113,7 @@ pub(super) async fn housekeeping(
     };
     let request = v1::KillHousekeepingRequest { id, wait_ms: wait.millis() };
     let result =
-        connection.call_patiently(wait.time, request, Client::kill_housekeeping).await?.result();
+        connection.target.call(wait.time, request, Client::kill_housekeeping).await?.result();
     let verdict = match result {
         KillResult::Killed => "Killed. The host is drained until `framewarden undrain`.",
         KillResult::AlreadyFinished => "It had already ended.",

@@ -1,11 +1,12 @@
 //! Frames and the host, laid out for people.
 
 use comfy_table::{Table, presets};
-use framewarden_proto::v1::{self, FrameState, outcome::RawExit};
+use framewarden_proto::v1::{self, FrameState, KillResult, outcome::RawExit};
 use framewarden_supervisor::{Bytes, Exit};
 
 use crate::{
-    cause, explain,
+    cause,
+    explain::{self, state_name},
     frames::Resources,
     opencue::ExitReport,
     text::{self, printable},
@@ -14,10 +15,6 @@ use crate::{
 
 const FINISHED_SHOWN: usize = 10;
 
-pub(super) fn state_name(state: FrameState) -> String {
-    state.as_str_name().trim_start_matches("FRAME_STATE_").to_lowercase()
-}
-
 /// Finished frames first, so that the running ones end up nearest the prompt.
 pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
     let (mut finished, live): (Vec<_>, Vec<_>) =
@@ -25,9 +22,24 @@ pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
     finished.sort_by_key(|frame| frame.outcome.as_ref().map(|outcome| outcome.end_time_ms));
     let hidden = if all { 0 } else { finished.len().saturating_sub(FINISHED_SHOWN) };
 
-    let header =
-        ["ID", "FRAME", "STATE", "CORES", "RSS", "PEAK", "RESERVED", "TIME", "EXIT", "CAUSE"];
-    let rows = finished.into_iter().skip(hidden).chain(live).map(|frame| {
+    let shown: Vec<_> = finished.into_iter().skip(hidden).chain(live).collect();
+
+    // Last and only where needed, so that the other columns stay where scripts find them.
+    let gpu_heading = if shown.iter().any(|frame| frame.gpus > 0) { "GPUS" } else { "" };
+    let header = [
+        "ID",
+        "FRAME",
+        "STATE",
+        "CORES",
+        "RSS",
+        "PEAK",
+        "RESERVED",
+        "TIME",
+        "EXIT",
+        "CAUSE",
+        gpu_heading,
+    ];
+    let rows = shown.into_iter().map(|frame| {
         let usage = frame.usage.clone().unwrap_or_default();
         [
             short_id(frame),
@@ -39,7 +51,8 @@ pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
             size(frame.reserved_memory_kib),
             text::seconds(frame.run_seconds),
             frame.outcome.as_ref().map_or("-".into(), |outcome| outcome.exit_status.to_string()),
-            frame.cause.as_ref().map_or("-".into(), |cause| cause::name(cause.kind())),
+            reason(frame).unwrap_or("-".into()),
+            gpus(frame),
         ]
     });
     let table = columns([header.map(String::from)].into_iter().chain(rows));
@@ -72,10 +85,28 @@ pub(super) fn headline(frame: &v1::Frame) -> String {
             ExitReport { status: outcome.exit_status, signal: outcome.exit_signal }
         );
     }
-    if let Some(cause) = &frame.cause {
-        line += &format!(" ({})", cause::name(cause.kind()));
+    if let Some(reason) = reason(frame) {
+        line += &format!(" ({reason})");
     }
     printable(&line)
+}
+
+/// What chose the frame's status, if its command did not.
+pub(super) fn reason(frame: &v1::Frame) -> Option<String> {
+    let rule = frame.outcome.as_ref().map(|outcome| &outcome.exit_rule);
+    let rule = rule.filter(|rule| !rule.is_empty()).map(|rule| format!("rule:{rule}"));
+    frame.cause.as_ref().map(|cause| cause::name(cause.kind())).or(rule)
+}
+
+pub(super) fn kill_verdict(result: KillResult, frame: Option<&v1::Frame>) -> String {
+    let verdict = match result {
+        KillResult::Killed => "Killed",
+        KillResult::AlreadyFinished => "Already finished",
+        KillResult::Stuck => "Stuck, having survived SIGKILL",
+        KillResult::Pending => "Not gone yet",
+        KillResult::Unknown | KillResult::Unspecified => "Unknown here; its launch will be refused",
+    };
+    frame.map_or(verdict.into(), |frame| format!("{verdict}: {}", headline(frame)))
 }
 
 pub(super) fn frame(frame: &v1::Frame) -> String {
@@ -88,17 +119,15 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
         RawExit::RawExitCode(code) => format!("exit code {code}"),
         RawExit::RawSignal(signal) => Exit::Signal(signal).to_string(),
     });
-    let memory = [
+    let memory = sizes([
         (usage.rss_kib, "now"),
         (usage.max_rss_kib, "at its peak"),
         (usage.swap_kib, "in swap"),
         (frame.reserved_memory_kib, "reserved"),
         (frame.memory_limit_kib, "limit"),
-    ];
-    let memory = memory
-        .iter()
-        .filter(|(kib, _)| *kib > 0)
-        .map(|(kib, what)| format!("{} {what}", size(*kib)));
+    ]);
+    let gpu_memory =
+        sizes([(usage.gpu_memory_kib, "now"), (usage.max_gpu_memory_kib, "at its peak")]);
     let (user, system) = (text::seconds(usage.user_seconds), text::seconds(usage.system_seconds));
     let report = if outcome.settled { "settled" } else { "waiting for the scheduler" };
 
@@ -118,7 +147,10 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
         ("Run time", text::seconds(frame.run_seconds)),
         ("CPU", format!("{user} user, {system} system")),
         ("Holding", resources(frame.held)),
-        ("Memory", memory.collect::<Vec<_>>().join(", ")),
+        ("Pinned to", text::ranges(&frame.cpus)),
+        ("GPU indices", text::ranges(&frame.gpu_indices)),
+        ("GPU memory", gpu_memory),
+        ("Memory", memory),
         ("Graph", explain::graph(&usage.history_kib, usage.history_step_seconds)),
         ("Report", if is_finished { report.into() } else { String::new() }),
     ]);
@@ -140,28 +172,60 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
 }
 
 pub(super) fn host(host: &v1::Host) -> String {
-    let (total, idle, locked) = (host.total_cores, host.idle_cores, host.locked_cores);
     let (memory, available) = (size(host.total_memory_kib), size(host.available_memory_kib));
-    facts([
+    let offered =
+        (host.total_gpus > 0).then(|| format!("{}: {} idle", host.total_gpus, host.idle_gpus));
+    let devices = host.gpus.iter().map(|gpu| {
+        let [free, total] = [gpu.free_memory_kib, gpu.total_memory_kib].map(Bytes::from_kib);
+        ("GPU", format!("{}: {}, {free} of {total} free", gpu.index, gpu.name))
+    });
+    let machine = [
         ("Host", host.name.clone()),
         ("Version", host.version.clone()),
         ("Containment", host.containment.clone()),
         ("Caveat", host.containment_caveat.clone()),
-        ("Cores", format!("{total}: {idle} idle, {locked} locked")),
+        ("Cores", cores(host)),
         ("Memory", format!("{memory}: {available} available")),
-        (
-            "GPUs",
-            if host.total_gpus > 0 {
-                format!("{}: {} idle", host.total_gpus, host.idle_gpus)
-            } else {
-                String::new()
-            },
-        ),
+        ("GPUs", offered.unwrap_or_default()),
+    ];
+    facts(machine.into_iter().chain(devices).chain([
         ("Housekeeping", format!("holds {}", resources(host.in_housekeeping))),
         ("Pressure", host.pressure.as_ref().map(explain::describe_pressure).unwrap_or_default()),
-        ("On hold", host.holds.iter().map(|hold| &*hold.reason).collect::<Vec<_>>().join("; ")),
+        ("On hold", holds(host)),
         ("Undelivered", text::count(host.undelivered_reports as usize, "report")),
-    ])
+    ]))
+}
+
+/// With the holds, since an unlocked host may still take nothing.
+pub(super) fn locks(host: &v1::Host) -> String {
+    facts([("Cores", cores(host)), ("On hold", holds(host))])
+}
+
+fn cores(host: &v1::Host) -> String {
+    format!("{}: {} idle, {} locked", host.total_cores, host.idle_cores, host.locked_cores)
+}
+
+fn holds(host: &v1::Host) -> String {
+    host.holds.iter().map(|hold| &*hold.reason).collect::<Vec<_>>().join("; ")
+}
+
+/// `2 (#0-1, 3 GiB)`, with the peak once the frame has ended. Empty for a frame that has none.
+pub(super) fn gpus(frame: &v1::Frame) -> String {
+    let memory = frame.usage.as_ref().map_or(0, |usage| match frame.outcome {
+        Some(_) => usage.max_gpu_memory_kib,
+        None => usage.gpu_memory_kib,
+    });
+    match (frame.gpus, text::ranges(&frame.gpu_indices)) {
+        (0, _) => String::new(),
+        (count, indices) if indices.is_empty() => count.to_string(),
+        (count, indices) => format!("{count} (#{indices}, {})", Bytes::from_kib(memory)),
+    }
+}
+
+/// Those that are not zero, each with its meaning.
+fn sizes<const N: usize>(sizes: [(u64, &str); N]) -> String {
+    let known = sizes.into_iter().filter(|(kib, _)| *kib > 0);
+    known.map(|(kib, what)| format!("{} {what}", size(kib))).collect::<Vec<_>>().join(", ")
 }
 
 fn processes(heading: &str, processes: &[v1::Process]) -> Option<String> {
@@ -175,7 +239,7 @@ fn processes(heading: &str, processes: &[v1::Process]) -> Option<String> {
 }
 
 /// A line for each fact that has a value.
-fn facts<const N: usize>(facts: [(&str, String); N]) -> String {
+fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> String {
     columns(
         facts
             .into_iter()
@@ -193,15 +257,15 @@ pub(super) fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -
     table.trim_fmt()
 }
 
-fn short_id(frame: &v1::Frame) -> String {
+pub(super) fn short_id(frame: &v1::Frame) -> String {
     frame.attempt_id.chars().take(8).collect()
 }
 
-fn title(frame: &v1::Frame) -> String {
+pub(super) fn title(frame: &v1::Frame) -> String {
     format!("{}.{}", frame.job_name, frame.frame_name)
 }
 
-fn size(kib: u64) -> String {
+pub(super) fn size(kib: u64) -> String {
     if kib == 0 { "-".into() } else { Bytes::from_kib(kib).to_string() }
 }
 
@@ -209,4 +273,113 @@ fn time(epoch_millis: i64) -> String {
     from_epoch_millis(epoch_millis)
         .map(|at| text::local_time(at, "%Y-%m-%d %H:%M:%S"))
         .unwrap_or_default()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{cli::json, text::hostile::*};
+
+    /// A host and a frame that use every feature, with `text` in every field that takes any.
+    pub(in crate::cli) fn samples(text: &str) -> (v1::Host, v1::Frame) {
+        let text = || text.to_owned();
+        let gpu = v1::Gpu {
+            index: 1,
+            name: text(),
+            uuid: text(),
+            total_memory_kib: 16 << 20,
+            free_memory_kib: 13 << 20,
+        };
+        let pressure = Some(v1::Pressure { scope: text(), ..Default::default() });
+        let host = v1::Host {
+            name: text(),
+            version: text(),
+            containment: text(),
+            containment_caveat: text(),
+            holds: vec![v1::Hold { kind: v1::HoldKind::DesktopInUse.into(), reason: text() }],
+            pressure: pressure.clone(),
+            gpus: vec![gpu],
+            ..Default::default()
+        };
+        let process =
+            v1::Process { name: text(), command: text(), state: text(), ..Default::default() };
+        let neighbours = vec![v1::Neighbour { name: text(), ..Default::default() }];
+        let frame = v1::Frame {
+            attempt_id: text(),
+            frame_id: text(),
+            job_name: text(),
+            frame_name: text(),
+            user_name: text(),
+            command: text(),
+            log_path: text(),
+            gpus: 1,
+            cpus: vec![0, 1, 8, 9],
+            gpu_indices: vec![1],
+            usage: Some(v1::Usage {
+                processes: vec![process.clone()],
+                history_kib: vec![0, 1, u64::MAX],
+                max_gpu_memory_kib: 3 << 20,
+                ..Default::default()
+            }),
+            cause: Some(v1::Cause { by: text(), evidence: text(), ..Default::default() }),
+            outcome: Some(v1::Outcome {
+                leftovers: vec![process],
+                log_error: text(),
+                exit_rule: text(),
+                scene: Some(v1::Scene { host: pressure, neighbours }),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        (host, frame)
+    }
+
+    #[test]
+    fn gpus_pins_rules_and_holds_are_shown_to_people_and_scripts() {
+        let (machine, attempt) = samples("x");
+        let attempt = v1::Frame { cause: None, ..attempt };
+        let shown = [host(&machine), frame(&attempt), frames(std::slice::from_ref(&attempt), true)];
+        let shown = shown.join(" ").split_whitespace().collect::<Vec<_>>().join(" ");
+        for part in [
+            "GPU 1: x, 13 GiB of 16 GiB free",
+            "On hold x",
+            "(rule:x)",
+            "Pinned to 0-1,8-9 GPU indices 1 GPU memory 3 GiB at its peak",
+            "CAUSE GPUS",
+            "rule:x 1 (#1, 3 GiB)",
+        ] {
+            assert!(shown.contains(part), "no {part:?} in {shown}");
+        }
+
+        let (machine, attempt) = (json::host(&machine), json::frame(&attempt));
+        assert_eq!(machine["gpus"][0]["free_memory_kib"], 13 << 20);
+        assert_eq!(machine["holds"][0]["kind"], "desktop_in_use");
+        let facts = ["cpus", "gpu_indices", "max_gpu_memory_kib", "exit_rule"];
+        assert_eq!(
+            facts.map(|key| attempt[key].to_string()),
+            ["[0,1,8,9]", "[1]", "3145728", r#""x""#]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(32))]
+
+        #[test]
+        fn no_field_can_drive_the_terminal(text in hostile_text()) {
+            let (machine, attempt) = samples(&text);
+            let list = [v1::Frame { cause: None, ..attempt.clone() }];
+            for shown in [
+                host(&machine),
+                locks(&machine),
+                frame(&attempt),
+                frames(&list, true),
+                housekeeping(&list),
+                kill_verdict(KillResult::Killed, list.first()),
+            ] {
+                prop_assert!(is_harmless(&shown, "\n"), "{shown:?}");
+            }
+        }
+    }
 }

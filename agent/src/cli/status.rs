@@ -42,17 +42,9 @@ pub(super) async fn ps(PsArgs { running, all, connection }: PsArgs) -> Result<u8
 
 pub(super) async fn status(StatusArgs { id, connection }: StatusArgs) -> Result<u8> {
     let Some(id) = id else {
-        let host = connection
-            .call(v1::GetHostRequest {}, Client::get_host)
-            .await?
-            .host
-            .unwrap_or_default();
+        let host = connection.target.host().await?;
         return connection.print(json::host(&host), || show::host(&host));
     };
-    let frame = connection
-        .call(v1::GetFrameRequest { id }, Client::get_frame)
-        .await?
-        .frame
-        .unwrap_or_default();
+    let frame = connection.target.frame(id).await?;
     connection.print(json::frame(&frame), || show::frame(&frame))
 }

@@ -12,6 +12,8 @@ crate::cases! {
     Once, Nothing:
         ps_status_and_kill_serve_people_and_scripts,
         mistakes_are_explained,
+        cores_are_locked_and_unlocked,
+        a_lock_whose_answer_is_lost_counts_once,
         a_frames_text_cannot_drive_the_terminal,
         a_watch_follows_frames_to_their_end,
         the_agent_answers_health_checks;
@@ -91,15 +93,52 @@ fn mistakes_are_explained(setup: Setup) {
     }
 }
 
-fn a_frames_text_cannot_drive_the_terminal(setup: Setup) {
+fn cores_are_locked_and_unlocked(setup: Setup) {
     let rig = Rig::start(setup, &[]);
-    let frame =
-        rig.send(RunFrame { job_name: "a\x1b[2J".into(), ..rig.frame("sleep 600; : '\x1b[2J'") });
-    rig.killed(&frame, "\x1b[2J");
+    rig.sleeping("sleep 600");
+    assert_eq!(rig.cli(&["lock", "--cores", "2.5"]).out, "Cores  64: 60.5 idle, 2.5 locked\n");
+    assert_eq!(json_of(&rig, &["lock"])["locked_cores"], 64.0);
+    assert!(rig.client.launch(&rig.frame("true")).is_err());
+    assert_eq!(json_of(&rig, &["unlock", "--cores", "2"])["idle_cores"], 1.0);
+    assert_eq!(exit(&rig.run("true")), (0, 0));
+
+    rig.cli(&["drain", "new fans"]);
+    let unlocked = rig.cli(&["unlock"]).out;
+    assert!(unlocked.contains("63 idle, 0 locked") && unlocked.contains("new fans"), "{unlocked}");
+    assert_eq!(rig.sleepers(), 1);
+}
+
+fn a_lock_whose_answer_is_lost_counts_once(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let wire = Wire::to(rig.agent.address, Fault::ReplyLost);
+    let lock = rig.site.output(&["lock", "--cores", "2", "--agent", &wire.address.to_string()]);
+    assert_eq!((lock.code, rig.client.own_host().locked_cores), (Some(1), 2.0));
+}
+
+fn a_frames_text_cannot_drive_the_terminal(setup: Setup) {
+    const ATTACK: &str = "\x1b[2J\u{9b}\u{202e}\x07";
+    let rig = Rig::start(setup, &[]);
+    let command = format!("sleep 600; : '{ATTACK}'");
+    let frame = rig.send(RunFrame { job_name: ATTACK.into(), ..rig.frame(&command) });
+    wait_until("the sleeper", || rig.sleepers() == 1);
+    let id = &frame.frame_id;
+    let commands: [&[&str]; 8] = [
+        &["status", id],
+        &["kill", id, "--reason", ATTACK],
+        &["status", id],
+        &["status", id, "--json"],
+        &["ps"],
+        &["ps", "--json"],
+        &["drain", ATTACK],
+        &["logs", id],
+    ];
+    let printed = commands.map(|args| rig.cli(args).out);
     rig.agent.wait_to_say("ended with");
-    for text in [rig.cli(&["ps"]).out, rig.cli(&["status", &frame.frame_id]).out, rig.agent.log()] {
-        assert!(text.contains("[2J") && !text.contains('\x1b'), "{text:?}");
+    for text in printed.into_iter().chain([rig.cli(&["logs", ATTACK]).err, rig.agent.log()]) {
+        let is_harmless = !text.contains(['\x1b', '\u{9b}', '\u{202e}', '\x07']);
+        assert!(text.contains("[2J") && is_harmless, "{text:?}");
     }
+    assert_eq!(json_of(&rig, &["status", id])["job_name"], ATTACK);
 }
 
 fn a_watch_follows_frames_to_their_end(setup: Setup) {

@@ -1,6 +1,7 @@
 //! One agent, a recording scheduler, and the means to watch both from outside.
 
 mod calls;
+mod dead_share;
 mod disk;
 mod farm;
 mod host;
@@ -8,6 +9,7 @@ mod network;
 mod sandbox;
 mod scheduler;
 mod setup;
+mod terminal;
 mod wire;
 
 use std::{
@@ -22,6 +24,7 @@ use std::{
 };
 
 pub(crate) use calls::{Client, MIB, attribute, block_on, exit, key};
+pub(crate) use dead_share::DeadShare;
 pub(crate) use disk::Disk;
 pub(crate) use farm::Farm;
 pub(crate) use host::{
@@ -34,6 +37,7 @@ pub(crate) use sandbox::{Sandbox, has_cgroups};
 pub(crate) use scheduler::Scheduler;
 pub(crate) use setup::{Backend, Setup, Who};
 use tempfile::TempDir;
+pub(crate) use terminal::Terminal;
 pub(crate) use wire::{Fault, Wire};
 
 /// Long enough for an emulated guest; a test that passes never waits it out.

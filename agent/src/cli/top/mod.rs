@@ -1,10 +1,76 @@
 //! `framewarden top`
+//!
+//! `feed` asks the agent, `state` takes its news and the user's keys, and `draw` shows the result.
+//! None waits for another, so the keys work while the agent is down or a share is hung.
 
-use anyhow::{Result, bail};
+mod draw;
+mod feed;
+mod screen;
+mod state;
+mod tree;
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use feed::Feed;
+use screen::Screen;
+use state::{Order, State};
+use tokio::sync::{mpsc, watch};
+
+use super::{StopSignals, connection::Target};
+use crate::config::values;
 
 #[derive(clap::Args)]
-pub(super) struct Args {}
+pub(super) struct Args {
+    /// A frame to start on, named as for `status`
+    id: Option<String>,
 
-pub(super) async fn main(_: Args) -> Result<u8> {
-    bail!("this command is not available yet")
+    /// Time between updates
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = values::interval)]
+    interval: Duration,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(super) async fn main(Args { id, interval, target }: Args) -> Result<u8> {
+    ensure!(
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
+        "top needs a terminal; scripts have `framewarden ps --json` and `framewarden status --json`"
+    );
+    // Before the screen is taken, so that a wrong address or name is an ordinary error.
+    let mut state = State::new(target.host().await?);
+    if let Some(id) = id {
+        state.open(target.frame(id).await?);
+    }
+
+    let mut stop = StopSignals::catch()?;
+    let (news, mut inbox) = mpsc::channel(8);
+    let (kills, kill_orders) = mpsc::unbounded_channel();
+    let focus = watch::Sender::new(None);
+    let feed = Feed { target: &target, interval, news };
+    let mut screen = Screen::take().context("cannot take over the terminal")?;
+
+    let interact = async {
+        loop {
+            focus.send_if_modified(|known| std::mem::replace(known, state.focus()) != *known);
+            screen.draw(|frame| draw::everything(frame, &state))?;
+            tokio::select! {
+                Some(news) = inbox.recv() => state.learn(news),
+                key = screen.next_key() => match key?.and_then(|key| state.press(key)) {
+                    Some(Order::Quit) => return Ok(0),
+                    Some(Order::Kill(attempt)) => kills.send(attempt)?,
+                    None => {}
+                },
+                () = stop.next() => return Ok(stop.exit_code().unwrap_or(1)),
+            }
+        }
+    };
+    tokio::select! {
+        code = interact => code,
+        Err(error) = feed.run(focus.subscribe(), kill_orders) => Err(error),
+    }
 }

@@ -1,19 +1,15 @@
 //! Wording for people.
 
+mod escapes;
+
 use std::time::{Duration, SystemTime};
 
 use chrono::{DateTime, Local};
+#[cfg(test)]
+pub(crate) use escapes::tests as hostile;
+pub(crate) use escapes::{PrintableLog, printable, printable_json};
 
 use crate::units::{Cores, epoch_millis};
-
-/// Text from a frame or a caller, on one line and unable to drive a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown
-}
 
 /// At most `limit` bytes of `text`, marked if that is not all.
 pub(crate) fn excerpt(text: &str, limit: usize) -> String {
@@ -52,18 +48,29 @@ pub(crate) fn cores(cores: Cores) -> String {
     format!("{cores} core{}", if cores == Cores::whole(1) { "" } else { "s" })
 }
 
+/// `0-3,8`, as the kernel lists CPUs.
+pub(crate) fn ranges(numbers: &[u32]) -> String {
+    let mut numbers = numbers.to_vec();
+    numbers.sort_unstable();
+    let runs = numbers.chunk_by(|a, b| b - a <= 1).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.iter().map(u32::to_string).collect(),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn escapes_and_line_breaks_are_spelled_out() {
-        assert_eq!(printable("é\x1b[2J\n\u{9b}"), r"é\u{1b}[2J\n\u{9b}");
+    fn an_excerpt_cuts_between_characters() {
+        assert_eq!([excerpt("aéb", 2), excerpt("aéb", 4)], ["a…", "aéb"]);
     }
 
     #[test]
-    fn an_excerpt_cuts_between_characters() {
-        assert_eq!([excerpt("aéb", 2), excerpt("aéb", 4)], ["a…", "aéb"]);
+    fn neighbouring_numbers_make_a_range() {
+        assert_eq!([ranges(&[8, 0, 1, 2, 11, 10]), ranges(&[])], ["0-2,8,10-11", ""]);
     }
 
     #[test]

@@ -1,0 +1,150 @@
+//! The selected frame: its facts, memory graph, processes and log.
+
+use framewarden_proto::v1::{Frame, Usage};
+use ratatui::{
+    buffer::Buffer,
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
+    style::{Style, Stylize},
+    text::Line,
+};
+
+use super::parts::{BAD, TIGHT, draw_lines, heat, height, panel, plain, portion, size, wrap};
+use crate::{
+    cli::{
+        show,
+        top::{state::State, tree},
+    },
+    explain::state_name,
+    text,
+};
+
+/// From this width, the graph and the processes share their rows.
+const SIDE_BY_SIDE: u16 = 72;
+/// A rule and two rows.
+const LEAST_PANEL: u16 = 3;
+const TALLEST_GRAPH: u16 = 10;
+const EIGHTHS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
+
+pub(super) fn draw(state: &State, frame: &Frame, area: Rect, screen: &mut Buffer) {
+    let usage = frame.usage.clone().unwrap_or_default();
+    let inside = panel(&show::title(frame), &state_name(frame.state()), area, screen);
+    let mut facts = facts(frame, area.width);
+    facts.truncate((inside.height / 3).max(1).into());
+    let [top, rest] = inside.layout(&Layout::vertical([Length(height(&facts)), Fill(1)]));
+    draw_lines(facts, top, screen);
+
+    let [graph, processes, log] = divide(rest, height(&usage.processes).saturating_add(1));
+    draw_graph(frame, &usage, graph, screen);
+    draw_processes(frame, &usage, processes, screen);
+    draw_log(state, panel("Log", "", log, screen), screen);
+}
+
+pub(super) fn draw_only_log(state: &State, frame: &Frame, area: Rect, screen: &mut Buffer) {
+    draw_log(state, panel(&show::title(frame), &state_name(frame.state()), area, screen), screen);
+}
+
+/// Room for the graph, the processes and the log. The log is the last to go.
+fn divide(area: Rect, process_rows: u16) -> [Rect; 3] {
+    let or_none = |rows| if rows < LEAST_PANEL { 0 } else { rows };
+    if area.width >= SIDE_BY_SIDE {
+        let rows = or_none((area.height / 2).min(process_rows.max(TALLEST_GRAPH)));
+        let [upper, log] = area.layout(&Layout::vertical([Length(rows), Fill(1)]));
+        let [graph, processes] = upper.layout(&Layout::horizontal([Fill(1); 2]).spacing(2));
+        return [graph, processes, log];
+    }
+    let third = or_none(area.height / 3);
+    let rows = [Length(third.min(TALLEST_GRAPH)), Length(third.min(process_rows.max(2))), Fill(1)];
+    area.layout(&Layout::vertical(rows))
+}
+
+/// The most telling first.
+fn facts(frame: &Frame, width: u16) -> Vec<Line<'static>> {
+    let outcome = frame.outcome.as_ref();
+    let why = frame.cause.as_ref().map(|cause| format!(", by {}: {}", cause.by, cause.evidence));
+    let why = show::reason(frame).map(|reason| reason + &why.unwrap_or_default());
+    let labelled = [
+        ("exit", outcome.map(|outcome| outcome.exit_status.to_string()).unwrap_or_default()),
+        ("attempt", show::short_id(frame)),
+        ("user", frame.user_name.clone()),
+        ("time", text::seconds(frame.run_seconds)),
+        ("CPUs", text::ranges(&frame.cpus)),
+        ("GPUs", show::gpus(frame)),
+    ];
+    let labelled = labelled.iter().filter(|(_, value)| !value.is_empty());
+    let labelled: Vec<_> = labelled.map(|(label, value)| format!("{label} {value}")).collect();
+    let paragraphs = [
+        (why.unwrap_or_default(), Style::new().fg(BAD)),
+        (outcome.map(|outcome| outcome.log_error.clone()).unwrap_or_default(), TIGHT.into()),
+        (labelled.join(", "), Style::new()),
+        (frame.command.clone(), Style::new().dim()),
+    ];
+    paragraphs
+        .iter()
+        .flat_map(|(text, style)| wrap(text, width, *style).into_iter().take(3))
+        .collect()
+}
+
+/// The whole run from left to right, with a dotted line at the reservation.
+fn draw_graph(frame: &Frame, usage: &Usage, area: Rect, screen: &mut Buffer) {
+    let (history, reserved) = (&usage.history_kib, frame.reserved_memory_kib);
+    let mut remark = format!("peak {}", size(usage.max_rss_kib));
+    if reserved > 0 {
+        remark += &format!(", reserved {}", size(reserved));
+    }
+    let area = panel("Memory", &remark, area, screen);
+    let (columns, rows) = (usize::from(area.width), usize::from(area.height));
+    let top = history.iter().copied().fold(reserved, u64::max) as f64;
+    let eighths = |kib: u64| portion(kib as f64 / top, rows * 8).max((kib > 0).into());
+    let reserved_row = eighths(reserved).checked_sub(1).map(|eighths| eighths / 8);
+
+    let cell = |column: usize, row: usize| {
+        let [from, to] = [column, column + 1].map(|edge| edge * history.len() / columns);
+        let kib = history.iter().take(to.max(from + 1)).skip(from).copied().max().unwrap_or(0);
+        match eighths(kib).saturating_sub(row * 8).min(8) {
+            0 if reserved_row == Some(row) => "┄".dark_gray(),
+            filled if reserved == 0 => EIGHTHS[filled].fg(heat(0.0)),
+            filled => EIGHTHS[filled].fg(heat(kib as f64 / reserved as f64)),
+        }
+    };
+    let lines = (0..rows).rev().map(|row| (0..columns).map(|column| cell(column, row)).collect());
+    draw_lines(lines.collect(), area, screen);
+}
+
+fn draw_processes(frame: &Frame, usage: &Usage, area: Rect, screen: &mut Buffer) {
+    let remark = match frame.outcome {
+        Some(_) => "at its peak".into(),
+        None => usage.process_count.to_string(),
+    };
+    let area = panel("Processes", &remark, area, screen);
+    // They come largest first, so those that do not fit are the ones that matter least.
+    let shown = &usage.processes[..usage.processes.len().min(area.height.into())];
+    let pid_width = shown.iter().map(|process| process.pid.to_string().len()).max().unwrap_or(0);
+    let lines = tree::arrange(shown).into_iter().map(|(branches, process)| {
+        let command = if process.command.is_empty() { &process.name } else { &process.command };
+        Line::from(vec![
+            plain(&format!("{:pid_width$} {}", process.pid, process.state)).dim(),
+            format!(" {:>4} ", size(process.rss_kib)).into(),
+            branches.dark_gray(),
+            plain(command),
+        ])
+    });
+    draw_lines(lines.collect(), area, screen);
+}
+
+fn draw_log(state: &State, area: Rect, screen: &mut Buffer) {
+    let lines = match state.log() {
+        None => Vec::new(),
+        Some(Err(why)) => wrap(why, area.width, TIGHT.into()),
+        Some(Ok(tail)) => {
+            let skipped = tail.lines().count().saturating_sub(area.height.into());
+            tail.lines()
+                .skip(skipped)
+                .map(|line| plain(&line.replace('\t', "    ")).into())
+                .collect()
+        }
+    };
+    draw_lines(lines, area, screen);
+}
