@@ -43,7 +43,7 @@ enum Stop {
 }
 
 /// A log on its way to standard output.
-struct Copy {
+struct Printer {
     /// Asks for what has not been printed yet.
     request: ReadLogRequest,
     /// `None` for the exact bytes.
@@ -54,17 +54,17 @@ struct Copy {
 pub(super) async fn main(Args { id, follow, tail, raw, target }: Args) -> Result<u8> {
     // Settled first, so that resuming cannot slip into the log of a retry.
     let id = target.frame(id).await?.attempt_id;
-    let mut copy = Copy {
+    let mut printer = Printer {
         request: ReadLogRequest { id, follow, start: tail.map(Start::LastLines) },
         printable: (!raw).then(PrintableLog::default),
         lost_since: None,
     };
     loop {
-        match copy.resume(target.client()?).await {
+        match printer.resume(target.client()?).await {
             Ok(()) => return Ok(0),
             Err(Stop::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
             Err(Stop::Output(error)) => return Err(error.into()),
-            Err(Stop::Agent(status)) if net::is_unanswered(&status) && copy.may_wait() => {
+            Err(Stop::Agent(status)) if net::is_unanswered(&status) && printer.may_wait() => {
                 tokio::time::sleep(RETURN_PAUSE).await;
             }
             Err(Stop::Agent(status)) => return Err(target.explain(&status)),
@@ -72,7 +72,7 @@ pub(super) async fn main(Args { id, follow, tail, raw, target }: Args) -> Result
     }
 }
 
-impl Copy {
+impl Printer {
     async fn resume(&mut self, mut client: Client) -> Result<(), Stop> {
         let answer = net::within(net::DEADLINE, client.read_log(self.request.clone())).await;
         let mut pieces = answer.map_err(Stop::Agent)?.into_inner();

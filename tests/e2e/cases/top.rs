@@ -23,7 +23,7 @@ fn top(rig: &Rig, args: &[&str], columns: u16, rows: u16) -> Terminal {
 
 fn the_host_and_a_frame_are_shown_at_every_width(setup: Setup) {
     let rig = Rig::start(setup, &[]);
-    let frame = rig.sleeping(r"printf 'tile %d \033]0;owned\007\n' 7; sleep 600; true");
+    let frame = rig.sleeping(r"printf 'tile %d \033]0;owned\007 then%s\n' 7 more; sleep 600; true");
     rig.cli(&["lock", "--cores", "8"]);
     rig.cli(&["drain", "new fans"]);
     let everywhere = ["ON HOLD", "drained: new fans", "1/64, 8 locked", "% stalled", "/512M"];
@@ -39,7 +39,8 @@ fn the_host_and_a_frame_are_shown_at_every_width(setup: Setup) {
     }
     assert!(!terminal.output().contains("\x1b]"));
     terminal.press("l");
-    terminal.wait_until("the log alone", |seen| seen.contains("tile 7") && !seen.contains("512M"));
+    terminal
+        .wait_until("the log alone", |seen| seen.contains("thenmore") && !seen.contains("512M"));
     terminal.press("q");
     assert_eq!(terminal.finish(), Some(0));
 }

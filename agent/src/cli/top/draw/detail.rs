@@ -15,14 +15,18 @@ use super::parts::{BAD, TIGHT, draw_lines, heat, height, panel, plain, portion, 
 use crate::{
     cli::{
         show,
-        top::{state::State, tree},
+        top::{
+            state::{State, View},
+            tree,
+        },
     },
     explain::state_name,
     text,
 };
 
-/// From this width, the graph and the processes share their rows.
+/// From this width, the graph and the processes share their rows, unless there are plenty.
 const SIDE_BY_SIDE: u16 = 72;
+const PLENTY_OF_ROWS: u16 = 30;
 /// A rule and two rows.
 const LEAST_PANEL: u16 = 3;
 const TALLEST_GRAPH: u16 = 10;
@@ -32,7 +36,7 @@ pub(super) fn draw(state: &State, frame: &Frame, area: Rect, screen: &mut Buffer
     let usage = frame.usage.clone().unwrap_or_default();
     let inside = panel(&show::title(frame), &state_name(frame.state()), area, screen);
     let mut facts = facts(frame, area.width);
-    facts.truncate((inside.height / 3).max(1).into());
+    facts.truncate((inside.height / 4).max(1).into());
     let [top, rest] = inside.layout(&Layout::vertical([Length(height(&facts)), Fill(1)]));
     draw_lines(facts, top, screen);
 
@@ -49,7 +53,7 @@ pub(super) fn draw_only_log(state: &State, frame: &Frame, area: Rect, screen: &m
 /// Room for the graph, the processes and the log. The log is the last to go.
 fn divide(area: Rect, process_rows: u16) -> [Rect; 3] {
     let or_none = |rows| if rows < LEAST_PANEL { 0 } else { rows };
-    if area.width >= SIDE_BY_SIDE {
+    if area.width >= SIDE_BY_SIDE && area.height < PLENTY_OF_ROWS {
         let rows = or_none((area.height / 2).min(process_rows.max(TALLEST_GRAPH)));
         let [upper, log] = area.layout(&Layout::vertical([Length(rows), Fill(1)]));
         let [graph, processes] = upper.layout(&Layout::horizontal([Fill(1); 2]).spacing(2));
@@ -139,12 +143,22 @@ fn draw_log(state: &State, area: Rect, screen: &mut Buffer) {
         None => Vec::new(),
         Some(Err(why)) => wrap(why, area.width, TIGHT.into()),
         Some(Ok(tail)) => {
-            let skipped = tail.lines().count().saturating_sub(area.height.into());
-            tail.lines()
-                .skip(skipped)
-                .map(|line| plain(&line.replace('\t', "    ")).into())
-                .collect()
+            // Among other panels, more lines are worth more than whole ones.
+            let fold_at = if state.view == View::Log { area.width } else { u16::MAX };
+            let rows = tail.lines().rev().flat_map(|line| fold(line, fold_at).into_iter().rev());
+            let mut rows: Vec<_> = rows.take(area.height.into()).collect();
+            rows.reverse();
+            rows
         }
     };
     draw_lines(lines, area, screen);
+}
+
+fn fold(line: &str, width: u16) -> Vec<Line<'static>> {
+    let line = Line::from(plain(&line.replace('\t', "    ")));
+    if line.width() <= width.into() {
+        vec![line]
+    } else {
+        wrap(&line.to_string(), width, Style::new())
+    }
 }

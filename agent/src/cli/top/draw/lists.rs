@@ -1,7 +1,5 @@
 //! The two lists: the frames on the host, and those that were killed.
 
-use std::cmp::Reverse;
-
 use framewarden_proto::v1::{Frame, FrameState};
 use ratatui::{
     buffer::Buffer,
@@ -11,7 +9,7 @@ use ratatui::{
     },
     style::{Style, Stylize},
     text::Line,
-    widgets::{Cell, Row, StatefulWidget, Table, TableState, Widget},
+    widgets::{Cell, HighlightSpacing, Row, StatefulWidget, Table, TableState, Widget},
 };
 
 use super::parts::{BAD, GOOD, TIGHT, bar, fit, heat, number, panel, plain, size};
@@ -54,13 +52,14 @@ const USER: Column = column("USER", 8, 108, |frame| plain(&frame.user_name).into
 const TIME: Column = column("  TIME", 6, 48, |frame| right(text::seconds(frame.run_seconds)));
 const GPUS: Column = column("GPUS", 8, 78, gpus);
 
+// Both add up to the same width, so that on a wide screen the lists line up.
 const UNFINISHED: [Column; 7] = [
     ID,
     USER,
     column("STATE", 12, 70, state),
     column("  CORES", 7, 56, cores),
     column("   MEMORY", 9, 0, memory),
-    column("OF RESERVED", 15, 78, share),
+    column("OF RESERVED", 12, 78, share),
     TIME,
 ];
 const FINISHED: [Column; 7] = [
@@ -70,7 +69,7 @@ const FINISHED: [Column; 7] = [
     column("EXIT", 4, 70, exit_status),
     column("     PEAK", 9, 62, memory),
     Column { from: 78, ..TIME },
-    column("   AGO", 6, 50, ago),
+    column("     AGO", 8, 50, ago),
 ];
 
 pub(super) fn wanted_height(state: &State) -> u16 {
@@ -130,7 +129,7 @@ fn table(
     let table = Table::new(rows, widths)
         .header(Row::new(header).style(Style::new().dim()))
         .highlight_symbol(MARKER)
-        .highlight_spacing(ratatui::widgets::HighlightSpacing::Always);
+        .highlight_spacing(HighlightSpacing::Always);
     let selected = selected.and_then(|row| row.checked_sub(skipped));
     StatefulWidget::render(table, area, screen, &mut TableState::new().with_selected(selected));
 }
@@ -140,7 +139,7 @@ fn choose(mut columns: Vec<Column>, width: u16) -> (Vec<Column>, u16) {
     loop {
         let taken = columns.iter().map(|column| column.width + 1).sum::<u16>();
         let left = width.saturating_sub(taken + 2);
-        let last = columns.iter().enumerate().min_by_key(|(_, column)| Reverse(column.from));
+        let last = columns.iter().enumerate().max_by_key(|(_, column)| column.from);
         match last {
             Some((index, last)) if last.from > width || last.from > 0 && left < LEAST_NAME => {
                 columns.remove(index);
@@ -178,7 +177,7 @@ fn memory(frame: &Frame) -> Line<'static> {
 fn share(frame: &Frame) -> Line<'static> {
     let Some(share) = share_of_reservation(frame) else { return Line::default() };
     let percent = format!("{:4.0}%", (share * 100.0).min(999.0));
-    bar(&[(share, heat(share))], 10).into_iter().chain([percent.into()]).collect()
+    bar(&[(share, heat(share))], 7).into_iter().chain([percent.into()]).collect()
 }
 
 fn gpus(frame: &Frame) -> Line<'static> {
