@@ -90,19 +90,46 @@ impl Metrics {
         }
     }
 
-    #[rustfmt::skip]
     pub(super) fn register(&self, registry: &mut Registry) {
         let since = ConstGauge::new(epoch_millis(self.since) as f64 / 1000.0);
         registry.register("start_time_seconds", "When the agent started", since);
         registry.register("frames_ended", "Attempts that ended", self.ended.clone());
-        registry.register("booked_core_seconds", "Cores times run time of attempts that ended", self.core_seconds.clone());
-        registry.register("frames_cpu_seconds", "CPU time of attempts that ended", self.cpu_seconds.clone());
+        registry.register(
+            "booked_core_seconds",
+            "Cores times run time of attempts that ended",
+            self.core_seconds.clone(),
+        );
+        registry.register(
+            "frames_cpu_seconds",
+            "CPU time of attempts that ended",
+            self.cpu_seconds.clone(),
+        );
         registry.register("kills", "Attempts that were killed", self.kills.clone());
-        registry.register("launch_failures", "Commands that could not start", self.launch_failures.clone());
-        registry.register("incomplete_logs", "Attempts that lost log text", self.incomplete_logs.clone());
-        registry.register("launch_latency_seconds", "From a launch to its command's start", self.launch_latency.clone());
-        registry.register("kill_latency_seconds", "From a kill to an empty tree", self.kill_latency.clone());
-        registry.register("peak_memory_ratio", "An attempt's peak over its reservation", self.peak_memory.clone());
+        registry.register(
+            "launch_failures",
+            "Commands that could not start",
+            self.launch_failures.clone(),
+        );
+        registry.register(
+            "incomplete_logs",
+            "Attempts that lost log text",
+            self.incomplete_logs.clone(),
+        );
+        registry.register(
+            "launch_latency_seconds",
+            "From a launch to its command's start",
+            self.launch_latency.clone(),
+        );
+        registry.register(
+            "kill_latency_seconds",
+            "From a kill to an empty tree",
+            self.kill_latency.clone(),
+        );
+        registry.register(
+            "peak_memory_ratio",
+            "An attempt's peak over its reservation",
+            self.peak_memory.clone(),
+        );
     }
 }
 

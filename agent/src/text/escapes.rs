@@ -5,7 +5,8 @@ use std::mem;
 /// Every escape sequence starts with a C0 or C1 control. The rest break or reorder a line.
 fn is_hazard(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{206f}')
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{206f}')
 }
 
 fn spell(c: char, shown: &mut String) {

@@ -76,7 +76,7 @@ fn endings_are_counted_under_labels_that_were_there_from_the_start(setup: Setup)
 }
 
 fn gauges_follow_the_host(setup: Setup) {
-    let (rig, address) = start(setup, &["--memory", "1G"]);
+    let (rig, address) = start(setup, &["--memory", "512M"]);
     rig.sleeping("sleep 600");
     rig.send(rig.site.frame(&hog::hold(48, 600.0), 16));
     rig.cli(&["lock", "--cores", "2"]);
@@ -91,7 +91,7 @@ fn gauges_follow_the_host(setup: Setup) {
             (r#"frames{state="stuck"}"#, 0),
             ("frames_reserved_memory_bytes", 528 << 20),
             ("frames_over_reservation", 1),
-            ("memory_bytes", 1 << 30),
+            ("memory_bytes", 512 << 20),
             ("cores", 64),
             ("idle_cores", 60),
             ("locked_cores", 2),
@@ -99,7 +99,7 @@ fn gauges_follow_the_host(setup: Setup) {
             (r#"hold{kind="memory_pressure"}"#, 0),
         ],
     );
-    assert!(scraped["memory_available_bytes"] <= f64::from((1024 - 48) << 20));
+    assert!(scraped["memory_available_bytes"] <= f64::from((512 - 48) << 20));
 }
 
 fn a_report_that_no_scheduler_takes_shows(setup: Setup) {

@@ -1,5 +1,5 @@
 //! Asking the agent, again and again. Each question stands alone and has a bounded answer, so there
-//! is nothing to resume after a restart, and a frame that floods its log costs no more than another.
+//! is nothing to resume after a restart, and a frame that floods its log costs nothing extra.
 
 use std::{convert::Infallible, time::Duration};
 
