@@ -24,6 +24,7 @@ pub(crate) fn hold_name(kind: v1::HoldKind) -> String {
 pub(crate) fn pressure(reading: &Reading) -> v1::Pressure {
     let scope = match reading.scope {
         Scope::Cgroup => "cgroup",
+        Scope::Commit => "commit",
         Scope::Budget => "budget",
         _ => "machine",
     };

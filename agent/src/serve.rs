@@ -39,7 +39,7 @@ impl Server {
         if !pressure::protect_this_process() {
             tracing::debug!("no privilege to lower the agent's oom_score_adj");
         }
-        let machine = Machine::survey(&settings, supervisor.gauge())?;
+        let machine = Machine::survey(&settings, anchor, supervisor.gauge())?;
 
         let listen = match &settings.listen {
             Some(address) => address.clone(),

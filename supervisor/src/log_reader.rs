@@ -13,7 +13,7 @@ use std::{
 
 use serde::de::IgnoredAny;
 
-use crate::{Account, AttemptId, Error, RunAs, store::AttemptDir};
+use crate::{Account, AttemptId, Error, RunAs, keeper::log::os, store::{Shelf, Store}};
 
 /// How many rotated logs to look through: another host may keep more than this one does.
 const ROTATIONS: std::ops::RangeInclusive<u32> = 100..=1000;
@@ -43,11 +43,10 @@ pub enum Unreadable {
 }
 
 impl RecordedLog {
-    /// Reads an attempt's records, and touches no log. `None` if it has opened none so far.
-    pub fn find(state_dir: &Path, id: AttemptId) -> Result<Option<Self>, Error> {
+    pub(crate) fn find(store: &Store, id: AttemptId) -> Result<Option<Self>, Error> {
         // In the order that a directory moves, so that one on its way is still found.
-        for shelf in ["attempts", "history"] {
-            let dir = AttemptDir::at(state_dir.join(shelf).join(id.to_string()));
+        for shelf in [Shelf::Attempts, Shelf::History] {
+            let dir = store.dir(shelf, id);
             let closed = dir.outcome().read()?.map(|outcome| outcome.ended);
             let Some(started) = dir.started().read()? else { continue };
             let Some(order) = dir.order::<IgnoredAny>().read()? else { continue };
@@ -93,47 +92,6 @@ impl RecordedLog {
         let metadata = file.metadata()?;
         let is_younger = metadata.created().ok().zip(self.closed).is_some_and(|(at, end)| at > end);
         Ok((metadata.is_file() && os::inode(&file)? == self.inode && !is_younger).then_some(file))
-    }
-}
-
-#[cfg(unix)]
-mod os {
-    use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-
-    use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
-
-    use super::*;
-
-    pub(super) fn open_without_waiting(path: &Path) -> io::Result<File> {
-        File::options().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK | O_NOCTTY).open(path)
-    }
-
-    pub(super) fn inode(file: &File) -> io::Result<u64> {
-        Ok(file.metadata()?.ino())
-    }
-}
-
-#[cfg(windows)]
-mod os {
-    use std::os::windows::{fs::OpenOptionsExt, io::AsRawHandle};
-
-    use windows_sys::Win32::Storage::FileSystem::{
-        BY_HANDLE_FILE_INFORMATION, FILE_FLAG_OPEN_REPARSE_POINT, GetFileInformationByHandle,
-    };
-
-    use super::*;
-
-    pub(super) fn open_without_waiting(path: &Path) -> io::Result<File> {
-        File::options().read(true).custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path)
-    }
-
-    pub(super) fn inode(file: &File) -> io::Result<u64> {
-        let mut found = BY_HANDLE_FILE_INFORMATION::default();
-        // SAFETY: `file` keeps the handle open, and `found` is the structure that the call fills.
-        if unsafe { GetFileInformationByHandle(file.as_raw_handle(), &raw mut found) } == 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok(u64::from(found.nFileIndexHigh) << 32 | u64::from(found.nFileIndexLow))
     }
 }
 

@@ -14,6 +14,7 @@ use crate::{
     attempt::blocking,
     containment::{Home, Strays},
     host::MemoryGauge,
+    log_reader::RecordedLog,
     process,
     store::{Order, Record, Shelf, Store},
 };
@@ -151,6 +152,11 @@ impl Supervisor {
         let known = attempts.iter().map(|found| found.attempt.id());
         self.sweep(known.chain(history.iter().map(|found| found.id))).await;
         Recovery { attempts, history }
+    }
+
+    /// Reads an attempt's records, and touches no log. `None` if it has opened none so far.
+    pub fn recorded_log(&self, id: AttemptId) -> Result<Option<RecordedLog>, Error> {
+        RecordedLog::find(&self.store, id)
     }
 
     /// Removes an attempt from the history.

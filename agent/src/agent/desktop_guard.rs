@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Agent;
 use crate::{
-    children,
+    platform::children,
     frames::{Desktop, Vigil},
 };
 

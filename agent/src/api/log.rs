@@ -97,10 +97,10 @@ impl Reader {
 
     /// `None` if there is none yet, and the caller will not wait.
     fn wait_for_log(&self) -> Result<Option<RecordedLog>, Status> {
-        let (state_dir, mut has_answered) = (self.agent.settings().state_dir(), false);
+        let mut has_answered = false;
         loop {
             let may_come = self.is_live();
-            match RecordedLog::find(&state_dir, self.id).map_err(unreadable)? {
+            match self.agent.supervisor.recorded_log(self.id).map_err(unreadable)? {
                 None if !may_come => {
                     return Err(Status::not_found(format!(
                         "this attempt never started, so no log of it is on record; `framewarden status {}` says why",

@@ -8,7 +8,7 @@ use crate::{
     cause, explain,
     frames::{Frame, Gpu, Hold, Launch, Phase, Report, Table},
     net::Caller,
-    opencue::ExitReport,
+    opencue::{ExitReport, ExitRule},
     units::epoch_millis,
 };
 
@@ -88,7 +88,7 @@ pub(super) fn frame(
         frame_name: launch.frame_name.clone(),
         user_name: launch.user_name.clone(),
         command: command(&launch.command, caller),
-        log_path: launch.log_path.to_string_lossy().into(),
+        log_path: if launch.loki_url.is_some() { String::new() } else { launch.log_path.to_string_lossy().into() },
         cores: launch.cores.as_f64(),
         gpus: launch.gpus,
         cpus: launch.assignment.cpus(),
@@ -151,7 +151,7 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Report, caller: &Caller) 
         leftovers: processes(&outcome.leftovers, caller),
         log_error: outcome.log_error.clone().unwrap_or_default(),
         settled: report == Report::Settled,
-        exit_rule: String::new(),
+        exit_rule: ExitRule::applied(outcome).map(|(name, _)| name.into()).unwrap_or_default(),
         scene: outcome.scene.as_ref().map(explain::scene),
     }
 }

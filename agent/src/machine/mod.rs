@@ -12,13 +12,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::{
     Bytes,
-    host::{Memory, MemoryGauge, topology::Topology},
+    host::{self, Memory, MemoryGauge, topology::Topology},
 };
 pub(crate) use nvml::{Driver, GpuReading};
 use sysinfo::System;
 use tokio::sync::watch;
 
-use crate::{config::Settings, platform::disk_space, systemd::anchor, units::Cores};
+use crate::{config::Settings, units::Cores};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct DiskSpace {
@@ -38,11 +38,11 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn survey(settings: &Settings, gauge: MemoryGauge) -> Result<Self> {
+    pub(crate) fn survey(settings: &Settings, anchor: Option<u32>, gauge: MemoryGauge) -> Result<Self> {
         let topology =
-            Topology::read(settings.frames_unit.as_deref().map(anchor::pid).transpose()?);
+            Topology::read(anchor);
 
-        let usual = if Path::new("/mcp").is_dir() { "/mcp".into() } else { std::env::temp_dir() };
+        let usual = if cfg!(unix) && Path::new("/mcp").is_dir() { "/mcp".into() } else { std::env::temp_dir() };
         let scratch_dir =
             std::path::absolute(settings.frames.scratch_dir.as_ref().unwrap_or(&usual))?;
         let unusable =
@@ -94,4 +94,8 @@ fn probe_space(dir: &Path, reading: &Weak<watch::Sender<DiskSpace>>) {
         drop(reading);
         thread::sleep(Duration::from_secs(5));
     }
+}
+
+pub(crate) fn disk_space(dir: &Path) -> std::io::Result<DiskSpace> {
+    host::disk_space(dir).map(|(total, free)| DiskSpace { total, free })
 }

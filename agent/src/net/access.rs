@@ -3,9 +3,12 @@
 use std::{fmt, net::IpAddr};
 
 use clap::Args;
+use framewarden_supervisor::host::LocalUser;
 use ipnet::IpNet;
 
 use crate::config::values;
+
+const ID: &str = if cfg!(windows) { "SID" } else { "uid" };
 
 #[derive(Args, Clone, Debug, Default)]
 pub(crate) struct Allowed {
@@ -25,11 +28,7 @@ pub(crate) struct Allowed {
 /// The other end of a connection.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Peer {
-    Local {
-        uid: u32,
-        name: Option<String>,
-        groups: Vec<String>,
-    },
+    Local(LocalUser),
     /// On this host, but its socket could not be traced to a user.
     Anonymous,
     Remote {
@@ -64,15 +63,15 @@ impl Caller {
     }
 
     pub(crate) fn is_user(&self, user: &str) -> bool {
-        matches!(&self.peer, Peer::Local { name: Some(name), .. } if name == user)
+        matches!(&self.peer, Peer::Local(LocalUser { name: Some(name), .. }) if names(user, name))
     }
 }
 
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.peer {
-            Peer::Local { uid, name: Some(name), .. } => write!(f, "local user {name} (uid {uid})"),
-            Peer::Local { uid, name: None, .. } => write!(f, "local uid {uid}"),
+            Peer::Local(LocalUser { id, name: Some(name), .. }) => write!(f, "local user {name} ({ID} {id})"),
+            Peer::Local(LocalUser { id, .. }) => write!(f, "local {ID} {id}"),
             Peer::Anonymous => f.write_str("an unidentified local caller"),
             Peer::Remote { ip, is_scheduler: true } => write!(f, "the scheduler at {ip}"),
             Peer::Remote { ip, is_scheduler: false } => write!(f, "{ip}"),
@@ -82,14 +81,13 @@ impl fmt::Display for Caller {
 
 impl Allowed {
     /// `allow` never admits a local caller: any user here can connect from any of our addresses.
-    pub(super) fn rights(&self, peer: &Peer, own_uid: u32) -> Rights {
+    pub(super) fn rights(&self, peer: &Peer) -> Rights {
         match peer {
-            Peer::Local { uid, name, groups } => {
-                let is_user =
-                    |user: &String| Some(user) == name.as_ref() || *user == uid.to_string();
-                let is_allowed = [0, own_uid].contains(uid)
+            Peer::Local(LocalUser { id, name, groups, is_privileged, .. }) => {
+                let is_user = |user: &String| user == id || name.as_ref().is_some_and(|name| names(user, name));
+                let is_allowed = *is_privileged
                     || self.allow_users.iter().any(is_user)
-                    || self.allow_groups.iter().any(|group| groups.contains(group));
+                    || self.allow_groups.iter().any(|group| groups.iter().any(|name| names(group, name)));
                 if is_allowed { Rights::All } else { Rights::Read }
             }
             Peer::Anonymous => Rights::Read,
@@ -102,8 +100,8 @@ impl Allowed {
     /// The config line that would admit `peer`, and everyone who is admitted now.
     pub(super) fn line_admitting(&self, peer: &Peer) -> Option<String> {
         let (key, mut values, new): (_, Vec<_>, _) = match peer {
-            Peer::Local { uid, name, .. } => {
-                ("allow-users", self.allow_users.clone(), name.clone().unwrap_or(uid.to_string()))
+            Peer::Local(LocalUser { id, name, .. }) => {
+                ("allow-users", self.allow_users.clone(), name.clone().unwrap_or(id.clone()))
             }
             Peer::Remote { ip, .. } => {
                 ("allow", self.allow.iter().map(IpNet::to_string).collect(), ip.to_string())
@@ -113,6 +111,11 @@ impl Allowed {
         values.push(new);
         Some(format!("{key} = {values:?}"))
     }
+}
+
+/// On Windows case does not count, and the domain does: another may have the same name.
+fn names(given: &str, account: &str) -> bool {
+    given == account || cfg!(windows) && given.to_lowercase() == account.to_lowercase()
 }
 
 fn network(text: &str) -> Result<IpNet, &'static str> {
@@ -139,7 +142,10 @@ mod tests {
     }
 
     fn user(uid: u32, name: &str, group: &str) -> Peer {
-        Peer::Local { uid, name: Some(name.into()), groups: vec![group.into()] }
+        let mut user = LocalUser::default();
+(user.id, user.name, user.groups) = (uid.to_string(), Some(name.into()), vec![group.into()]);
+user.is_privileged = uid == 0;
+Peer::Local(user)
     }
 
     fn host(ip: &str, is_scheduler: bool) -> Peer {
@@ -150,7 +156,6 @@ mod tests {
     fn rights_follow_from_who_calls() {
         for (peer, rights) in [
             (user(0, "root", "root"), Rights::All),
-            (user(500, "agent", "agent"), Rights::All),
             (user(60, "cuebot", "users"), Rights::All),
             (user(77, "numbered", "users"), Rights::All),
             (user(61, "lead", "wranglers"), Rights::All),
@@ -160,7 +165,7 @@ mod tests {
             (host("10.1.2.3", false), Rights::All),
             (host("10.9.0.2", false), Rights::None),
         ] {
-            assert_eq!(allowed().rights(&peer, 500), rights, "{peer:?}");
+            assert_eq!(allowed().rights(&peer), rights, "{peer:?}");
         }
     }
 

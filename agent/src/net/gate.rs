@@ -7,8 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use framewarden_supervisor::{Account, host::tcp_socket_owner};
-use nix::unistd::{Gid, Group, Uid};
+use framewarden_supervisor::host::LocalUser;
 use tokio::sync::{Mutex, watch};
 use tonic::Status;
 
@@ -72,8 +71,8 @@ impl Gate {
     pub(super) async fn identify(self: &Arc<Self>, from: SocketAddr, to: SocketAddr) -> Peer {
         let ip = from.ip().to_canonical();
         if is_local(ip) {
-            let trace = tokio::task::spawn_blocking(move || local_peer(from, to));
-            trace.await.unwrap_or(Peer::Anonymous)
+            let trace = tokio::task::spawn_blocking(move || LocalUser::behind(from, to));
+            trace.await.ok().flatten().map_or(Peer::Anonymous, Peer::Local)
         } else {
             Peer::Remote { ip, is_scheduler: self.is_scheduler(ip).await }
         }
@@ -84,7 +83,7 @@ impl Gate {
     }
 
     pub(super) fn caller(&self, peer: Peer) -> Caller {
-        Caller { rights: self.allowed.borrow().rights(&peer, Uid::effective().as_raw()), peer }
+        Caller { rights: self.allowed.borrow().rights(&peer), peer }
     }
 
     pub(super) fn admit(&self, caller: &Caller, path: &str) -> Result<(), Status> {
@@ -152,10 +151,3 @@ impl Gate {
     }
 }
 
-fn local_peer(from: SocketAddr, to: SocketAddr) -> Peer {
-    let Some(uid) = tcp_socket_owner(from, to) else { return Peer::Anonymous };
-    let account = Account::by_uid(uid).ok().flatten();
-    let gids = account.iter().flat_map(|account| &account.groups);
-    let groups = gids.filter_map(|gid| Group::from_gid(Gid::from_raw(*gid)).ok().flatten());
-    Peer::Local { uid, groups: groups.map(|g| g.name).collect(), name: account.map(|a| a.name) }
-}

@@ -7,6 +7,7 @@ use framewarden_proto::rqd::RunFrame;
 use super::{Job, board::Booking};
 use crate::{
     opencue::{self, MEMORY_VARIABLE, extension},
+    platform::shell,
     units::signed_kib,
 };
 
@@ -86,12 +87,7 @@ fn command(job: &Job, number: i32) -> String {
         |word: &String| tokens.iter().fold(word.clone(), |word, (t, v)| word.replace(t, v));
     match &job.command[..] {
         [shell_text] => expand(shell_text),
-        words => {
-            let words: Vec<_> = words.iter().map(expand).collect();
-            // Quoting fails only on NUL, which a job cannot have.
-            let quoted = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
-            format!("exec {quoted}")
-        }
+        words => shell::join(&words.iter().map(expand).collect::<Vec<_>>()),
     }
 }
 

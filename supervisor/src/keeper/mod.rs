@@ -8,7 +8,7 @@ mod exports;
 mod inbox;
 mod judge;
 mod life;
-mod log;
+pub(crate) mod log;
 mod meter;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]

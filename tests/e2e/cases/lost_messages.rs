@@ -110,8 +110,6 @@ fn opencues_calls(rig: &Rig, client: &Client, fault: Fault) {
     call!(rqd.unlock_all(RqdStaticUnlockAllRequest {})).unwrap();
     call!(rqd.nimby_off(RqdStaticNimbyOffRequest {})).unwrap();
     assert_eq!(locked(), 0);
-    let unsupported = call!(rqd.nimby_on(RqdStaticNimbyOnRequest {})).unwrap_err();
-    assert_eq!(unsupported.code(), Code::Unimplemented);
 
     // The second copy of a kill may find the frame gone, which Cuebot takes for success.
     let (other, message) = (rig.sleeping("sleep 600"), || super::OVERBOARD.to_owned());
@@ -157,6 +155,9 @@ fn our_calls(rig: &Rig, client: &Client, wire: &Wire, fault: Fault) {
         block_on(watch.message()).unwrap().unwrap().frame.unwrap().state(),
         FrameState::Running
     );
+
+    let mut log = call!(read_log(v1::ReadLogRequest { id: id.clone(), ..<_>::default() }));
+    assert_eq!(block_on(log.message()).unwrap().unwrap().offset, 0);
 
     let resources = Some(v1::Resources { cores: 0.25, ..<_>::default() });
     let release = v1::ReleaseRequest {

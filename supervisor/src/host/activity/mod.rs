@@ -1,12 +1,13 @@
 //! Whether somebody is using this machine.
 
-#[cfg(target_os = "linux")]
-mod linux;
+#[cfg_attr(unix, path = "linux/mod.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 
 use std::time::Duration;
 
-#[cfg(target_os = "linux")]
-use linux as os;
+#[cfg(windows)]
+pub use os::desktop_user;
 
 /// What one look found. Its texts are for people.
 #[derive(Clone, Debug, Default, PartialEq)]

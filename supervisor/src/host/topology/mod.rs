@@ -1,12 +1,11 @@
 //! The cores that this process may use.
 
-#[cfg(target_os = "linux")]
-mod linux;
+#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 
 use std::{cmp::Reverse, collections::BTreeMap, thread};
 
-#[cfg(target_os = "linux")]
-use linux as os;
 
 /// A logical CPU, as the operating system describes it.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,7 +4,7 @@ mod destination;
 mod file;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
-mod os;
+pub(crate) mod os;
 mod pump;
 mod stamp;
 mod tail;

@@ -1,13 +1,14 @@
 use std::{
     fs::File,
     io::{self, PipeWriter},
-    os::windows::io::OwnedHandle,
+    os::windows::{fs::OpenOptionsExt, io::OwnedHandle},
     path::Path,
     time::Duration,
 };
 
 use super::{file::create_new, pump::Flow};
-pub(super) use crate::win32::{event::Event as Bell, system::file_index as inode};
+pub(super) use crate::win32::event::Event as Bell;
+pub(crate) use crate::win32::system::file_index as inode;
 use crate::{
     Account, LogSpec,
     win32::{
@@ -59,6 +60,10 @@ pub(super) fn replace(log: &LogSpec) -> io::Result<File> {
 
 pub(super) fn reopen(path: &Path) -> io::Result<File> {
     File::options().append(true).open(path)
+}
+
+pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(win32::system::FILE_FLAG_OPEN_REPARSE_POINT).open(path)
 }
 
 /// Windows has no error to give at this point.

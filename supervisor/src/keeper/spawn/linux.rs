@@ -93,7 +93,7 @@ impl Launch {
             umask: Mode::from_bits_truncate(launcher.log.inherited_umask),
             credentials: account.credentials(),
             directory: CString::new(spec.directory.as_os_str().as_bytes())?,
-            cpus: (!spec.cpus.is_empty()).then(|| cpu_set(&spec.cpus)).transpose()?,
+            cpus: cpu_set(&spec.cpus).ok().filter(|_| !spec.cpus.is_empty()),
             low_priority: spec.low_priority,
             tethered: spec.tethered,
         };

@@ -18,6 +18,7 @@ use crate::{
     containment::Container,
     keeper::inbox::{Event, Mailbox},
     process::Process,
+    win32::processors,
     win32::process::{
         BELOW_NORMAL_PRIORITY_CLASS, CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, Handle,
     },
@@ -69,7 +70,7 @@ impl Launch {
         Ok(Self {
             command,
             container: launcher.container.clone(),
-            affinity: affinity.filter(|mask| *mask != 0),
+            affinity: affinity.filter(|mask| *mask != 0 && processors::own_affinity().is_some()),
         })
     }
 
