@@ -1,22 +1,23 @@
 //! `framewarden doctor`: what this host can do, and how to mend what it cannot.
 
-use std::{fs, net::SocketAddr, os::unix::fs::MetadataExt, time::Duration};
+use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use framewarden_proto::v1::{self, agent_client::AgentClient};
 use framewarden_supervisor::{Account, Bytes, Supervisor};
-use nix::unistd::{AccessFlags, access};
 use tonic::Code;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{print, serve::Args, show};
 use crate::{
-    config::{AGENT_PORT, RunAs, Settings},
-    net::{self, Address, Dialer},
-    systemd::{FRAMES_UNIT, anchor},
+    config::{AGENT_PORT, Identity, RunAs, Settings},
+    net::{self, Address, Dialer, Name},
+    platform,
 };
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const SERVICE_STATUS: &str =
+    if cfg!(windows) { "sc query framewarden" } else { "systemctl status framewarden" };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Grade {
@@ -43,25 +44,26 @@ pub(super) async fn main(Args { settings, .. }: Args) -> Result<u8> {
             Ok(host) => (Grade::Ok, format!("version {} answers on {listening}", host.version)),
             Err(why) => (
                 Grade::Warn,
-                format!("none answers on {listening} ({why}); see `systemctl status framewarden`"),
+                format!("none answers on {listening} ({why}); see `{SERVICE_STATUS}`"),
             ),
         },
     ));
     let agent = agent.ok();
+    let contained = containment(&settings, agent.as_ref());
+    findings.push(("containment", contained.unwrap_or_else(|error| failed(&error))));
+    #[cfg(unix)]
+    findings.extend([("controllers", controllers()), ("PSI", stall_counters())]);
     findings.extend([
-        (
-            "containment",
-            containment(&settings, agent.as_ref()).unwrap_or_else(|error| failed(&error)),
-        ),
-        ("controllers", controllers()),
-        ("PSI", stall_counters()),
         ("privileges", privileges(&settings)),
         ("state", state(&settings).unwrap_or_else(|error| failed(&error))),
         (
             "name",
             name(&settings, listening, agent.as_ref()).await.unwrap_or_else(|error| failed(&error)),
         ),
+        ("tags", tags(&settings).unwrap_or_else(|error| failed(&error))),
     ]);
+    let ignored = settings.provenance.warnings.iter();
+    findings.extend(ignored.map(|warning| ("config", (Grade::Warn, warning.clone()))));
     let mut schedulers = Vec::new();
     for address in &settings.scheduler {
         schedulers.push(scheduler(&dialer, address).await);
@@ -126,13 +128,8 @@ fn containment(settings: &Settings, agent: Option<&v1::Host>) -> Result<Finding>
             Some(host.containment_caveat.clone()).filter(|text| !text.is_empty()),
         ),
         None => {
-            let (scratch, preference) = (tempfile::tempdir()?, settings.containment.into());
-            let trial = match anchor::pid(settings.frames_unit.as_deref().unwrap_or(FRAMES_UNIT)) {
-                Ok(pid) if Account::current().uid == 0 => {
-                    Supervisor::open_beside(scratch.path(), preference, pid)?
-                }
-                _ => crate::serve::open_here(scratch.path(), preference)?,
-            };
+            let scratch = tempfile::tempdir()?;
+            let trial = trial_supervisor(settings, scratch.path())?;
             (trial.containment().to_string(), trial.caveat())
         }
     };
@@ -140,6 +137,21 @@ fn containment(settings: &Settings, agent: Option<&v1::Host>) -> Result<Finding>
         .map_or((Grade::Ok, kind.clone()), |caveat| (Grade::Warn, format!("{kind}. {caveat}"))))
 }
 
+fn trial_supervisor(settings: &Settings, state_dir: &Path) -> Result<Supervisor> {
+    let preference = settings.containment.into();
+    #[cfg(unix)]
+    {
+        use crate::systemd::{FRAMES_UNIT, anchor};
+        if let Ok(pid) = anchor::pid(settings.frames_unit.as_deref().unwrap_or(FRAMES_UNIT))
+            && Account::current().is_root()
+        {
+            return Ok(Supervisor::open_beside(state_dir, preference, pid)?);
+        }
+    }
+    Ok(crate::serve::open_here(state_dir, preference)?)
+}
+
+#[cfg(unix)]
 fn controllers() -> Finding {
     let enabled = framewarden_supervisor::host::cgroup_controllers();
     if enabled.iter().any(|name| name == "memory") {
@@ -151,6 +163,7 @@ fn controllers() -> Finding {
     )
 }
 
+#[cfg(unix)]
 fn stall_counters() -> Finding {
     match fs::read("/proc/pressure/memory") {
         Ok(_) => (Grade::Ok, "the kernel counts memory stalls".into()),
@@ -162,14 +175,21 @@ fn stall_counters() -> Finding {
 }
 
 fn privileges(settings: &Settings) -> Finding {
-    let Account { name, uid, .. } = Account::current();
-    match (settings.run_as, uid) {
-        (RunAs::Job, 0) => (Grade::Ok, "root, so frames run as their jobs' users".into()),
+    if let Some(why) = &settings.provenance.undecided {
+        return (Grade::Fail, why.clone());
+    }
+    let own = Account::current();
+    let name = &own.name;
+    match (settings.run_as, own.is_root()) {
+        (RunAs::Job, _) if cfg!(windows) => {
+            (Grade::Fail, "Windows cannot switch users; remove `run-as`".into())
+        }
+        (RunAs::Job, true) => (Grade::Ok, "root, so frames run as their jobs' users".into()),
         (RunAs::Job, _) => (
             Grade::Warn,
             format!("only jobs of {name} could run; be root, or set `run-as = \"agent\"`"),
         ),
-        (RunAs::Agent, 0) => {
+        (RunAs::Agent, true) if !cfg!(windows) => {
             (Grade::Warn, "every frame runs as root; set `run-as = \"job\"`".into())
         }
         (RunAs::Agent, _) => (Grade::Ok, format!("every frame runs as {name}")),
@@ -180,23 +200,21 @@ fn state(settings: &Settings) -> Result<Finding> {
     let dir = std::path::absolute(settings.state_dir())?;
     let (shown, nearest) =
         (dir.display(), dir.ancestors().find(|part| part.exists()).unwrap_or(&dir));
-    let usable = access(nearest, AccessFlags::W_OK | AccessFlags::X_OK)
-        .and_then(|()| nix::sys::statvfs::statvfs(nearest));
+    let usable = tempfile::tempfile_in(nearest).and_then(|_| platform::disk_space(nearest));
     let space = usable.with_context(|| {
         format!("{shown} cannot be written (be its owner, or set another `state-dir`)")
     })?;
-    let free = Bytes(space.fragment_size()) * space.blocks_available();
+    let free = space.free;
     let damaged = fs::read_dir(dir.join("damaged")).map_or(0, Iterator::count);
-    Ok(match dir.join("attempts").metadata() {
+    Ok(match owner(&dir.join("attempts")) {
         _ if free < Bytes::from_mib(16) => (
             Grade::Fail,
             format!("{shown} has only {free} free; make room, or launches are refused"),
         ),
-        Ok(records) if records.uid() != Account::current().uid => (
+        Some(uid) if uid != Account::current().uid => (
             Grade::Fail,
             format!(
-                "{shown} belongs to uid {}; run the agent as that user, or set another `state-dir`",
-                records.uid()
+                "{shown} belongs to uid {uid}; run the agent as that user, or set another `state-dir`"
             ),
         ),
         _ if damaged > 0 => (
@@ -207,21 +225,46 @@ fn state(settings: &Settings) -> Result<Finding> {
     })
 }
 
+#[cfg(unix)]
+fn owner(path: &Path) -> Option<u32> {
+    path.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::uid)
+}
+
+/// There, the directory's access list decides.
+#[cfg(windows)]
+fn owner(_: &Path) -> Option<u32> {
+    None
+}
+
 async fn name(
     settings: &Settings,
     listening: SocketAddr,
     agent: Option<&v1::Host>,
 ) -> Result<Finding> {
-    let planned = net::reported_name(&settings.identity, listening, &settings.scheduler).await?;
-    let name = agent.map_or(planned, |host| host.name.clone());
-    Ok(match listening.port() {
-        AGENT_PORT => (Grade::Ok, format!("the scheduler will dial {name}, port {AGENT_PORT}")),
-        port => (
-            Grade::Warn,
-            format!(
-                "the scheduler will dial {name}; Cuebot uses one port for the farm, which must then be {port}"
-            ),
-        ),
+    let name = Name::choose(&settings.identity, listening, &settings.scheduler).await?;
+    let (text, port) = (&name.text, listening.port());
+    let doubts = [
+        name.doubt.clone(),
+        (name.in_cuebot() != text).then(|| {
+            format!("Cuebot drops the domain, so it must be able to resolve {}", name.in_cuebot())
+        }),
+        (port != AGENT_PORT)
+            .then(|| format!("Cuebot uses one port for the farm, which must then be {port}")),
+        agent.filter(|host| host.name != *text).map(|host| {
+            format!("the running agent is {}, so a restart would make a new host", host.name)
+        }),
+    ];
+    let doubts: String = doubts.into_iter().flatten().map(|doubt| format!("; {doubt}")).collect();
+    let grade = if doubts.is_empty() { Grade::Ok } else { Grade::Warn };
+    Ok((grade, format!("the scheduler will dial {text}, port {port} ({}){doubts}", name.source)))
+}
+
+fn tags(settings: &Settings) -> Result<Finding> {
+    let Identity { facility, os, .. } = &settings.identity;
+    let facts = format!("{}; facility {facility}; os {os}", settings.reported_tags().join(" "));
+    Ok(match settings.check_identity()? {
+        Some(warning) => (Grade::Warn, format!("{facts}; {warning}")),
+        None => (Grade::Ok, facts),
     })
 }
 

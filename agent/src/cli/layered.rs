@@ -1,13 +1,11 @@
 //! Reading the command line, with a file and the environment beneath it.
 
-use std::path::Path;
-
 use anyhow::Result;
 use clap::{ArgMatches, Command, CommandFactory, FromArgMatches};
 
-use super::{Cli, config::Config, run, stub, submit::SubmitArgs};
+use super::{Cli, config::Config, run, serve, stub, submit::SubmitArgs};
 use crate::{
-    config::{Settings, layers},
+    config::{Sources, layers},
     platform,
     stub::JobArgs,
 };
@@ -15,31 +13,42 @@ use crate::{
 /// Parses twice: first to learn which file is meant, then with that file's values as defaults.
 /// It never exits the process, since a reload calls it too.
 pub(super) fn parse() -> Result<Cli> {
-    let matches = Cli::command().try_get_matches()?;
-    let first = Cli::from_arg_matches(&matches)?;
-    let installed = Some(platform::installed_config()).filter(|path| path.exists());
-    let layered = match &first {
-        Cli::Serve(args) => with_settings(&matches, args.config.as_deref()),
-        Cli::Doctor(args) | Cli::Config(Config::Check(args)) => {
-            with_settings(&matches, args.config.as_deref().or(installed.as_deref()))
+    let flags = Cli::command().try_get_matches()?;
+    let mut cli = Cli::from_arg_matches(&flags)?;
+    // The other commands that take settings are asked about the service.
+    let is_serving = matches!(cli, Cli::Serve(_));
+    match &mut cli {
+        Cli::Serve(args)
+        | Cli::Doctor(args)
+        | Cli::Config(Config::Check(args) | Config::Show(args)) => {
+            let installed =
+                Some(platform::installed_config()).filter(|path| !is_serving && path.exists());
+            let sources =
+                Sources::find(args.config.as_deref(), installed.as_deref(), innermost(&flags))?;
+            let matches = parse_again(&flags, |command| sources.beneath(command))?;
+            *args = serve::Args::from_arg_matches(innermost(&matches))?;
+            args.settings.provenance = sources.provenance(innermost(&matches));
         }
         Cli::Run(run::Args { file: Some(path), .. })
         | Cli::Stub(stub::Args { file: Some(path), .. })
         | Cli::Submit(SubmitArgs { file: Some(path), .. }) => {
-            change_chosen(Cli::command(), &matches, |job| layers::with_file::<JobArgs>(job, path))
+            let matches = parse_again(&flags, |job| layers::with_file::<JobArgs>(job, path))?;
+            cli = Cli::from_arg_matches(&matches)?;
         }
-        _ => return Ok(first),
-    };
-    Ok(Cli::from_arg_matches(&layered?.try_get_matches()?)?)
+        _ => {}
+    }
+    Ok(cli)
 }
 
-fn with_settings(matches: &ArgMatches, file: Option<&Path>) -> Result<Command> {
-    change_chosen(Cli::command(), matches, |mut chosen| {
-        if let Some(path) = file {
-            chosen = layers::with_file::<Settings>(chosen, path)?;
-        }
-        layers::with_environment::<Settings>(chosen)
-    })
+fn parse_again(
+    first: &ArgMatches,
+    change: impl FnOnce(Command) -> Result<Command>,
+) -> Result<ArgMatches> {
+    Ok(change_chosen(Cli::command(), first, change)?.try_get_matches()?)
+}
+
+fn innermost(matches: &ArgMatches) -> &ArgMatches {
+    matches.subcommand().map_or(matches, |(_, below)| innermost(below))
 }
 
 /// Changes the innermost subcommand that `matches` names.

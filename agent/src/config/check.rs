@@ -6,6 +6,15 @@ use framewarden_supervisor::Account;
 use super::{RunAs, Settings};
 
 pub(crate) fn check(settings: &Settings) -> Result<()> {
+    for warning in &settings.provenance.warnings {
+        tracing::warn!("{warning}");
+    }
+    if let Some(why) = &settings.provenance.undecided {
+        bail!("{why}");
+    }
+    if let Some(warning) = settings.check_identity()? {
+        tracing::warn!("{warning}");
+    }
     ensure!(!settings.scheduler.is_empty(), "the list of schedulers is empty; name at least one");
     settings.tls.acceptor()?;
     settings.tls.client.dialer()?;

@@ -1,62 +1,81 @@
-//! A TOML file and the environment, as defaults for a command's flags.
+//! Files and the environment, as defaults for a command's flags.
 //!
-//! One clap struct thus defines a setting's name, help, default and parser for all three sources.
+//! One clap struct thus defines a setting's name, help, default and parser for every source.
 
-use std::{env, error::Error, fs, path::Path};
+use std::{collections::BTreeMap, env, error::Error, ffi::OsString, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Arg, ArgAction, Args, Command, ValueHint};
-use toml::de::{DeTable, DeValue};
 
-use crate::text::printable;
+use super::{file::File, toml_file};
 
 const PREFIX: &str = "FRAMEWARDEN_";
 
-/// Makes the keys of a file the defaults of `A`'s flags in `command`.
-pub(crate) fn with_file<A: Args>(mut command: Command, path: &Path) -> Result<Command> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let text = decode(&bytes).map_err(|why| anyhow!("{}: {why}", path.display()))?;
-    let place = |offset: usize| {
-        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        format!("{}, line {line}", path.display())
-    };
-    let table = DeTable::parse(text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        let start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);
-        let line = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
-        anyhow!("{}: {} in `{}`", place(offset), error.message().trim(), printable(line.trim()))
-    })?;
+/// What one source says of one setting.
+#[derive(Clone, Debug)]
+pub(super) struct Assignment {
+    pub(super) key: String,
+    /// The words that would follow its flag.
+    pub(super) values: Vec<String>,
+    /// A line of a file, a variable, or whose default it is.
+    pub(super) origin: String,
+}
 
+/// The environment, less what is empty.
+#[derive(Default)]
+pub(super) struct Variables(BTreeMap<String, OsString>);
+
+impl Variables {
+    pub(super) fn of_process() -> Self {
+        env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub(super) fn text(&self, name: &str) -> Result<Option<&str>> {
+        let text = self.0.get(name).map(|value| value.to_str());
+        text.map(|text| text.with_context(|| format!("{name} is not UTF-8"))).transpose()
+    }
+
+    pub(super) fn path(&self, name: &str) -> Option<&Path> {
+        self.0.get(name).map(Path::new)
+    }
+}
+
+impl<N: Into<String>, V: Into<OsString>> FromIterator<(N, V)> for Variables {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        let pairs = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Self(pairs.filter(|(_, value)| !value.is_empty()).collect())
+    }
+}
+
+/// Makes the keys of a TOML file the defaults of `A`'s flags in `command`.
+pub(crate) fn with_file<A: Args>(command: Command, path: &Path) -> Result<Command> {
+    apply::<A>(command, &toml_file::read::<A>(&File::read(path)?)?)
+}
+
+/// Makes each assignment the default of one of `A`'s flags in `command`. The last one wins.
+pub(super) fn apply<A: Args>(mut command: Command, assignments: &[Assignment]) -> Result<Command> {
     let args = args_of::<A>();
-    let mut seen = Vec::new();
-    for (key, value) in table.get_ref() {
-        let (place, name) = (place(key.span().start), key.get_ref());
-        let arg = find(&args, name).with_context(|| place.clone())?;
-        if seen.contains(&arg.get_id()) {
-            bail!("{place}: {name} is set twice, in different spellings; remove one");
-        }
-        seen.push(arg.get_id());
-        let mut values = flatten(value.get_ref()).with_context(|| format!("{place}: {name}"))?;
-        if matches!(arg.get_value_hint(), ValueHint::DirPath | ValueHint::FilePath) {
-            let folder = path.parent().unwrap_or(Path::new(""));
-            for value in values.iter_mut().filter(|value| !value.is_empty()) {
-                *value = folder.join(&value).to_string_lossy().into_owned();
-            }
-        }
-        command = set_default(command, arg, values).with_context(|| format!("{place}: {name}"))?;
+    for Assignment { key, values, origin } in assignments {
+        let arg = find(&args, key)?;
+        command = set_default(command, arg, values.clone()).with_context(|| origin.clone())?;
     }
     Ok(command)
 }
 
-/// Makes `FRAMEWARDEN_*` variables the defaults of `A`'s flags in `command`.
-pub(crate) fn with_environment<A: Args>(mut command: Command) -> Result<Command> {
+/// The `FRAMEWARDEN_*` variables that are `A`'s flags.
+pub(super) fn from_variables<A: Args>(variables: &Variables) -> Result<Vec<Assignment>> {
+    let mut assignments = Vec::new();
     for arg in &args_of::<A>() {
-        let name = variable_of(arg);
-        let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) else { continue };
-        let value = value.into_string().map_err(|_| anyhow!("{name} is not UTF-8"))?;
-        command = set_default(command, arg, vec![value]).context(name)?;
+        let origin = variable_of(arg);
+        if let Some(value) = variables.text(&origin)? {
+            assignments.push(Assignment { key: key_of(arg), values: vec![value.into()], origin });
+        }
     }
-    Ok(command)
+    Ok(assignments)
 }
 
 /// Complaints about variables that look meant for one of `A`'s flags, and are not.
@@ -71,30 +90,27 @@ pub(crate) fn misspelt_variables<A: Args>() -> Vec<String> {
     complaints.collect()
 }
 
-fn args_of<A: Args>() -> Vec<Arg> {
+pub(super) fn args_of<A: Args>() -> Vec<Arg> {
     A::augment_args(Command::new("")).get_arguments().cloned().collect()
 }
 
-fn key_of(arg: &Arg) -> String {
+pub(super) fn key_of(arg: &Arg) -> String {
     arg.get_id().as_str().replace('_', "-")
+}
+
+pub(super) fn is_list(arg: &Arg) -> bool {
+    matches!(arg.get_action(), ArgAction::Append)
+}
+
+pub(super) fn is_path(arg: &Arg) -> bool {
+    matches!(arg.get_value_hint(), ValueHint::DirPath | ValueHint::FilePath)
 }
 
 fn variable_of(arg: &Arg) -> String {
     format!("{PREFIX}{}", arg.get_id().as_str().to_uppercase())
 }
 
-fn decode(bytes: &[u8]) -> Result<&str, String> {
-    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return Err("the file is UTF-16; save it as UTF-8".into());
-    }
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = 1 + bytes.iter().take(error.valid_up_to()).filter(|b| **b == b'\n').count();
-        format!("line {line} is not UTF-8; save the file as UTF-8")
-    })?;
-    Ok(text.trim_start_matches('\u{feff}'))
-}
-
-fn find<'a>(args: &'a [Arg], key: &str) -> Result<&'a Arg> {
+pub(super) fn find<'a>(args: &'a [Arg], key: &str) -> Result<&'a Arg> {
     let wanted = key.trim().to_lowercase().replace('_', "-");
     args.iter().find(|arg| key_of(arg) == wanted).ok_or_else(|| {
         let keys: Vec<_> = args.iter().map(key_of).collect();
@@ -105,33 +121,14 @@ fn find<'a>(args: &'a [Arg], key: &str) -> Result<&'a Arg> {
     })
 }
 
-fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(super) fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.map(|candidate| (strsim::jaro_winkler(word, candidate), candidate));
     let best = scored.max_by(|a, b| a.0.total_cmp(&b.0));
     best.filter(|(score, _)| *score > 0.88).map(|(_, candidate)| candidate)
 }
 
-/// A value as the words that would follow its flag. A table gives `NAME=value` words.
-fn flatten(value: &DeValue<'_>) -> Result<Vec<String>> {
-    let scalar = |value: &DeValue<'_>| match value {
-        DeValue::String(text) => Ok(text.to_string()),
-        DeValue::Integer(number) => Ok(number.as_str().to_owned()),
-        DeValue::Float(number) => Ok(number.as_str().to_owned()),
-        DeValue::Boolean(switch) => Ok(switch.to_string()),
-        other => Err(anyhow!("expected text, a number or a boolean, found {}", other.type_str())),
-    };
-    match value {
-        DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
-        DeValue::Table(table) => (table.iter())
-            .map(|(name, value)| Ok(format!("{}={}", name.get_ref(), scalar(value.get_ref())?)))
-            .collect(),
-        DeValue::Integer(number) if number.radix() != 10 => bail!("write the number in decimal"),
-        single => Ok(vec![scalar(single)?]),
-    }
-}
-
 fn set_default(command: Command, arg: &Arg, mut values: Vec<String>) -> Result<Command> {
-    if !matches!(arg.get_action(), ArgAction::Append) {
+    if !is_list(arg) {
         let [value] = &mut values[..] else { bail!("expected one value, found {}", values.len()) };
         *value = value.trim().to_owned();
     }
@@ -155,72 +152,5 @@ fn check(arg: &Arg, value: &str) -> Result<()> {
         _ if !choices.is_empty() => bail!("{value:?} is not one of {}", choices.join(", ")),
         Some(why) => bail!("{value:?}: {why}"),
         None => bail!("{value:?} is not a possible value"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::FromArgMatches;
-    use framewarden_supervisor::Bytes;
-
-    use super::*;
-    use crate::config::{HardLimit, Settings};
-
-    fn load(text: impl AsRef<[u8]>, flags: &[&str]) -> Result<Settings, String> {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("a.toml");
-        fs::write(&path, text).unwrap();
-        let command = Settings::augment_args(Command::new("serve").no_binary_name(true));
-        let command = with_file::<Settings>(command, &path).map_err(|e| format!("{e:#}"))?;
-        Ok(Settings::from_arg_matches(&command.get_matches_from(flags)).unwrap())
-    }
-
-    #[test]
-    fn a_file_is_read_as_people_save_it() {
-        let text =
-            "\u{feff}Memory = ' 16 GiB'\r\nhard_limit = 'Enforce '\r\nscheduler = 'a, b:1'\r\n";
-        let settings = load(text, &[]).unwrap();
-        assert_eq!(settings.memory, Some(Bytes(16 << 30)));
-        assert_eq!(settings.hard_limit, HardLimit::Enforce);
-        let schedulers: Vec<_> = settings.scheduler.iter().map(ToString::to_string).collect();
-        assert_eq!(schedulers, ["a:8443", "b:1"]);
-    }
-
-    #[test]
-    fn a_flag_replaces_a_list_from_the_file() {
-        let settings = load("tags = ['a', 'b']", &["--tags", "c"]).unwrap();
-        assert_eq!(settings.identity.tags, ["c"]);
-    }
-
-    #[test]
-    fn errors_give_the_line_and_the_remedy() {
-        let cases: [(&[u8], &str); 8] = [
-            (b"\nschedular = 'a'", r#"line 2: unknown key "schedular"; did you mean "scheduler"?"#),
-            (b"memory = 512", r#"line 1: memory: "512": a size needs a unit"#),
-            (b"cores = [1, 2]", "line 1: cores: expected one value, found 2"),
-            (b"run-as = 'root'", r#"line 1: run-as: "root" is not one of job, agent"#),
-            (b"cores = 1\nmemory = 16G", "in `memory = 16G`"),
-            (b"run-as = 'job'\nrun_as = 'agent'", "line 2: run_as is set twice"),
-            (b"\xff\xfec\0", "UTF-16"),
-            (b"\n# caf\xe9", "line 2 is not UTF-8"),
-        ];
-        for (text, expected) in cases {
-            let error = load(text, &[]).unwrap_err();
-            assert!(error.contains("a.toml") && error.contains(expected), "{error}");
-        }
-    }
-
-    #[test]
-    fn the_sample_config_and_the_manual_name_every_key() {
-        let sample = include_str!("../../../packaging/framewarden.toml");
-        let manual = include_str!("../../../docs/configuration.md");
-        for key in args_of::<Settings>().iter().map(key_of) {
-            assert!(sample.contains(&format!("\n#{key} = ")), "the sample lacks {key}");
-            assert!(manual.contains(&format!("| `{key}` |")), "the manual lacks {key}");
-        }
-        let settings = sample.lines().filter_map(|line| line.strip_prefix('#'));
-        let settings: Vec<_> =
-            settings.filter(|line| line.starts_with(char::is_lowercase)).collect();
-        assert_eq!(load(settings.join("\n"), &[]).err(), None);
     }
 }

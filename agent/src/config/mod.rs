@@ -1,11 +1,16 @@
 //! The agent's settings. Each field is a flag, a key of the config file and a variable.
 
 mod check;
+mod file;
 mod frames;
 mod host;
 mod identity;
 pub(crate) mod layers;
 mod reload;
+mod rqd;
+mod show;
+mod sources;
+mod toml_file;
 pub(crate) mod values;
 
 use std::{path::PathBuf, time::Duration};
@@ -15,7 +20,9 @@ use clap::{Args, FromArgMatches, ValueHint};
 pub(crate) use frames::{Containment, FrameSettings, HardLimit, Hooks, MemoryExit, RunAs};
 use framewarden_supervisor::Bytes;
 pub(crate) use host::{PressureMode, Protection, Workstation};
-pub(crate) use identity::Identity;
+pub(crate) use identity::{Identity, LONGEST_NAME, NameFrom};
+pub(crate) use show::show;
+pub(crate) use sources::{Provenance, Sources};
 
 use crate::{
     net::{Address, Allowed, Tls},
@@ -94,6 +101,9 @@ pub(crate) struct Settings {
     #[arg(skip)]
     pub(crate) tethered: bool,
 
+    #[arg(skip)]
+    pub(crate) provenance: Provenance,
+
     #[command(flatten, next_help_heading = "Frames")]
     pub(crate) frames: FrameSettings,
 
@@ -126,4 +136,11 @@ impl Settings {
     pub(crate) fn state_dir(&self) -> PathBuf {
         self.state_dir.clone().unwrap_or_else(platform::default_state_dir)
     }
+}
+
+/// Every run of a property test tries the same cases.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

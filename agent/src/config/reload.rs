@@ -34,6 +34,8 @@ impl Settings {
             "stuck-after" => protection.stuck_after,
             "nimby" => workstation.nimby,
             "hostname" => identity.hostname,
+            "name-from" => identity.name_from,
+            "interface" => identity.interface,
             "facility" => identity.facility,
             "tags" => identity.tags,
             "os" => identity.os,

@@ -31,8 +31,9 @@ pub(crate) fn limit(text: &str) -> Result<Option<Bytes>, &'static str> {
 }
 
 pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('=').filter(|(name, _)| !name.is_empty() && !text.contains('\0'));
-    parts.map(|(name, value)| (name.trim().into(), value.into())).ok_or("expected NAME=VALUE")
+    let parts = text.split_once('=').map(|(name, value)| (name.trim(), value));
+    let parts = parts.filter(|(name, _)| !name.is_empty() && !text.contains('\0'));
+    parts.map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
 /// `0`, `500ms`, `5s`, `1h 30m`.
@@ -76,12 +77,22 @@ pub(crate) fn word(text: &str) -> Result<String, &'static str> {
     is_word.then(|| word.into()).ok_or("expected one word")
 }
 
+/// Names with commas between. Cuebot compares each exactly, so spaces around one are dropped.
+pub(crate) fn names(text: &str) -> Result<String, &'static str> {
+    let names: Vec<_> = text.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    let names =
+        Some(names.join(",")).filter(|all| !all.is_empty() && !all.contains(char::is_control));
+    names.ok_or("expected names with commas between, such as rocky9,rhel9")
+}
+
 pub(crate) fn log_level(text: &str) -> Result<tracing::Level, &'static str> {
     text.trim().parse().map_err(|_| "expected error, warn, info or debug")
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -104,5 +115,37 @@ mod tests {
         assert_eq!(duration("5M"), Ok(Duration::from_secs(300)));
         assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
         assert!(duration("5").is_err() && duration("-5s").is_err() && interval("0s").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn a_size_is_the_same_in_any_spelling(mib in 1..1_u64 << 30, unit in " ?[mM]([iI]?[bB])? ?") {
+            prop_assert_eq!(size(&format!("{mib}{unit}")), Ok(Bytes::from_mib(mib)));
+            prop_assert_eq!(limit(&format!("{}B", mib << 20)), Ok(Some(Bytes::from_mib(mib))));
+        }
+
+        #[test]
+        fn a_time_reads_back(millis in 0..30_000_000_000_u64) {
+            let time = Duration::from_millis(millis);
+            prop_assert_eq!(duration(&humantime::format_duration(time).to_string()), Ok(time));
+        }
+
+        #[test]
+        fn any_text_gives_a_value_in_range_or_an_error(
+            text in "[ +-]?([0-9]{1,3}|[0-9]{18,22})?([.,e=][0-9]{0,20})?(%|[kKGTsdy]|ms|é| ?GiB|\0)?",
+        ) {
+            prop_assert!(size(&text).ok().is_none_or(|size| (1 << 20..=1 << 50).contains(&size.0)));
+            prop_assert_ne!(limit(&text), Ok(Some(Bytes::ZERO)));
+            prop_assert!(interval(&text).ok().is_none_or(|time| time.as_millis() >= 10));
+            prop_assert!(percent(&text).ok().is_none_or(|share| (1..=100).contains(&share)));
+            prop_assert_eq!(headroom(&text).is_ok(), size(&text).is_ok() || text.ends_with('%') && percent(&text).is_ok());
+            prop_assert!(umask(&text).ok().is_none_or(|mask| mask <= 0o77));
+            prop_assert!(assignment(&text).ok().is_none_or(|(name, _)| !name.is_empty()));
+            for read in [word, names] {
+                prop_assert!(read(&text).ok().is_none_or(|once| read(&once) == Ok(once.clone())));
+            }
+        }
     }
 }

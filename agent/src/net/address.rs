@@ -23,7 +23,7 @@ impl Address {
     /// Reads `HOST`, `HOST:PORT` and `[IPV6]:PORT`.
     pub(crate) fn parser(default_port: u16) -> impl Fn(&str) -> Result<Self, &'static str> + Clone {
         move |text| {
-            let text = text.trim().trim_start_matches("http://");
+            let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
             let bare =
                 |host: &'_ str| host.trim_start_matches('[').trim_end_matches(']').to_owned();
             match text.rsplit_once(':') {
@@ -47,6 +47,12 @@ impl Address {
     }
 }
 
+/// No addresses if the name is unknown, or cannot be asked about.
+pub(super) async fn lookup(host: &str) -> Vec<IpAddr> {
+    let found = Address { host: host.into(), port: 0 }.resolve().await;
+    found.unwrap_or_default().iter().map(SocketAddr::ip).collect()
+}
+
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
         Self { host: address.ip().to_string(), port: address.port() }
@@ -64,6 +70,8 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -72,7 +80,7 @@ mod tests {
         for (text, full) in [
             ("cuebot", "cuebot:9"),
             (" cuebot.example:1", "cuebot.example:1"),
-            ("http://127.0.0.1:1", "127.0.0.1:1"),
+            ("http://127.0.0.1:1/", "127.0.0.1:1"),
             ("::1", "[::1]:9"),
             ("[::1]", "[::1]:9"),
             ("[::]:1", "[::]:1"),
@@ -81,6 +89,18 @@ mod tests {
         }
         for text in ["", ":1", "a:", "a:65536", "a b", "a/b:1", "https://a", "a:1:2"] {
             assert!(read(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn an_address_reads_back_as_it_is_shown(ip: IpAddr, port: u16, text in r"[\[\]:a1.é /]{0,8}") {
+            let read = Address::parser(9);
+            for address in read(&text).into_iter().chain([SocketAddr::new(ip, port).into()]) {
+                prop_assert_eq!(read(&address.to_string()), Ok(address));
+            }
         }
     }
 }

@@ -7,6 +7,8 @@ use crate::rig::*;
 crate::cases! {
     Once, Nothing:
         a_flag_beats_a_variable_which_beats_the_file,
+        show_gives_each_origin_and_loads_back_from_anywhere,
+        config_and_job_files_are_read_as_windows_saves_them,
         a_bad_setting_stops_the_start_with_the_reason;
 }
 
@@ -24,6 +26,53 @@ fn a_flag_beats_a_variable_which_beats_the_file(setup: Setup) {
     let host = rig.client.host().host.unwrap();
     assert_eq!((host.cores_per_proc, host.total_mem, &*host.facility), (300, 400 * MIB, "file"));
     assert_has(&rig.agent.log(), "did you mean FRAMEWARDEN_FACILITY?");
+}
+
+/// The lines of `config show`, without their padding.
+pub(super) fn shown(finished: &Finished) -> Vec<String> {
+    assert_eq!(finished.code, Some(0), "{finished:?}");
+    finished.out.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+/// As PowerShell's `>` writes it.
+pub(super) fn utf16(text: &str) -> Vec<u8> {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+fn show_gives_each_origin_and_loads_back_from_anywhere(setup: Setup) {
+    let site = Site::new(setup);
+    fs::write(site.path("a.toml"), "cores = 1\nstate-dir = 'state'\nmemory = '1G'\n").unwrap();
+    let mut show = site.command(&["config", "show", "--config", "a.toml", "--tags", "a,b"]);
+    let first: Finished = show.env("FRAMEWARDEN_MEMORY", "400M").output().unwrap().into();
+    let lines = shown(&first);
+    for line in [
+        "cores = 1 # a.toml, line 1: cores",
+        &format!("state-dir = {:?} # a.toml, line 2: state-dir", site.path("state")),
+        r#"memory = "400M" # FRAMEWARDEN_MEMORY"#,
+        r#"tags = ["a", "b"] # --tags"#,
+        "timestamps = true # default",
+        "# prolog is not set # default",
+    ] {
+        assert!(lines.iter().any(|shown| shown == line), "no {line} in {lines:#?}");
+    }
+
+    fs::create_dir(site.path("elsewhere")).unwrap();
+    fs::write(site.path("elsewhere/b.toml"), &first.out).unwrap();
+    let again = shown(&site.output(&["config", "show", "--config", "elsewhere/b.toml"]));
+    let setting = |line: &String| line.rsplit_once(" # ").unwrap().0.to_owned();
+    assert!(again.iter().map(setting).eq(lines.iter().map(setting)), "{again:#?}");
+}
+
+fn config_and_job_files_are_read_as_windows_saves_them(setup: Setup) {
+    let site = Site::new(setup);
+    fs::write(site.path("a.toml"), utf16("# Caf\u{e9}\nmemory = '300 MiB '\n")).unwrap();
+    let job = "Frames = '1-2'\ncommand = '''\necho #IFRAME# > out.#IFRAME#\ntrue\n'''\n";
+    fs::write(site.path("job.toml"), utf16(job)).unwrap();
+    let ran = site.output(&["run", "job.toml"]);
+    assert_eq!((ran.code, &*site.read("out.2")), (Some(0), "2\n"), "{ran:?}");
+    let rig = Rig::at(site, &["--config", "a.toml"]);
+    assert_eq!(rig.client.host().host.unwrap().total_mem, 300 * MIB);
 }
 
 fn a_bad_setting_stops_the_start_with_the_reason(setup: Setup) {

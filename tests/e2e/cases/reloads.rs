@@ -35,11 +35,10 @@ fn reload(rig: &Rig, text: &str) -> String {
 }
 
 fn new_frames_get_new_settings_and_running_ones_keep_theirs(setup: Setup) {
-    let rig = configured(setup, "tags = ['old']");
+    let rig = configured(setup, "");
     let earlier = rig.sleeping("sleep 600");
-    let said = reload(&rig, "tags = ['new']\nmemory-exit = 'signal'\nprolog = 'echo prepared'");
+    let said = reload(&rig, "memory-exit = 'signal'\nprolog = 'echo prepared'");
     assert!(said.ends_with("reloaded the settings"), "{said}");
-    assert_eq!(rig.scheduler.next_status().host.unwrap().tags[0], "new");
 
     let later = rig.sleeping("sleep 600");
     let exits = [&earlier, &later].map(|frame: &RunFrame| exit(&rig.killed(frame, OVERBOARD)));
@@ -50,13 +49,13 @@ fn new_frames_get_new_settings_and_running_ones_keep_theirs(setup: Setup) {
 fn what_takes_a_restart_is_kept_and_named(setup: Setup) {
     let rig = configured(setup, "memory = '300M'");
     let said = reload(&rig, "memory = '400M'\ngpus = 2\nfacility = 'new'");
-    assert_has(&said, "it takes a restart to change gpus, memory");
+    assert_has(&said, "it takes a restart to change gpus, memory, facility");
     let host = rig.client.host().host.unwrap();
-    assert_eq!((host.total_mem, host.num_gpus, &*host.facility), (300 * MIB, 0, "new"));
+    assert_eq!((host.total_mem, host.num_gpus, &*host.facility), (300 * MIB, 0, "cloud"));
 }
 
 fn a_bad_config_keeps_the_old_one(setup: Setup) {
-    let rig = configured(setup, "facility = 'old'");
+    let rig = configured(setup, "prolog = 'echo old'");
     let check = || rig.site.output(&["config", "check", "--config", "a.toml"]);
     assert_eq!(check().code, Some(0));
     for (mistake, why) in [
@@ -67,14 +66,14 @@ fn a_bad_config_keeps_the_old_one(setup: Setup) {
         ("tls-cert = 'host.pem'", "tls-cert and tls-key go together"),
         ("tls-ca = 'absent.pem'", "cannot read absent.pem"),
     ] {
-        let said = reload(&rig, &format!("facility = 'new'\n{mistake}"));
+        let said = reload(&rig, &format!("prolog = 'echo new'\n{mistake}"));
         assert_has(&said, "keeping the old settings");
         assert_has(&said, why);
-        assert_eq!(rig.client.host().host.unwrap().facility, "old");
         let checked = check();
         assert_ne!(checked.code, Some(0));
         assert_has(&checked.err, why);
     }
+    assert_eq!(rig.output_of(rig.frame("true")), ["old"]);
 }
 
 fn a_reload_reaches_connections_that_are_open(setup: Setup) {
