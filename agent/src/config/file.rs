@@ -35,8 +35,15 @@ impl<'a> File<'a> {
     pub(super) fn mistake(&self, line: usize, why: &str) -> anyhow::Error {
         let text = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default().trim();
         let shown = printable(&excerpt(text, 200));
-        // In TOML and YAML alike, "C:\Users" is a bad escape.
-        let advice = if text.contains('"') && text.contains('\\') { BACKSLASHES } else { "" };
+        let advice = match self.text.find('\u{a0}').map(|offset| self.line_at(offset)) {
+            // It comes with text from web pages, and YAML stumbles only on the next line.
+            Some(first) if (first..=first + 1).contains(&line) => {
+                format!("; line {first} has a no-break space, so type its spaces again")
+            }
+            // In TOML and YAML alike, "C:\Users" is a bad escape.
+            _ if text.contains('"') && text.contains('\\') => BACKSLASHES.into(),
+            _ => String::new(),
+        };
         anyhow!("{}: {why} in `{shown}`{advice}", self.place(line))
     }
 }

@@ -105,6 +105,7 @@ mod tests {
             ("memory = 512", r#"line 1: memory: "512": a size needs a unit"#),
             ("cores = [1, 2]", "line 1: cores: expected one value, found 2"),
             ("run-as = 'root'", r#"line 1: run-as: "root" is not one of job, agent"#),
+            ("cores =\u{a0}1", "line 1 has a no-break space"),
             ("cores = 1\nmemory = 16G", "in `memory = 16G`"),
             ("run_as = 'job'\nrun-as = 'agent'", "line 2: run-as is set twice"),
             (r#"state-dir = "C:\Users""#, r"write a Windows path as 'C:\dir'"),

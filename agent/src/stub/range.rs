@@ -71,7 +71,7 @@ fn expand(part: &str, numbers: &mut Vec<i32>) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -106,7 +106,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+        #![proptest_config(crate::config::seeded())]
 
         #[test]
         fn interleaving_only_reorders(first in -50..50, length in 0..100, step in 1..200) {

@@ -97,6 +97,13 @@ fn odd_but_valid_files_mean_what_they_did_to_rqd() {
 }
 
 #[test]
+fn a_blank_value_is_named_and_leaves_the_default() {
+    let sources = translate("rqd.conf", "[Override]\nOVERRIDE_CUEBOT =", &SERVER);
+    assert_eq!(value(&sources, "scheduler").unwrap(), "localhost:8443");
+    assert_eq!(sources.warnings, ["rqd.conf, line 2: OVERRIDE_CUEBOT is ignored: it has no value"]);
+}
+
+#[test]
 fn errors_give_the_line_and_the_cause() {
     for (name, text, expected) in [
         ("rqd.conf", "\nGPU = True", "line 2: expected [Override] first"),
@@ -124,6 +131,7 @@ fn errors_give_the_line_and_the_cause() {
         ("rqd.yaml", "runner:\n  temp_path: \"C:\\Users\"", r"as 'C:\dir'"),
         ("rqd.yaml", "runner:\n  temp_path: \"C:\\temp\"", r"as 'C:\dir'"),
         ("rqd.yaml", "runner:\n  log_exit_status_rules:\n  - name: a", "a rule needs a regex"),
+        ("rqd.yaml", "logging:\n  level:\u{a0}info\n  path: a", "line 2 has a no-break space"),
         ("rqd.yaml", "some words", "line 1: expected sections"),
     ] {
         let error = load(&File::of(name, text), &[], &[]).unwrap_err();

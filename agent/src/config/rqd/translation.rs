@@ -62,13 +62,13 @@ impl Translation {
         Found { value, origin: self.default_origin.into() }
     }
 
-    /// One value, unless it is blank.
+    /// One value.
     pub(super) fn text(&mut self, key: &str) -> Result<Option<Found<String>>> {
         let Some(Entry { mut values, origin, .. }) = self.take(key)? else { return Ok(None) };
         if values.len() > 1 {
             bail!("{origin}: expected one value, found {}", values.len());
         }
-        Ok(values.pop().filter(|text| !text.trim().is_empty()).map(|value| Found { value, origin }))
+        Ok(values.pop().map(|value| Found { value, origin }))
     }
 
     pub(super) fn parsed<T>(
@@ -109,14 +109,17 @@ impl Translation {
         first.map(|entry| entry.origin.clone())
     }
 
+    /// A blank value counts as none.
     fn take(&mut self, key: &str) -> Result<Option<Entry>> {
         self.known.push(key.into());
-        let mut found = self.entries.extract_if(.., |entry| entry.key.eq_ignore_ascii_case(key));
-        match (found.next(), found.next()) {
-            (Some(first), Some(second)) => {
-                bail!("{} repeats {}; remove one", second.origin, first.origin)
+        let found = self.entries.extract_if(.., |entry| entry.key.eq_ignore_ascii_case(key));
+        match &found.collect::<Vec<_>>()[..] {
+            [first, second, ..] => bail!("{} repeats {}; remove one", second.origin, first.origin),
+            [blank] if blank.values.concat().trim().is_empty() => {
+                self.ignore(&blank.origin, "it has no value");
+                Ok(None)
             }
-            (first, _) => Ok(first),
+            found => Ok(found.first().cloned()),
         }
     }
 }
