@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import subprocess
 import time
 import uuid
@@ -34,16 +35,18 @@ class Deadline(grpc.UnaryUnaryClientInterceptor):
 
 
 class Farm:
-    def __init__(self, scheduler, channels, log_dir):
+    def __init__(self, agent, scheduler, channels, directory):
+        self.agent = agent
         self.scheduler = scheduler
         self.channels = channels
-        self.log_dir = log_dir
+        self.directory = directory
+        self.log_dir = directory / "logs"
         self.connect()
 
     def connect(self):
         """Dials the port of the latest boot report."""
-        port = self.scheduler.boots[-1].host.attributes["framewarden.port"]
-        channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+        self.port = self.scheduler.boots[-1].host.attributes["framewarden.port"]
+        channel = grpc.insecure_channel(f"127.0.0.1:{self.port}", [("grpc.enable_http_proxy", 0)])
         self.channel = grpc.intercept_channel(self.channels.enter_context(channel), Deadline())
         self.rqd = rqd_pb2_grpc.RqdInterfaceStub(self.channel)
         self.running_frame = rqd_pb2_grpc.RunningFrameStub(self.channel)
@@ -67,6 +70,7 @@ class Farm:
                     f"--cores={CORES}",
                     f"--memory={MEMORY_KIB}K",
                     "--report-interval=1s",
+                    f"--reboot-command=: > {shlex.quote(str(directory / 'rebooted'))}",
                 ],
                 # Empty, because the caller's FRAMEWARDEN_ variables would be taken as settings.
                 env={},
@@ -77,7 +81,7 @@ class Farm:
             assert agent.poll() is None, "the agent did not start"
 
             channels = cleanup.enter_context(contextlib.ExitStack())
-            farm = cls(scheduler, channels, directory / "logs")
+            farm = cls(agent, scheduler, channels, directory)
             # Frames outlive the agent, so they have to go first.
             cleanup.callback(farm.kill_all)
             yield farm
@@ -117,6 +121,8 @@ class Farm:
         self.rqd.KillRunningFrame(request)
 
     def kill_all(self):
+        if self.agent.poll() is not None:
+            return
         for frame in self.host_report().frames:
             try:
                 self.kill(frame.frame_id)
