@@ -34,7 +34,8 @@ impl Server {
         config::check(&settings)?;
         let dialer = settings.tls.client.dialer()?;
         let anchor = settings.frames_unit.as_deref().map(platform::anchor_of).transpose()?;
-        let supervisor = platform::open_supervisor(&settings.state_dir(), settings.containment.into(), anchor);
+        let supervisor =
+            platform::open_supervisor(&settings.state_dir(), settings.containment.into(), anchor);
         let supervisor = supervisor.map_err(advise)?;
         if !pressure::protect_this_process() {
             tracing::debug!("no privilege to lower the agent's oom_score_adj");

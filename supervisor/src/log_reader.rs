@@ -13,7 +13,11 @@ use std::{
 
 use serde::de::IgnoredAny;
 
-use crate::{Account, AttemptId, Error, RunAs, keeper::log::os, store::{Shelf, Store}};
+use crate::{
+    Account, AttemptId, Error, RunAs,
+    keeper::log::os,
+    store::{Shelf, Store},
+};
 
 /// How many rotated logs to look through: another host may keep more than this one does.
 const ROTATIONS: std::ops::RangeInclusive<u32> = 100..=1000;

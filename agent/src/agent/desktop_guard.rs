@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 
 use super::Agent;
 use crate::{
-    platform::children,
     frames::{Desktop, Vigil},
+    platform::children,
 };
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);

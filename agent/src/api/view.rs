@@ -88,7 +88,11 @@ pub(super) fn frame(
         frame_name: launch.frame_name.clone(),
         user_name: launch.user_name.clone(),
         command: command(&launch.command, caller),
-        log_path: if launch.loki_url.is_some() { String::new() } else { launch.log_path.to_string_lossy().into() },
+        log_path: if launch.loki_url.is_some() {
+            String::new()
+        } else {
+            launch.log_path.to_string_lossy().into()
+        },
         cores: launch.cores.as_f64(),
         gpus: launch.gpus,
         cpus: launch.assignment.cpus(),

@@ -26,12 +26,18 @@ pub(super) fn start_logging_in(directory: &Path, level: Level) -> Result<WorkerG
     let files = std::fs::create_dir_all(directory).map_err(anyhow::Error::from).and_then(|()| {
         Ok(files.filename_prefix("framewarden").filename_suffix("log").build(directory)?)
     });
-    let files = files.with_context(|| format!("cannot log in {} (set another `agent-log-dir`)", directory.display()))?;
+    let files = files.with_context(|| {
+        format!("cannot log in {} (set another `agent-log-dir`)", directory.display())
+    })?;
     Ok(start(level, files, false))
 }
 
 /// Lines go through a queue, and are dropped when it is full: a hung log must not hold up a kill.
-fn start(level: Level, to: impl io::Write + Send + 'static, is_standard_error: bool) -> WorkerGuard {
+fn start(
+    level: Level,
+    to: impl io::Write + Send + 'static,
+    is_standard_error: bool,
+) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(2048).finish(to);
     // Our libraries' debug messages are about HTTP/2 frames, not render frames.
     let wanted =

@@ -73,7 +73,7 @@ enum Cli {
     Undrain(connection::Connection),
     /// Check what this host can do, with the service's config unless another is named
     Doctor(serve::Args),
-    /// Check the agent's settings
+    /// Check or show the agent's settings
     #[command(subcommand)]
     Config(config::Config),
     /// Install, remove, start or stop the service
@@ -103,30 +103,30 @@ fn obey() -> Result<u8> {
         Err(error) => BadInput(error),
     })?;
     LocalUser::show_own();
-        match cli {
-            Cli::Run(args) => run::main(args),
-            Cli::Serve(args) => serve::main(args),
-            Cli::Doctor(args) => block_on(doctor::main(args)),
-            Cli::Config(config) => config::main(config),
-            Cli::Service(service) => service::main(service, Cli::command()),
-            #[cfg(unix)]
-Cli::Anchor => platform::systemd::anchor::hold(),
-            Cli::Stub(args) => block_on(stub::main(args)),
-            Cli::Submit(args) => block_on(submit::submit(args)),
-            Cli::Cancel(args) => block_on(submit::cancel(args)),
-            Cli::Ps(args) => block_on(status::ps(args)),
-            Cli::Status(args) => block_on(status::status(args)),
-            Cli::Top(args) => block_on(top::main(args)),
-            Cli::Logs(args) => block_on(logs::main(args)),
-            Cli::Lock(args) => block_on(lock::lock(args)),
-            Cli::Unlock(args) => block_on(lock::unlock(args)),
-            Cli::Kill(args) => block_on(kill::kill(args)),
-            Cli::Release(args) => block_on(reservations::release(args)),
-            Cli::Reconcile(args) => block_on(kill::reconcile(args)),
-            Cli::Housekeeping(args) => block_on(reservations::housekeeping(args)),
-            Cli::Drain(args) => block_on(reservations::drain(args)),
-            Cli::Undrain(args) => block_on(reservations::undrain(args)),
-        }
+    match cli {
+        Cli::Run(args) => run::main(args),
+        Cli::Serve(args) => serve::main(args),
+        Cli::Doctor(args) => block_on(doctor::main(args)),
+        Cli::Config(config) => config::main(config),
+        Cli::Service(service) => service::main(service, Cli::command()),
+        #[cfg(unix)]
+        Cli::Anchor => platform::systemd::anchor::hold(),
+        Cli::Stub(args) => block_on(stub::main(args)),
+        Cli::Submit(args) => block_on(submit::submit(args)),
+        Cli::Cancel(args) => block_on(submit::cancel(args)),
+        Cli::Ps(args) => block_on(status::ps(args)),
+        Cli::Status(args) => block_on(status::status(args)),
+        Cli::Top(args) => block_on(top::main(args)),
+        Cli::Logs(args) => block_on(logs::main(args)),
+        Cli::Lock(args) => block_on(lock::lock(args)),
+        Cli::Unlock(args) => block_on(lock::unlock(args)),
+        Cli::Kill(args) => block_on(kill::kill(args)),
+        Cli::Release(args) => block_on(reservations::release(args)),
+        Cli::Reconcile(args) => block_on(kill::reconcile(args)),
+        Cli::Housekeeping(args) => block_on(reservations::housekeeping(args)),
+        Cli::Drain(args) => block_on(reservations::drain(args)),
+        Cli::Undrain(args) => block_on(reservations::undrain(args)),
+    }
 }
 
 /// One thread is plenty: keepers do the work, and what may block goes to a pool.

@@ -72,8 +72,9 @@ pub(super) fn main(args: Args) -> Result<u8> {
     let job = args.job.into_job(args.file.as_deref())?;
     check(&job)?;
     let mut state = tempfile::Builder::new();
-platform::make_private(&mut state);
-let state = state.prefix(STATE_PREFIX)
+    platform::make_private(&mut state);
+    let state = state
+        .prefix(STATE_PREFIX)
         .tempdir()
         .context("cannot create a state directory (TMPDIR says where)")?;
 
@@ -171,4 +172,3 @@ async fn clear_up_after_killed_runs() {
         }
     }
 }
-

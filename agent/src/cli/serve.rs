@@ -20,7 +20,7 @@ use crate::{
     `state-dir` and FRAMEWARDEN_STATE_DIR. A flag beats a variable, which beats the file."
 )]
 pub(super) struct Args {
-    /// A TOML file of settings
+    /// A TOML file of settings, or either RQD's rqd.conf or rqd.yaml
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_CONFIG")]
     pub(super) config: Option<PathBuf>,
 
@@ -95,7 +95,9 @@ async fn follow(mut orders: Orders, agent: &Arc<Agent>) {
     loop {
         match orders.next().await {
             Order::Stop => return,
-            Order::Evacuate => drop(agent.ask_to_leave(Departure::now(Leave::Shutdown), "the service manager").await),
+            Order::Evacuate => drop(
+                agent.ask_to_leave(Departure::now(Leave::Shutdown), "the service manager").await,
+            ),
             Order::Reload => {
                 let (agent, reloading) = (agent.clone(), reloading.clone());
                 tokio::spawn(async move {
@@ -113,7 +115,11 @@ async fn reload(agent: &Agent) {
     let read = tokio::task::spawn_blocking(|| {
         read_settings().and_then(|settings| config::check(&settings).map(|()| settings))
     });
-    match read.await.unwrap_or_else(|error| Err(error.into())).map(|settings| agent.reload(settings)) {
+    match read
+        .await
+        .unwrap_or_else(|error| Err(error.into()))
+        .map(|settings| agent.reload(settings))
+    {
         Ok(kept) if kept.is_empty() => tracing::info!("reloaded the settings"),
         Ok(kept) => tracing::warn!(
             "reloaded the settings, but it takes a restart to change {}",

@@ -34,9 +34,8 @@ impl Settings {
             "stuck-after" => protection.stuck_after,
             "nimby" => workstation.nimby,
             "hostname" => identity.hostname,
-            "facility" => identity.facility,
-            "tags" => identity.tags,
-            "os" => identity.os,
+            "name-from" => identity.name_from,
+            "interface" => identity.interface,
             "tls-*" => tls,
         }
         (new, kept)

@@ -38,11 +38,18 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn survey(settings: &Settings, anchor: Option<u32>, gauge: MemoryGauge) -> Result<Self> {
-        let topology =
-            Topology::read(anchor);
+    pub(crate) fn survey(
+        settings: &Settings,
+        anchor: Option<u32>,
+        gauge: MemoryGauge,
+    ) -> Result<Self> {
+        let topology = Topology::read(anchor);
 
-        let usual = if cfg!(unix) && Path::new("/mcp").is_dir() { "/mcp".into() } else { std::env::temp_dir() };
+        let usual = if cfg!(unix) && Path::new("/mcp").is_dir() {
+            "/mcp".into()
+        } else {
+            std::env::temp_dir()
+        };
         let scratch_dir =
             std::path::absolute(settings.frames.scratch_dir.as_ref().unwrap_or(&usual))?;
         let unusable =

@@ -70,7 +70,9 @@ impl Caller {
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.peer {
-            Peer::Local(LocalUser { id, name: Some(name), .. }) => write!(f, "local user {name} ({ID} {id})"),
+            Peer::Local(LocalUser { id, name: Some(name), .. }) => {
+                write!(f, "local user {name} ({ID} {id})")
+            }
             Peer::Local(LocalUser { id, .. }) => write!(f, "local {ID} {id}"),
             Peer::Anonymous => f.write_str("an unidentified local caller"),
             Peer::Remote { ip, is_scheduler: true } => write!(f, "the scheduler at {ip}"),
@@ -84,10 +86,15 @@ impl Allowed {
     pub(super) fn rights(&self, peer: &Peer) -> Rights {
         match peer {
             Peer::Local(LocalUser { id, name, groups, is_privileged, .. }) => {
-                let is_user = |user: &String| user == id || name.as_ref().is_some_and(|name| names(user, name));
+                let is_user = |user: &String| {
+                    user == id || name.as_ref().is_some_and(|name| names(user, name))
+                };
                 let is_allowed = *is_privileged
                     || self.allow_users.iter().any(is_user)
-                    || self.allow_groups.iter().any(|group| groups.iter().any(|name| names(group, name)));
+                    || self
+                        .allow_groups
+                        .iter()
+                        .any(|group| groups.iter().any(|name| names(group, name)));
                 if is_allowed { Rights::All } else { Rights::Read }
             }
             Peer::Anonymous => Rights::Read,
@@ -143,9 +150,10 @@ mod tests {
 
     fn user(uid: u32, name: &str, group: &str) -> Peer {
         let mut user = LocalUser::default();
-(user.id, user.name, user.groups) = (uid.to_string(), Some(name.into()), vec![group.into()]);
-user.is_privileged = uid == 0;
-Peer::Local(user)
+        (user.id, user.name, user.groups) =
+            (uid.to_string(), Some(name.into()), vec![group.into()]);
+        user.is_privileged = uid == 0;
+        Peer::Local(user)
     }
 
     fn host(ip: &str, is_scheduler: bool) -> Peer {

@@ -150,4 +150,3 @@ impl Gate {
         *looked_up = Some(Instant::now());
     }
 }
-

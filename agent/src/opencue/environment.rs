@@ -34,7 +34,11 @@ impl Variables {
 /// Lowest precedence first: the system's, RQD's own, those passed from the host, those that the
 /// settings give, the request's. The request's `PATH` is appended rather than put in place.
 /// `HOME` and `USER` come from the account.
-pub(super) fn build(launch: &Launch, settings: &FrameSettings, requested: BTreeMap<String, String>) -> BTreeMap<String, String> {
+pub(super) fn build(
+    launch: &Launch,
+    settings: &FrameSettings,
+    requested: BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
     let log_name = launch.log_path.file_name().unwrap_or_default().to_string_lossy();
     let mut env = Variables::default();
     env.set(platform::base_environment());
@@ -57,9 +61,15 @@ pub(super) fn build(launch: &Launch, settings: &FrameSettings, requested: BTreeM
         env.set(whole_host());
     }
     env.set(settings.pass_env.iter().filter_map(|name| Some((name, std::env::var(name).ok()?))));
-    env.set(settings.set_env.iter().map(|(name, value)| (name, value.replace("{user}", &launch.user_name))));
+    env.set(
+        settings
+            .set_env
+            .iter()
+            .map(|(name, value)| (name, value.replace("{user}", &launch.user_name))),
+    );
 
-    let (paths, others): (Vec<_>, _) = requested.into_iter().partition(|(name, _)| Variables::key(name) == "PATH");
+    let (paths, others): (Vec<_>, _) =
+        requested.into_iter().partition(|(name, _)| Variables::key(name) == "PATH");
     // An empty part of a PATH would mean the working directory.
     for (_, more) in paths.iter().filter(|(_, path)| !path.is_empty()) {
         *env.value("PATH") += &format!("{PATH_SEPARATOR}{more}");
@@ -69,9 +79,12 @@ pub(super) fn build(launch: &Launch, settings: &FrameSettings, requested: BTreeM
 }
 
 fn whole_host() -> impl Iterator<Item = (String, String)> {
-    let all = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let all = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     // Windows keeps each drive's working directory under a name that starts with `=`.
     all.filter(|(name, _)| {
-        !ACCOUNTS_OWN.contains(&&**name) && !name.starts_with('=') && !AGENTS_OWN.iter().any(|start| name.starts_with(start))
+        !ACCOUNTS_OWN.contains(&&**name)
+            && !name.starts_with('=')
+            && !AGENTS_OWN.iter().any(|start| name.starts_with(start))
     })
 }

@@ -43,15 +43,19 @@ impl ExitReport {
             return Self { status: FREE_RETRY, signal: SIGKILL };
         }
         if let Some((_, status)) = ExitRule::applied(outcome) {
- return Self { status: status.into(), signal: 0 };
-}
+            return Self { status: status.into(), signal: 0 };
+        }
         Self::of_ending(&outcome.ending, launch.memory_exit)
     }
 
     fn of_ending(ending: &Ending, memory_exit: MemoryExit) -> Self {
         let (status, signal) = match ending {
             Ending::Exited(Exit::Code(SHELL_SIGKILL)) => (FAILURE, SIGKILL),
-            Ending::Exited(Exit::Code(code)) if i16::try_from(*code).is_err() || RESERVED.contains(code) => (UNFIT_CODE, 0),
+            Ending::Exited(Exit::Code(code))
+                if i16::try_from(*code).is_err() || RESERVED.contains(code) =>
+            {
+                (UNFIT_CODE, 0)
+            }
             Ending::Exited(Exit::Code(code)) => (*code, 0),
             // A real signal 33 would be read as a memory failure too.
             Ending::Exited(Exit::Signal(MEMORY)) => (FAILURE, 0),
@@ -121,10 +125,10 @@ mod tests {
             (Ending::Exited(Exit::Code(139)), 139, 0),
             (Ending::Exited(Exit::Code(161)), 161, 0),
             (Ending::Exited(Exit::Code(3010)), 3010, 0),
-(Ending::Exited(Exit::Code(65536)), 303, 0),
-(Ending::Exited(Exit::Code(-1_073_741_819)), 303, 0),
-(Ending::Exited(Exit::Code(-1)), 303, 0),
-(Ending::Exited(Exit::Code(286)), 303, 0),
+            (Ending::Exited(Exit::Code(65536)), 303, 0),
+            (Ending::Exited(Exit::Code(-1_073_741_819)), 303, 0),
+            (Ending::Exited(Exit::Code(-1)), 303, 0),
+            (Ending::Exited(Exit::Code(286)), 303, 0),
             (Ending::Exited(Exit::Signal(11)), 1, 11),
             (killed(KillCause::FrameOverboard), 33, 9),
             (killed(KillCause::HostUnderOom), 33, 9),

@@ -16,7 +16,9 @@ pub(crate) struct ExitRule {
 impl ExitRule {
     /// The name and the status of the first rule that `tail` matches, to be stored with the outcome.
     pub(super) fn diagnose(rules: &[Self], tail: &[u8]) -> Option<String> {
-        let rule = rules.iter().find(|rule| compile(&rule.pattern).is_ok_and(|regex| regex.is_match(tail)))?;
+        let rule = rules
+            .iter()
+            .find(|rule| compile(&rule.pattern).is_ok_and(|regex| regex.is_match(tail)))?;
         Some(format!("{}={}", rule.name, rule.status))
     }
 

@@ -51,7 +51,11 @@ impl Label for Purpose {
     }
 
     fn diagnose(&self, tail: &[u8]) -> Option<String> {
-        if let Self::Frame(launch) = self { ExitRule::diagnose(&launch.exit_rules, tail) } else { None }
+        if let Self::Frame(launch) = self {
+            ExitRule::diagnose(&launch.exit_rules, tail)
+        } else {
+            None
+        }
     }
 }
 
@@ -63,7 +67,10 @@ impl Launch {
         block.line("command", command_of(spec));
         block.line("uid", account.uid);
         block.line("gid", account.gid);
-        block.line("logDestination", if self.loki_url.is_some() { "Loki".into() } else { spec.log.path.to_string_lossy() });
+        block.line(
+            "logDestination",
+            if self.loki_url.is_some() { "Loki".into() } else { spec.log.path.to_string_lossy() },
+        );
         block.line("cwd", spec.directory.display());
         block.line("renderHost", &self.host_name);
         block.line("jobId", &self.job_id);
@@ -89,8 +96,8 @@ impl Launch {
             block.line("rawExit", raw);
         }
         if let Some((rule, _)) = ExitRule::applied(outcome) {
- block.line("exitRule", rule);
-}
+            block.line("exitRule", rule);
+        }
         if let Some(cause) = cause::of_outcome(outcome) {
             block.line("killCause", cause::name(cause.kind()));
             if let Some(failure) = cause::launch_failure_name(&cause) {

@@ -10,12 +10,9 @@ use crate::{
     agent::Agent,
     cause,
     frames::{Frame, Launch},
-    platform,
     text::local_time,
     units::{epoch_millis, signed_kib},
 };
-
-const DESKTOP_TAG: &str = "desktop";
 
 pub(crate) fn boot_report(agent: &Agent) -> BootReport {
     BootReport { host: Some(render_host(agent)), core_info: Some(core_detail(agent)) }
@@ -135,12 +132,6 @@ fn render_host(agent: &Agent) -> RenderHost {
     let settings = agent.settings();
     let (machine, identity) = (&agent.machine, &settings.identity);
     let (memory, scratch) = (agent.memory(), machine.scratch_space());
-    let own_tags =
-        [concat!("framewarden-", env!("CARGO_PKG_VERSION")), platform::OS_TAG].map(String::from);
-    let mut tags: Vec<_> = identity.tags.iter().cloned().chain(own_tags).collect();
-    if settings.workstation.desktop && !tags.iter().any(|tag| tag == DESKTOP_TAG) {
-        tags.push(DESKTOP_TAG.into());
-    }
     let table = agent.table();
     let attributes = [
         ("SP_OS", identity.os.clone()),
@@ -154,7 +145,7 @@ fn render_host(agent: &Agent) -> RenderHost {
     RenderHost {
         name: agent.name(),
         facility: identity.facility.clone(),
-        tags,
+        tags: settings.reported_tags(),
         nimby_enabled: table.desktop.is_watched(),
         // Cuebot heeds no other lock of ours, never clears REPAIR, and kills frames on DOWN.
         nimby_locked: hold.is_some(),

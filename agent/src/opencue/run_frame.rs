@@ -67,7 +67,10 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
     let mut spec = Spec::new(&frames.shell, &launch.log_path);
     // The Python RQD does this on Windows alone.
     let number = frame.environment.get("CUE_IFRAME").filter(|_| cfg!(windows));
-    set_command(&mut spec, number.into_iter().fold(frame.command, |text, number| text.replace("%{frame}", number)));
+    set_command(
+        &mut spec,
+        number.into_iter().fold(frame.command, |text, number| text.replace("%{frame}", number)),
+    );
     spec.env = environment::build(&launch, frames, frame.environment);
     spec.env.insert(AGENT_VARIABLE.into(), net::from_this_host(agent.listening).to_string());
     spec.env.extend(settings.tls.towards_self().anonymous().variables());
@@ -171,7 +174,9 @@ fn check(frame: &RunFrame) -> Result<(), String> {
     for (field, name) in [("job_name", &frame.job_name), ("frame_name", &frame.frame_name)] {
         if let Some(odd) = name.chars().find(|c| NOT_IN_NAMES.contains(*c)) {
             let odd = if "/\\".contains(odd) { "a slash".into() } else { format!("{odd:?}") };
-            return Err(format!("{field} {name:?} has {odd}, so its log could not be a file in log_dir"));
+            return Err(format!(
+                "{field} {name:?} has {odd}, so its log could not be a file in log_dir"
+            ));
         }
     }
     if !frame.loki_url.is_empty() {

@@ -35,7 +35,8 @@ pub(crate) fn start(
         .stdin(listener.map_or_else(Stdio::null, Stdio::from))
         .stdout(Stdio::null())
         .stderr(Stdio::null());
-    let needed = ["TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| Some((name, env::var_os(name)?)));
+    let needed = ["TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"]
+        .map(|name| Some((name, env::var_os(name)?)));
     command.env_clear().envs(needed.into_iter().flatten()).env(MARKER, &site.name);
     // An arena for each thread would cost more memory than the keeper uses.
     command.env("MALLOC_ARENA_MAX", "1").spawn()

@@ -106,7 +106,7 @@ impl Process {
     pub(crate) fn variable_of_each(processes: &[Self], name: &str) -> Vec<Option<String>> {
         let pids: Vec<_> = processes.iter().map(|process| Pid::from_u32(process.id.pid)).collect();
         let Ok(mut system) = System::new() else { return vec![None; pids.len()] };
-let wanted = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
+        let wanted = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, wanted);
         let variable = |pid: &Pid| {
             let mut entries = system.process(*pid)?.environ().iter();

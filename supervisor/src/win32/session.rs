@@ -21,9 +21,20 @@ pub(crate) fn active() -> io::Result<Vec<u32>> {
     let (mut list, mut count) = (ptr::null_mut(), 0);
     // SAFETY: on success `list` holds `count` entries, which are freed once they have been read.
     unsafe {
-        check(WTSEnumerateSessionsW(WTS_CURRENT_SERVER_HANDLE, 0, 1, &raw mut list, &raw mut count))?;
-        let sessions = if list.is_null() { &[] } else { slice::from_raw_parts(list, count as usize) };
-        let ids = sessions.iter().filter(|session| session.State == WTSActive).map(|session| session.SessionId).collect();
+        check(WTSEnumerateSessionsW(
+            WTS_CURRENT_SERVER_HANDLE,
+            0,
+            1,
+            &raw mut list,
+            &raw mut count,
+        ))?;
+        let sessions =
+            if list.is_null() { &[] } else { slice::from_raw_parts(list, count as usize) };
+        let ids = sessions
+            .iter()
+            .filter(|session| session.State == WTSActive)
+            .map(|session| session.SessionId)
+            .collect();
         WTSFreeMemory(list.cast());
         Ok(ids)
     }
@@ -33,7 +44,13 @@ pub(crate) fn describe(id: u32) -> io::Result<Session> {
     let (mut found, mut length) = (ptr::null_mut(), 0);
     // SAFETY: for this class, success gives a `WTSINFOEXW` of level 1, which is copied and then freed.
     let (facts, console) = unsafe {
-        check(WTSQuerySessionInformationW(WTS_CURRENT_SERVER_HANDLE, id, WTSSessionInfoEx, &raw mut found, &raw mut length))?;
+        check(WTSQuerySessionInformationW(
+            WTS_CURRENT_SERVER_HANDLE,
+            id,
+            WTSSessionInfoEx,
+            &raw mut found,
+            &raw mut length,
+        ))?;
         let facts = found.cast::<WTSINFOEXW>().read_unaligned().Data.WTSInfoExLevel1;
         WTSFreeMemory(found.cast());
         (facts, WTSGetActiveConsoleSessionId())
@@ -42,7 +59,8 @@ pub(crate) fn describe(id: u32) -> io::Result<Session> {
     Ok(Session {
         user: narrow(&facts.UserName),
         is_locked: facts.SessionFlags.cast_unsigned() == WTS_SESSIONSTATE_LOCK,
-        idle: (id != console && facts.LastInputTime != 0).then(|| Duration::from_micros(since_input / 10)),
+        idle: (id != console && facts.LastInputTime != 0)
+            .then(|| Duration::from_micros(since_input / 10)),
     })
 }
 

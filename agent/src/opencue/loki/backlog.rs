@@ -43,7 +43,8 @@ impl Backlog {
         for piece in output.split_inclusive(|byte| *byte == b'\n') {
             self.unfinished.extend_from_slice(piece);
             while self.unfinished.len() > LONGEST_LINE {
-                let is_mid_character = |at: &usize| self.unfinished.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
+                let is_mid_character =
+                    |at: &usize| self.unfinished.get(*at).is_some_and(|byte| byte & 0xc0 == 0x80);
                 let cut = (LONGEST_LINE - 3..=LONGEST_LINE).rev().find(|at| !is_mid_character(at));
                 let rest = self.unfinished.split_off(cut.unwrap_or(LONGEST_LINE));
                 self.end_line(now);
@@ -59,10 +60,14 @@ impl Backlog {
         if self.unfinished.is_empty() {
             return;
         }
-        let text = String::from_utf8_lossy(&mem::take(&mut self.unfinished)).trim_end_matches(['\r', '\n']).into();
+        let text = String::from_utf8_lossy(&mem::take(&mut self.unfinished))
+            .trim_end_matches(['\r', '\n'])
+            .into();
         self.latest = now.max(self.latest + Duration::from_nanos(1));
         self.weight += self.lines.push_back_mut(Line { at: self.latest, text }).weight();
-        while self.weight > CAPACITY && let Some(oldest) = self.pop() {
+        while self.weight > CAPACITY
+            && let Some(oldest) = self.pop()
+        {
             self.dropped += 1;
             self.gap = Some((self.gap.map_or(0, |(count, _)| count) + 1, oldest.at));
         }
@@ -74,7 +79,9 @@ impl Backlog {
             text: format!("[framewarden dropped {count} lines here, since Loki did not keep up]"),
         });
         let (mut batch, until) = (Vec::from_iter(gap), self.weight.saturating_sub(BATCH));
-        while self.weight > until && let Some(line) = self.pop() {
+        while self.weight > until
+            && let Some(line) = self.pop()
+        {
             batch.push(line);
         }
         batch
@@ -105,7 +112,9 @@ mod tests {
 
     fn drain(backlog: &mut Backlog) -> Vec<Line> {
         backlog.end_line(Duration::ZERO);
-        std::iter::from_fn(|| Some(backlog.take_batch()).filter(|batch| !batch.is_empty())).flatten().collect()
+        std::iter::from_fn(|| Some(backlog.take_batch()).filter(|batch| !batch.is_empty()))
+            .flatten()
+            .collect()
     }
 
     proptest! {

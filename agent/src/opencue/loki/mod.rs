@@ -47,7 +47,13 @@ impl Loki {
     pub(super) fn open(url: &str, launch: &Launch) -> io::Result<Self> {
         // The microsecond of its admission, so each keeper of an attempt gives the same.
         let session = Duration::from_micros(launch.sequence);
-        let state = State { backlog: Backlog::after(session), in_flight: 0, outage: None, refusal: None, is_closing: false };
+        let state = State {
+            backlog: Backlog::after(session),
+            in_flight: 0,
+            outage: None,
+            refusal: None,
+            is_closing: false,
+        };
         let shared = Arc::new(Shared { state: state.into(), changed: Condvar::new() });
         let (courier, client) = (shared.clone(), Client::new(url, launch, session.as_secs()));
         thread::Builder::new().spawn(move || courier.deliver(&client))?;
@@ -65,7 +71,8 @@ impl LogSink for Loki {
             state.backlog.end_line(now());
             state.is_closing = true;
         });
-        let state = self.0.wait(FLUSH_PATIENCE, |state| state.undelivered() == 0 || state.outage.is_some());
+        let state =
+            self.0.wait(FLUSH_PATIENCE, |state| state.undelivered() == 0 || state.outage.is_some());
         match (state.undelivered(), state.backlog.dropped(), &state.refusal) {
             (0, 0, None) => Ok(()),
             (0, 0, Some(why)) => Err(format!("Loki refused some lines: {why}")),
@@ -101,7 +108,9 @@ impl Shared {
                 state.in_flight = batch.len();
                 batch
             });
-            let pauses = ExponentialBuilder::new().with_min_delay(GATHER / 2).with_max_delay(Duration::from_secs(5));
+            let pauses = ExponentialBuilder::new()
+                .with_min_delay(GATHER / 2)
+                .with_max_delay(Duration::from_secs(5));
             let (body, mut refusal) = (client.encode(&batch), None);
             drop(batch);
             // Loki ignores a line that it already has, so trying again is safe.
@@ -116,7 +125,10 @@ impl Shared {
                 }
                 thread::sleep(pause);
             }
-            self.change(|state| (state.in_flight, state.outage, state.refusal) = (0, None, state.refusal.take().or(refusal)));
+            self.change(|state| {
+                (state.in_flight, state.outage, state.refusal) =
+                    (0, None, state.refusal.take().or(refusal))
+            });
         }
     }
 

@@ -1,7 +1,12 @@
 //! Reaping the children that this process did not start: a container's first process inherits
 //! every orphan, and an agent that has restarted in place inherits its predecessor's keepers.
 
-use std::{io, process::ExitStatus, thread, time::{Duration, Instant}};
+use std::{
+    io,
+    process::ExitStatus,
+    thread,
+    time::{Duration, Instant},
+};
 
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use tokio::{

@@ -7,7 +7,10 @@ pub(crate) mod systemd;
 use std::{
     collections::BTreeMap,
     env, fs,
-    os::unix::{fs::{MetadataExt, PermissionsExt}, process::CommandExt},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::Command,
 };
@@ -15,7 +18,7 @@ use std::{
 use anyhow::{Result, bail};
 use framewarden_supervisor::{Account, Error, Preference, Supervisor};
 pub(crate) use signals::{Orders, StopSignals};
-pub(crate) use systemd::{notify, sessions::desktop_user};
+pub(crate) use systemd::{FRAMES_UNIT, notify, sessions::desktop_user};
 use systemd::{anchor, files, user_scope};
 
 pub(crate) const OS: &str = "Linux";
@@ -50,7 +53,11 @@ pub(crate) fn base_environment() -> BTreeMap<String, String> {
 
 /// In the frames' unit, or this process's cgroup or, for a user who can do nothing with that, one
 /// from their systemd.
-pub(crate) fn open_supervisor(state_dir: &Path, preference: Preference, anchor: Option<u32>) -> Result<Supervisor, Error> {
+pub(crate) fn open_supervisor(
+    state_dir: &Path,
+    preference: Preference,
+    anchor: Option<u32>,
+) -> Result<Supervisor, Error> {
     if let Some(anchor) = anchor {
         return Supervisor::open_beside(state_dir, preference, anchor);
     }

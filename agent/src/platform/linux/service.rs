@@ -14,11 +14,7 @@ use nix::{
 };
 
 use super::systemd::{AGENT_UNIT, FRAMES_UNIT, files, systemctl};
-use crate::{
-    config::SCHEDULER_PORT,
-    net::Address,
-    cli::print,
-};
+use crate::{cli::print, config::SCHEDULER_PORT, net::Address};
 
 /// Packages have `/usr`.
 const PREFIX: &str = "/usr/local";
@@ -54,8 +50,7 @@ pub(crate) fn main(service: Service, cli: Command) -> Result<u8> {
         Service::Stop => systemctl(&["stop", AGENT_UNIT]).map(|_| 0),
         Service::Status => status(),
         Service::Files { root } => {
-            let mut all =
-                files::program("/usr", cli)?.into_iter().chain([files::config(&[])]);
+            let mut all = files::program("/usr", cli)?.into_iter().chain([files::config(&[])]);
             all.try_for_each(|file| file.write_under(&root)).map(|()| 0)
         }
     }

@@ -42,7 +42,12 @@ impl StopSignals {
     }
 
     fn with(hangup: Option<Signal>) -> io::Result<Self> {
-        Ok(Self { hangup, interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())?, taken: Vec::new() })
+        Ok(Self {
+            hangup,
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            taken: Vec::new(),
+        })
     }
 
     /// A second one means that the user will not wait.

@@ -9,7 +9,9 @@ pub(crate) async fn reap_forever() -> io::Result<()> {
 }
 
 /// Runs `work`, which starts children and waits for them, off the async thread.
-pub(crate) async fn without_reaper<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub(crate) async fn without_reaper<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
     tokio::task::spawn_blocking(work).await.ok()
 }
 

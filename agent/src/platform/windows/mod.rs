@@ -18,14 +18,42 @@ pub(crate) use signals::{Orders, StopSignals};
 pub(crate) const OS: &str = "Windows";
 pub(crate) const OS_TAG: &str = "windows";
 pub(crate) const SHELL: &str = "cmd.exe";
+/// There is none.
+pub(crate) const FRAMES_UNIT: &str = "";
 
 /// Those that Windows gives every program, and without which many do not start.
 const SYSTEM_VARIABLES: [&str; 31] = [
-    "ALLUSERSPROFILE", "APPDATA", "CommonProgramFiles", "CommonProgramFiles(x86)", "CommonProgramW6432",
-    "COMPUTERNAME", "ComSpec", "DriverData", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "NUMBER_OF_PROCESSORS",
-    "OS", "PATHEXT", "PROCESSOR_ARCHITECTURE", "PROCESSOR_IDENTIFIER", "ProgramData", "ProgramFiles",
-    "ProgramFiles(x86)", "ProgramW6432", "PSModulePath", "PUBLIC", "SystemDrive", "SystemRoot", "TEMP", "TMP",
-    "USERDNSDOMAIN", "USERDOMAIN", "USERNAME", "USERPROFILE", "windir",
+    "ALLUSERSPROFILE",
+    "APPDATA",
+    "CommonProgramFiles",
+    "CommonProgramFiles(x86)",
+    "CommonProgramW6432",
+    "COMPUTERNAME",
+    "ComSpec",
+    "DriverData",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "NUMBER_OF_PROCESSORS",
+    "OS",
+    "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "PROCESSOR_IDENTIFIER",
+    "ProgramData",
+    "ProgramFiles",
+    "ProgramFiles(x86)",
+    "ProgramW6432",
+    "PSModulePath",
+    "PUBLIC",
+    "SystemDrive",
+    "SystemRoot",
+    "TEMP",
+    "TMP",
+    "USERDNSDOMAIN",
+    "USERDOMAIN",
+    "USERNAME",
+    "USERPROFILE",
+    "windir",
 ];
 
 /// The service's config file.
@@ -47,12 +75,19 @@ pub(crate) fn default_log_dir() -> Option<PathBuf> {
 /// What any program needs, besides the account's variables.
 pub(crate) fn base_environment() -> BTreeMap<String, String> {
     let root = folder("SystemRoot", r"C:\Windows").display().to_string();
-    let path = format!(r"{root}\system32;{root};{root}\System32\Wbem;{root}\System32\WindowsPowerShell\v1.0");
-    let system = SYSTEM_VARIABLES.iter().filter_map(|name| Some((name.to_string(), env::var(name).ok()?)));
+    let path = format!(
+        r"{root}\system32;{root};{root}\System32\Wbem;{root}\System32\WindowsPowerShell\v1.0"
+    );
+    let system =
+        SYSTEM_VARIABLES.iter().filter_map(|name| Some((name.to_string(), env::var(name).ok()?)));
     system.chain([("PATH".into(), path)]).collect()
 }
 
-pub(crate) fn open_supervisor(state_dir: &Path, preference: Preference, _anchor: Option<u32>) -> Result<Supervisor, Error> {
+pub(crate) fn open_supervisor(
+    state_dir: &Path,
+    preference: Preference,
+    _anchor: Option<u32>,
+) -> Result<Supervisor, Error> {
     Supervisor::open(state_dir, preference)
 }
 

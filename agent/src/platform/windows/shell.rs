@@ -66,7 +66,8 @@ fn batch_file(text: &str) -> String {
     let mut file = String::from("@echo off\r\n");
     for mut rest in text.lines() {
         while let Some((before, after)) = rest.split_once('%') {
-            let closing = after.find('%').filter(|_| !after.starts_with(|next: char| next.is_ascii_digit()));
+            let closing =
+                after.find('%').filter(|_| !after.starts_with(|next: char| next.is_ascii_digit()));
             let (variable, later) = closing.map_or(("%", after), |at| after.split_at(at + 1));
             file.extend([before, "%", variable]);
             rest = later;
@@ -87,12 +88,18 @@ mod tests {
     #[test]
     fn a_batch_file_keeps_patterns_and_expands_variables() {
         let file = batch_file("a_%06d b_%04d %A%1 100%\nfor %%i in (x) do echo %%i");
-        assert_eq!(file, "@echo off\r\na_%%06d b_%%04d %A%1 100%%\r\nfor %%i in (x) do echo %%i\r\n");
+        assert_eq!(
+            file,
+            "@echo off\r\na_%%06d b_%%04d %A%1 100%%\r\nfor %%i in (x) do echo %%i\r\n"
+        );
     }
 
     #[test]
     fn words_are_quoted_for_the_c_runtime_and_then_for_cmd() {
         let words = ["C:/My Tools/r.exe", r"a b\", r#"say \"x&y""#, "%PATH%", ""].map(String::from);
-        assert_eq!(join(&words), r#""C:\My Tools\r.exe" ^"a b\\^" ^"say \\\^"x^&y\^"^" ^%PATH^% ^"^""#);
+        assert_eq!(
+            join(&words),
+            r#""C:\My Tools\r.exe" ^"a b\\^" ^"say \\\^"x^&y\^"^" ^%PATH^% ^"^""#
+        );
     }
 }

@@ -31,7 +31,10 @@ pub(crate) struct StopSignals {
 
 impl StopSignals {
     pub(crate) fn catch() -> io::Result<Self> {
-        Ok(Self { events: (windows::ctrl_c()?, windows::ctrl_break()?, windows::ctrl_close()?), taken: 0 })
+        Ok(Self {
+            events: (windows::ctrl_c()?, windows::ctrl_break()?, windows::ctrl_close()?),
+            taken: 0,
+        })
     }
 
     /// A second one means that the user will not wait.

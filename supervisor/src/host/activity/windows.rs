@@ -34,11 +34,17 @@ pub fn desktop_user() -> Option<String> {
 fn judge(activity: &mut Activity, session: io::Result<Session>) {
     match session {
         Ok(Session { is_locked: true, .. }) => {}
-        Ok(Session { user, idle: Some(idle), .. }) => activity.note_use(idle, format!("{user} used a remote desktop")),
+        Ok(Session { user, idle: Some(idle), .. }) => {
+            activity.note_use(idle, format!("{user} used a remote desktop"))
+        }
         // Its input cannot be seen from another session.
-        Ok(Session { user, .. }) => activity.note_use(Duration::ZERO, format!("{user} has a desktop that is not locked")),
+        Ok(Session { user, .. }) => {
+            activity.note_use(Duration::ZERO, format!("{user} has a desktop that is not locked"))
+        }
         Err(cause) => {
-            activity.blind = Some(format!("cannot ask who is logged on: {cause}; run the agent under an account that may query sessions"));
+            activity.blind = Some(format!(
+                "cannot ask who is logged on: {cause}; run the agent under an account that may query sessions"
+            ));
         }
     }
 }
@@ -55,6 +61,9 @@ mod tests {
             activity.last_use.map(|(ago, _)| ago.as_secs())
         };
         let minute = Some(Duration::from_secs(60));
-        assert_eq!([seen(true, None), seen(false, None), seen(false, minute)], [None, Some(0), Some(60)]);
+        assert_eq!(
+            [seen(true, None), seen(false, None), seen(false, minute)],
+            [None, Some(0), Some(60)]
+        );
     }
 }

@@ -6,7 +6,6 @@ mod os;
 
 use std::{cmp::Reverse, collections::BTreeMap, thread};
 
-
 /// A logical CPU, as the operating system describes it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Cpu {

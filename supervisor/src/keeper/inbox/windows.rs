@@ -33,7 +33,7 @@ impl Mailbox {
 pub(super) struct Senses {
     pub(super) mailbox: Mailbox,
     mail: mpsc::Receiver<Heard>,
- first: Option<Heard>,
+    first: Option<Heard>,
 }
 
 impl Senses {
@@ -75,7 +75,7 @@ impl Senses {
         let patience =
             deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
         let first = self.first.take().or_else(|| self.mail.recv_timeout(patience).ok());
-let heard: Vec<_> = first.into_iter().chain(self.mail.try_iter()).collect();
+        let heard: Vec<_> = first.into_iter().chain(self.mail.try_iter()).collect();
         for said in &heard {
             match said {
                 // A supervisor speaks first.

@@ -82,7 +82,10 @@ pub(super) fn reopen(path: &Path) -> io::Result<File> {
 }
 
 pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
 }
 
 pub(crate) fn inode(file: &File) -> io::Result<u64> {

@@ -162,10 +162,9 @@ impl Log {
         #[cfg(unix)]
         let inherited_umask = os::swap_umask(spec.log.umask);
 
-        
         let open = || -> io::Result<_> {
             let (pipe, output) = os::Output::new(&account)?;
-            
+
             account.act_for_thread()?;
             let mut destination = match label.log_sink().transpose()? {
                 Some(sink) => Destination::Sink(sink),
@@ -204,7 +203,7 @@ pub(super) fn append_footer<L: Label>(dir: &AttemptDir) -> Result<(), Box<dyn Er
         return Ok(());
     };
     Account::resolve(&spec.run_as)?.act_for_thread()?;
-let mut destination = match label.log_sink().transpose()? {
+    let mut destination = match label.log_sink().transpose()? {
         Some(sink) => Destination::Sink(sink),
         None => Destination::File(os::reopen(&spec.log.path)?, &spec.log.path),
     };

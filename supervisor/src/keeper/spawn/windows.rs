@@ -18,10 +18,10 @@ use crate::{
     containment::Container,
     keeper::inbox::{Event, Mailbox},
     process::Process,
-    win32::processors,
     win32::process::{
         BELOW_NORMAL_PRIORITY_CLASS, CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, Handle,
     },
+    win32::processors,
 };
 
 /// The variables that come from the account.

@@ -28,7 +28,11 @@ pub(super) fn prepare_data(account: &str) -> Result<()> {
         _ if account.eq_ignore_ascii_case("LocalSystem") => None,
         _ => Some(account.trim_start_matches(r".\")),
     };
-    let folders = [(data_dir(), Access::Read), (data_dir().join("state"), Access::Full), (service_log_dir(), Access::Full)];
+    let folders = [
+        (data_dir(), Access::Read),
+        (data_dir().join("state"), Access::Full),
+        (service_log_dir(), Access::Full),
+    ];
     folders.into_iter().try_for_each(|(path, access)| {
         reserve_directory(&path, known_as.map(|account| (account, access)))
             .with_context(|| format!("cannot reserve {} for {account}", path.display()))
@@ -38,7 +42,11 @@ pub(super) fn prepare_data(account: &str) -> Result<()> {
 pub(super) fn write_config(schedulers: &[Address]) -> Result<()> {
     let path = installed_config();
     if path.exists() {
-        ensure!(schedulers.is_empty(), "{} exists and is never overwritten; set `scheduler` there", path.display());
+        ensure!(
+            schedulers.is_empty(),
+            "{} exists and is never overwritten; set `scheduler` there",
+            path.display()
+        );
         return Ok(());
     }
     let text = config::sample(schedulers, "shutdown /r /t 0").replace('\n', "\r\n");
@@ -67,16 +75,21 @@ pub(super) fn copy_program() -> Result<PathBuf> {
     };
     copy().with_context(|| format!("cannot write {}", place.display()))?;
 
-    let files = fs::read_dir(program_dir()).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files =
+        fs::read_dir(program_dir()).into_iter().flatten().flatten().map(|entry| entry.path());
     // One that is still in use goes at the next upgrade.
-    files.filter(|file| file.extension().is_some_and(|end| end == "old")).for_each(|old| drop(fs::remove_file(old)));
+    files
+        .filter(|file| file.extension().is_some_and(|end| end == "old"))
+        .for_each(|old| drop(fs::remove_file(old)));
     Ok(place)
 }
 
 pub(super) fn remove_program() -> Result<()> {
     match fs::remove_dir_all(program_dir()) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("Remove {} once nothing runs from it", program_dir().display())),
+        removed => removed.with_context(|| {
+            format!("Remove {} once nothing runs from it", program_dir().display())
+        }),
     }
 }
 

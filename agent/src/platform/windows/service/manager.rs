@@ -29,7 +29,12 @@ impl Installed {
     }
 
     /// Without an `account`, the `old` one stays.
-    pub(super) fn register(old: Option<Self>, program: PathBuf, account: Option<String>, password: Option<String>) -> Result<Self> {
+    pub(super) fn register(
+        old: Option<Self>,
+        program: PathBuf,
+        account: Option<String>,
+        password: Option<String>,
+    ) -> Result<Self> {
         let info = ServiceInfo {
             name: NAME.into(),
             display_name: "framewarden render agent".into(),
@@ -37,7 +42,12 @@ impl Installed {
             start_type: ServiceStartType::AutoStart,
             error_control: ServiceErrorControl::Normal,
             executable_path: program,
-            launch_arguments: vec!["serve".into(), "--config".into(), installed_config().into(), session::FLAG.into()],
+            launch_arguments: vec![
+                "serve".into(),
+                "--config".into(),
+                installed_config().into(),
+                session::FLAG.into(),
+            ],
             dependencies: Vec::new(),
             account_name: account.map(OsString::from),
             account_password: password.map(OsString::from),
@@ -45,12 +55,18 @@ impl Installed {
         let register = || {
             let service = match old {
                 Some(Self(service)) => service.change_config(&info).map(|()| service),
-                None => manager(ServiceManagerAccess::CREATE_SERVICE)?.create_service(&info, ServiceAccess::ALL_ACCESS),
+                None => manager(ServiceManagerAccess::CREATE_SERVICE)?
+                    .create_service(&info, ServiceAccess::ALL_ACCESS),
             }?;
-            service.set_description("Runs the frames of render jobs. They outlive a stop of this service.")?;
+            service.set_description(
+                "Runs the frames of render jobs. They outlive a stop of this service.",
+            )?;
             service.set_preshutdown_timeout(session::PATIENCE)?;
             // The last action is repeated, so an unattended host keeps trying.
-            let restart = |seconds| ServiceAction { action_type: ServiceActionType::Restart, delay: Duration::from_secs(seconds) };
+            let restart = |seconds| ServiceAction {
+                action_type: ServiceActionType::Restart,
+                delay: Duration::from_secs(seconds),
+            };
             service.update_failure_actions(ServiceFailureActions {
                 reset_period: ServiceFailureResetPeriod::After(Duration::from_secs(3600)),
                 reboot_msg: None,
@@ -62,7 +78,10 @@ impl Installed {
         let service = register().context("cannot register the service")?;
         // So that a failed start is tried again too, and not only a crash.
         if let Err(error) = service.set_failure_actions_on_non_crash_failures(true) {
-            crate::cli::print(&format!("The service will be restarted only after a crash: {:#}", anyhow!(error)))?;
+            crate::cli::print(&format!(
+                "The service will be restarted only after a crash: {:#}",
+                anyhow!(error)
+            ))?;
         }
         Ok(Self(service))
     }
@@ -80,7 +99,9 @@ impl Installed {
             ensure!(self.settled()? == ServiceState::Running, "it stopped again");
             Ok(())
         });
-        running.map_err(|error| last_failure().map_or(error, anyhow::Error::msg)).context("the service did not start")
+        running
+            .map_err(|error| last_failure().map_or(error, anyhow::Error::msg))
+            .context("the service did not start")
     }
 
     pub(super) fn stop(&self) -> Result<()> {
@@ -95,7 +116,9 @@ impl Installed {
     }
 
     fn open_for(access: ServiceAccess) -> Result<Option<Self>> {
-        match manager(ServiceManagerAccess::CONNECT).and_then(|manager| manager.open_service(NAME, access)) {
+        match manager(ServiceManagerAccess::CONNECT)
+            .and_then(|manager| manager.open_service(NAME, access))
+        {
             Err(error) if code_of(&error) == Some(ERROR_SERVICE_DOES_NOT_EXIST) => Ok(None),
             opened => Ok(Some(Self(opened.context("cannot open the service")?))),
         }
@@ -115,7 +138,8 @@ impl Installed {
     fn wait_for(&self, is_wanted: impl Fn(ServiceState) -> bool) -> Result<ServiceState> {
         let deadline = Instant::now() + session::PATIENCE;
         loop {
-            let state = self.0.query_status().context("cannot ask for the service's state")?.current_state;
+            let state =
+                self.0.query_status().context("cannot ask for the service's state")?.current_state;
             if is_wanted(state) {
                 return Ok(state);
             }
@@ -127,14 +151,24 @@ impl Installed {
 
 /// Whether the service is running, and how it is set up. Any user may ask.
 pub(super) fn describe() -> Result<(bool, String)> {
-    let Some(Installed(service)) = Installed::open_for(ServiceAccess::QUERY_STATUS | ServiceAccess::QUERY_CONFIG)? else {
+    let Some(Installed(service)) =
+        Installed::open_for(ServiceAccess::QUERY_STATUS | ServiceAccess::QUERY_CONFIG)?
+    else {
         return Ok((false, "The service is not installed.".into()));
     };
     let (status, config) = (service.query_status()?, service.query_config()?);
     let pid = status.process_id.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
     let account = config.account_name.unwrap_or_default();
-    let start = if config.start_type == ServiceStartType::AutoStart { "with Windows" } else { "only on request" };
-    let mut text = format!("The service is {}{pid}. It runs as {}, and starts {start}.", word(status.current_state), account.display());
+    let start = if config.start_type == ServiceStartType::AutoStart {
+        "with Windows"
+    } else {
+        "only on request"
+    };
+    let mut text = format!(
+        "The service is {}{pid}. It runs as {}, and starts {start}.",
+        word(status.current_state),
+        account.display()
+    );
     text.extend(last_failure().map(|why| format!("\nIt failed: {why}")));
     Ok((status.current_state == ServiceState::Running, text))
 }

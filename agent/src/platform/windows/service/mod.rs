@@ -53,7 +53,10 @@ pub(crate) fn main(service: Service, _cli: Command) -> Result<u8> {
         matches!(service, Service::Status) || Account::current().is_root(),
         "this takes an administrator; open the prompt with \"Run as administrator\""
     );
-    let installed = || Installed::open()?.context("the service is not installed; run `framewarden service install`");
+    let installed = || {
+        Installed::open()?
+            .context("the service is not installed; run `framewarden service install`")
+    };
     match service {
         Service::Install(options) => install(options),
         Service::Uninstall => uninstall(),
@@ -88,10 +91,13 @@ fn install(Install { scheduler, account, password_stdin }: Install) -> Result<u8
 fn uninstall() -> Result<u8> {
     let Some(service) = Installed::open()? else { return print("The service is not installed.") };
     // Only an agent can end its frames with a cause, and report them.
-    if files::has_attempts() && let Err(error) = service.start() {
+    if files::has_attempts()
+        && let Err(error) = service.start()
+    {
         print(&format!("Frames may still be running, since {error:#}"))?;
     }
     service.remove()?;
-    let left = files::remove_program().err().map(|error| format!(" {error:#}.")).unwrap_or_default();
+    let left =
+        files::remove_program().err().map(|error| format!(" {error:#}.")).unwrap_or_default();
     print(&format!("The service is removed. {} is kept.{left}", data_dir().display()))
 }

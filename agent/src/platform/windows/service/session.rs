@@ -15,7 +15,10 @@ use anyhow::{Context, Result};
 use tokio::sync::Notify;
 use windows_service::{
     define_windows_service,
-    service::{ServiceControl, ServiceControlAccept, ServiceExitCode, ServiceState, ServiceStatus, ServiceType},
+    service::{
+        ServiceControl, ServiceControlAccept, ServiceExitCode, ServiceState, ServiceStatus,
+        ServiceType,
+    },
     service_control_handler::{self, ServiceControlHandlerResult, ServiceStatusHandle},
     service_dispatcher,
 };
@@ -49,7 +52,8 @@ pub(crate) fn run(program: Program) -> Result<u8> {
         return program();
     }
     PROGRAM.get_or_init(|| program);
-    service_dispatcher::start(NAME, entry).context("only the service manager can start this; use `framewarden service start`")?;
+    service_dispatcher::start(NAME, entry)
+        .context("only the service manager can start this; use `framewarden service start`")?;
     Ok(0)
 }
 
@@ -82,7 +86,11 @@ pub(crate) fn stopping() {
 pub(crate) async fn keep_informed(_agent: Arc<Agent>) {}
 
 fn live(_arguments: Vec<OsString>) {
-    let (Ok(status), Some(program)) = (service_control_handler::register(NAME, hear), PROGRAM.get()) else { return };
+    let (Ok(status), Some(program)) =
+        (service_control_handler::register(NAME, hear), PROGRAM.get())
+    else {
+        return;
+    };
     STATUS.get_or_init(|| status);
     tell(ServiceState::StartPending, ServiceExitCode::NO_ERROR);
     let _ = fs::remove_file(failure_file());
@@ -117,7 +125,9 @@ fn hear(control: ServiceControl) -> ServiceControlHandlerResult {
 fn tell(current_state: ServiceState, exit_code: ServiceExitCode) {
     let (controls_accepted, wait_hint) = match current_state {
         ServiceState::Running => (
-            ServiceControlAccept::STOP | ServiceControlAccept::PARAM_CHANGE | ServiceControlAccept::PRESHUTDOWN,
+            ServiceControlAccept::STOP
+                | ServiceControlAccept::PARAM_CHANGE
+                | ServiceControlAccept::PRESHUTDOWN,
             Duration::ZERO,
         ),
         _ => (ServiceControlAccept::empty(), PATIENCE),
