@@ -17,8 +17,6 @@ use crate::{
     units::{Cores, positive_kib, signed_kib},
 };
 
-/// What a file's name cannot hold.
-const NOT_IN_NAMES: &str = if cfg!(windows) { r#"/\:*?"<>|"# } else { r"/\" };
 const COMMAND_SHOWN: usize = 1024;
 
 /// Checks a request and works out what to run. The error says what is wrong with the request.
@@ -172,10 +170,12 @@ fn check(frame: &RunFrame) -> Result<(), String> {
         return Err("frame_id is empty, so nothing could ever kill this frame".into());
     }
     for (field, name) in [("job_name", &frame.job_name), ("frame_name", &frame.frame_name)] {
-        if let Some(odd) = name.chars().find(|c| NOT_IN_NAMES.contains(*c)) {
-            let odd = if "/\\".contains(odd) { "a slash".into() } else { format!("{odd:?}") };
+        if name.contains(['/', '\\']) {
+            return Err(format!("{field} {name:?} has a slash, so its log would leave log_dir"));
+        }
+        if let Some(odd) = name.chars().find(|c| cfg!(windows) && r#":*?"<>|"#.contains(*c)) {
             return Err(format!(
-                "{field} {name:?} has {odd}, so its log could not be a file in log_dir"
+                "{field} {name:?} has {odd:?}, which Windows allows in no file's name"
             ));
         }
     }

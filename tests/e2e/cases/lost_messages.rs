@@ -108,6 +108,7 @@ fn opencues_calls(rig: &Rig, client: &Client, fault: Fault) {
     call!(rqd.unlock(RqdStaticUnlockRequest { cores: 100 })).unwrap();
     assert_eq!(locked(), 800 - 100 * copies);
     call!(rqd.unlock_all(RqdStaticUnlockAllRequest {})).unwrap();
+    call!(rqd.nimby_on(RqdStaticNimbyOnRequest {})).unwrap();
     call!(rqd.nimby_off(RqdStaticNimbyOffRequest {})).unwrap();
     assert_eq!(locked(), 0);
 

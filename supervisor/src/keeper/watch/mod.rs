@@ -184,7 +184,10 @@ impl<'a> Watch<'a> {
             }
             Event::OomScore(score) if score != self.oom_score_adj => {
                 self.oom_score_adj = score;
-                self.steer_oom_killer(&self.container.members());
+                let members = self.container.members();
+                self.steer_oom_killer(&members);
+                // An inferred kill is judged by the score, and may come before the next sample.
+                self.check_oom(Seen::Members(&members));
             }
             Event::Output => self.note_output(),
             Event::Measure(_) | Event::OomScore(_) | Event::LogOpened(_) | Event::LogClosed => {}
