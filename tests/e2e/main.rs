@@ -9,6 +9,10 @@
     clippy::panic,
     reason = "tests fail by panicking"
 )]
+#![cfg_attr(
+    windows,
+    allow(dead_code, unused_imports, reason = "some cases are listed on Linux alone")
+)]
 
 mod cases;
 mod hog;
@@ -17,7 +21,7 @@ mod rig;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Completion, Trial};
-use rig::{Backend, Setup, Who};
+use rig::Setup;
 
 /// What a case takes, besides what its [`Setup`] does.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,6 +32,9 @@ enum Needs {
     Root,
     /// Only listed where there is swap, as in the guest.
     Swap,
+    /// To install the service, so only listed where `FRAMEWARDEN_TEST_SERVICE` allows that.
+    #[cfg(windows)]
+    Service,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,11 +51,11 @@ struct Case {
     run: fn(Setup),
 }
 
-/// Lists a module's cases, in groups of `RUNS, NEEDS: case, case;`.
+/// Lists a module's cases, in groups of `RUNS, NEEDS: case, #[cfg(unix)] case;`.
 #[macro_export]
 macro_rules! cases {
-    ($($runs:ident, $needs:ident: $($case:ident),+;)+) => {
-        pub(super) const CASES: &[$crate::Case] = &[$($($crate::Case {
+    ($($runs:ident, $needs:ident: $($(#[$only:meta])? $case:ident),+;)+) => {
+        pub(super) const CASES: &[$crate::Case] = &[$($($(#[$only])? $crate::Case {
             name: concat!(module_path!(), "::", stringify!($case)),
             runs: $crate::Runs::$runs,
             needs: $crate::Needs::$needs,
@@ -58,26 +65,16 @@ macro_rules! cases {
 }
 
 fn main() -> ExitCode {
-    hog::run_if_asked();
-    let has_swap = std::fs::read_to_string("/proc/swaps").unwrap_or_default().lines().count() > 1;
+    rig::run_if_asked();
     let mut trials = Vec::new();
-    for case in cases::all().filter(|case| case.needs != Needs::Swap || has_swap) {
+    for case in cases::all() {
+        let Some(setups) = Setup::all(case.needs) else { continue };
         let name = case.name.trim_start_matches("e2e::cases::");
-        if case.runs == Runs::Once {
-            trials.push(trial(format!("once::{name}"), case, Setup::best()));
-            continue;
-        }
-        for backend in Backend::all() {
-            for who in [Who::Root, Who::User]
-                .into_iter()
-                .filter(|who| case.needs != Needs::Root || *who == Who::Root)
-            {
-                trials.push(trial(
-                    format!("{}::{name}", Setup { backend, who }),
-                    case,
-                    Setup { backend, who },
-                ));
-            }
+        match case.runs {
+            Runs::Once => trials.push(trial(format!("once::{name}"), case, Setup::best())),
+            Runs::Everywhere => trials.extend(
+                setups.into_iter().map(|setup| trial(format!("{setup}::{name}"), case, setup)),
+            ),
         }
     }
     let mut arguments = Arguments::from_args();
@@ -90,20 +87,9 @@ fn main() -> ExitCode {
 
 fn trial(name: String, case: &'static Case, setup: Setup) -> Trial {
     Trial::ignorable_test(name, move || {
-        let needs_root = case.needs == Needs::Root
-            || setup.who == Who::Root
-            || setup.backend == Backend::CgroupV1;
-        let needs_cgroups = matches!(case.needs, Needs::Cgroups | Needs::Swap)
-            || setup.backend != Backend::ProcessGroup;
-        let lack = match () {
-            () if needs_root && !rig::is_root() => "needs root",
-            () if needs_cgroups && !rig::has_cgroups() => {
-                "needs a memory cgroup that it may divide"
-            }
-            () => {
-                (case.run)(setup);
-                return Ok(Completion::Completed);
-            }
+        let Some(lack) = setup.lack(case.needs) else {
+            (case.run)(setup);
+            return Ok(Completion::Completed);
         };
         match std::env::var_os("FRAMEWARDEN_TEST_NO_SKIP") {
             Some(_) => Err(format!("{lack}, and may not be skipped").into()),

@@ -116,7 +116,7 @@ pub(super) fn frame(frame: &v1::Frame) -> String {
     let failure = cause::launch_failure_name(&cause).unwrap_or_default();
     let is_finished = frame.outcome.is_some();
     let raw_exit = outcome.raw_exit.map(|raw| match raw {
-        RawExit::RawExitCode(code) => format!("exit code {code}"),
+        RawExit::RawExitCode(code) => Exit::Code(code.try_into().unwrap_or(i32::MAX)).to_string(),
         RawExit::RawSignal(signal) => Exit::Signal(signal).to_string(),
     });
     let memory = sizes([

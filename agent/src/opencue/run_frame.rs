@@ -63,13 +63,13 @@ pub(super) fn read(agent: &Agent, frame: RunFrame) -> Result<(Launch, Spec), Str
 
     let frames = &settings.frames;
     let mut spec = Spec::new(&frames.shell, &launch.log_path);
+    spec.env = environment::build(&launch, frames, frame.environment);
     // The Python RQD does this on Windows alone.
-    let number = frame.environment.get("CUE_IFRAME").filter(|_| cfg!(windows));
+    let number = spec.env.get("CUE_IFRAME").cloned().filter(|_| cfg!(windows));
     set_command(
         &mut spec,
-        number.into_iter().fold(frame.command, |text, number| text.replace("%{frame}", number)),
+        number.into_iter().fold(frame.command, |text, number| text.replace("%{frame}", &number)),
     );
-    spec.env = environment::build(&launch, frames, frame.environment);
     spec.env.insert(AGENT_VARIABLE.into(), net::from_this_host(agent.listening).to_string());
     spec.env.extend(settings.tls.towards_self().anonymous().variables());
     spec.env.insert(TOKEN_VARIABLE.into(), launch.token.clone());

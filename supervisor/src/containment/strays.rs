@@ -59,12 +59,11 @@ impl Strays {
     fn search(&self) -> Vec<Process> {
         let mut all = Process::all();
         all.retain(|process| !process.is_zombie() && process.id.pid != std::process::id());
-        let markers = Process::variable_of_each(&all, MARKER);
-        let marked = all.iter().zip(markers).filter(|(process, marker)| {
+        let is_marked = |process: &&Process| {
             Some(process.id) == self.leader
-                || marker.as_ref().is_some_and(|value| (self.is_ours)(value))
-        });
-        let marked: Vec<_> = marked.map(|(process, _)| (process.id, process.session())).collect();
+                || process.variable(MARKER).is_some_and(|value| (self.is_ours)(&value))
+        };
+        let marked: Vec<_> = all.iter().filter(is_marked).map(|p| (p.id, p.session())).collect();
         // The number may since have gone to a stranger's session; a marked member shows it has not.
         let session = self.leader.map(|leader| leader.pid);
         let session =

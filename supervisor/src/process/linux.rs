@@ -162,17 +162,12 @@ impl Process {
         String::from_utf8_lossy(&line).trim_end_matches('\0').replace('\0', " ")
     }
 
-    /// For each process, a variable of the environment that it started with. Waits for the
-    /// address spaces.
-    pub(crate) fn variable_of_each(processes: &[Self], name: &str) -> Vec<Option<String>> {
-        processes.iter().map(|process| process.variable(name)).collect()
-    }
-
     pub(crate) fn kill(&self) {
         self.id.signal(Signal::KILL);
     }
 
-    fn variable(&self, name: &str) -> Option<String> {
+    /// A variable of the environment that it started with. Waits for the address space.
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
         let environment = fs::read(format!("/proc/{}/environ", self.id.pid)).ok()?;
         let value = environment
             .split(|byte| *byte == 0)

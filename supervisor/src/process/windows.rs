@@ -5,8 +5,6 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
-
 use super::{ProcessId, ProcessMemory};
 use crate::{
     Bytes, ProcessUsage,
@@ -102,19 +100,9 @@ impl Process {
         self.handle.command_line().unwrap_or_default()
     }
 
-    /// For each process, a variable of its environment.
-    pub(crate) fn variable_of_each(processes: &[Self], name: &str) -> Vec<Option<String>> {
-        let pids: Vec<_> = processes.iter().map(|process| Pid::from_u32(process.id.pid)).collect();
-        let Ok(mut system) = System::new() else { return vec![None; pids.len()] };
-        let wanted = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, wanted);
-        let variable = |pid: &Pid| {
-            let mut entries = system.process(*pid)?.environ().iter();
-            entries.find_map(|entry| {
-                Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.into())
-            })
-        };
-        pids.iter().map(variable).collect()
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        let entries = self.handle.environment()?;
+        entries.iter().find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
     }
 
     /// For people.

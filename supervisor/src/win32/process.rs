@@ -43,11 +43,21 @@ pub(crate) struct Times {
     pub(crate) user: u64,
 }
 
+/// Microsoft documents no way to read another process's environment. Its address has followed the
+/// command line since NT; were that to change, only a process that escaped its tree would be missed.
+#[derive(Default)]
+#[repr(C)]
+struct Parameters {
+    documented: RTL_USER_PROCESS_PARAMETERS,
+    environment: *const u16,
+}
+
 impl Handle {
     /// To measure it and to kill it.
     pub(crate) fn open(pid: u32) -> io::Result<Self> {
         let basic = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE | PROCESS_TERMINATE;
-        Self::open_for(pid, basic | PROCESS_VM_READ).or_else(|_| Self::open_for(pid, basic))
+        Self::open_for(pid, basic | PROCESS_QUERY_INFORMATION | PROCESS_VM_READ)
+            .or_else(|_| Self::open_for(pid, basic))
     }
 
     pub(crate) fn open_to_identify(pid: u32) -> io::Result<Self> {
@@ -130,12 +140,36 @@ impl Handle {
 
     /// The first 256 units.
     pub(crate) fn command_line(&self) -> Option<String> {
-        let (mut block, mut parameters) = (PEB::default(), RTL_USER_PROCESS_PARAMETERS::default());
+        let line = self.parameters()?.documented.CommandLine;
+        let mut units = vec![0_u16; usize::from(line.Length / 2).min(256)];
+        self.read(line.Buffer, &mut units[..])?;
+        Some(super::narrow(&units))
+    }
+
+    /// `NAME=value` entries, from the first MiB. The process can put anything here, so no length
+    /// that it gives is trusted.
+    pub(crate) fn environment(&self) -> Option<Vec<String>> {
+        const PAGE: usize = 4096;
+        let (mut next, mut units) = (self.parameters()?.environment, Vec::new());
+        for _ in 0..256 {
+            let mut page = vec![0_u16; (PAGE - next.addr() % PAGE) / 2];
+            if self.read(next, &mut page[..]).is_none() {
+                break;
+            }
+            next = next.wrapping_add(page.len());
+            units.extend(&page);
+            if page.windows(2).any(|pair| pair == [0, 0]) {
+                break;
+            }
+        }
+        let entries = units.split(|unit| *unit == 0).take_while(|entry| !entry.is_empty());
+        Some(entries.map(String::from_utf16_lossy).collect())
+    }
+
+    fn parameters(&self) -> Option<Parameters> {
+        let (mut block, mut parameters) = (PEB::default(), Parameters::default());
         self.read(self.basics().PebBaseAddress, &mut block)?;
-        self.read(block.ProcessParameters, &mut parameters)?;
-        let mut line = vec![0_u16; usize::from(parameters.CommandLine.Length / 2).min(256)];
-        self.read(parameters.CommandLine.Buffer, &mut line[..])?;
-        Some(super::narrow(&line))
+        self.read(block.ProcessParameters, &mut parameters).map(|()| parameters)
     }
 
     pub(super) fn raw(&self) -> HANDLE {

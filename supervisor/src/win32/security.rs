@@ -34,15 +34,17 @@ pub(crate) struct Descriptor(Local);
 
 impl Descriptor {
     pub(crate) fn private() -> io::Result<Self> {
-        Self::for_accounts(&[&Token::current()?.user()?], &[])
+        let own = Token::current()?.user()?;
+        Self::parse(&format!("O:{own}{}", rights(&[&own], &[])))
     }
 
     /// The system and administrators are writers too. Nothing is inherited from above, and all of
     /// this is by what lies below.
     pub(crate) fn for_accounts(writers: &[&Sid], readers: &[&Sid]) -> io::Result<Self> {
-        let mut text = String::from("D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)");
-        text.extend(writers.iter().map(|sid| format!("(A;OICI;FA;;;{sid})")));
-        text.extend(readers.iter().map(|sid| format!("(A;OICI;FRFX;;;{sid})")));
+        Self::parse(&rights(writers, readers))
+    }
+
+    fn parse(text: &str) -> io::Result<Self> {
         let (text, mut parsed) = (wide(text), Local(null_mut()));
         // SAFETY: the text ends with NUL, and `parsed` takes over what is allocated.
         check(unsafe {
@@ -91,6 +93,14 @@ impl Descriptor {
         attributes.nLength = super::size(&attributes);
         attributes
     }
+}
+
+/// In the security descriptor definition language.
+fn rights(writers: &[&Sid], readers: &[&Sid]) -> String {
+    let mut text = String::from("D:P(A;OICI;FA;;;SY)(A;OICI;FA;;;BA)");
+    text.extend(writers.iter().map(|sid| format!("(A;OICI;FA;;;{sid})")));
+    text.extend(readers.iter().map(|sid| format!("(A;OICI;FRFX;;;{sid})")));
+    text
 }
 
 /// Of a file, a directory or a pipe.

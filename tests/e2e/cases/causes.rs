@@ -7,7 +7,7 @@ use crate::{hog, rig::*};
 
 crate::cases! {
     Everywhere, Nothing:
-        only_the_wait_status_gives_a_signal,
+        #[cfg(unix)] only_the_wait_status_gives_a_signal,
         the_cause_is_in_the_log_the_status_and_the_report,
         an_enforced_limit_is_33_whatever_the_wrapper_does,
         the_limit_is_the_larger_of_the_hard_limit_and_the_reservation;
@@ -15,18 +15,19 @@ crate::cases! {
         a_kernel_kill_for_the_host_is_33_whatever_the_wrapper_does,
         a_neighbours_kernel_kill_is_not_put_down_to_a_frame_that_ends_then;
     Everywhere, Swap:
-        swap_counts_against_an_enforced_limit;
+        #[cfg(unix)] swap_counts_against_an_enforced_limit;
     Once, Cgroups:
-        a_limit_kills_under_a_parent_that_disables_the_oom_killer,
+        #[cfg(unix)] a_limit_kills_under_a_parent_that_disables_the_oom_killer,
         a_kernel_kill_is_found_even_if_the_keeper_was_dead;
     Once, Nothing:
         each_kill_message_has_its_status,
         the_cause_field_beats_the_message,
-        the_first_cause_wins,
+        #[cfg(unix)] the_first_cause_wins,
         a_memory_kill_can_be_reported_as_a_signal,
         limits_are_not_enforced_by_default;
 }
 
+#[cfg(unix)]
 fn only_the_wait_status_gives_a_signal(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     for (command, expected) in [
@@ -51,12 +52,12 @@ fn the_cause_is_in_the_log_the_status_and_the_report(setup: Setup) {
     let report = rig.killed(&frame, OVERBOARD);
     assert_eq!(exit(&report), (33, 9));
     let facts = ["cause", "evidence", "raw_exit"].map(|name| attribute(&report, name));
-    assert_eq!(facts, ["frame_overboard", OVERBOARD, "signal 9 (SIGKILL)"]);
+    assert_eq!(facts, ["frame_overboard", OVERBOARD, KILLED]);
 
     for line in [
         "exitStatus          33",
         "killCause           frame_overboard",
-        "rawExit             signal 9",
+        &format!("rawExit             {KILLED}"),
         OVERBOARD,
     ] {
         assert_has(&rig.log(&frame), line);
@@ -135,6 +136,7 @@ fn a_neighbours_kernel_kill_is_not_put_down_to_a_frame_that_ends_then(setup: Set
     }
 }
 
+#[cfg(unix)]
 fn swap_counts_against_an_enforced_limit(setup: Setup) {
     let rig = Rig::at(Site::capped(setup, 100), UNGUARDED);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
@@ -142,6 +144,7 @@ fn swap_counts_against_an_enforced_limit(setup: Setup) {
     assert_eq!(exit(&report), (33, 9));
 }
 
+#[cfg(unix)]
 fn a_limit_kills_under_a_parent_that_disables_the_oom_killer(setup: Setup) {
     let rig = Rig::start(setup, ENFORCE);
     rig.site.sandbox.as_ref().unwrap().disable_oom_killer();
@@ -156,7 +159,7 @@ fn a_kernel_kill_is_found_even_if_the_keeper_was_dead(setup: Setup) {
     );
     rig.wait_for_output(&frame, "up");
     rig.crash();
-    rig.site.keepers()[0].signal(nix::sys::signal::SIGKILL);
+    rig.site.keepers()[0].signal(Signal::SIGKILL);
     rig.site.touch("go");
     wait_until("the kernel's kill", || rig.site.processes().is_empty());
     rig.restart();
@@ -207,6 +210,7 @@ fn the_cause_field_beats_the_message(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn the_first_cause_wins(setup: Setup) {
     let rig = Rig::start(setup, &["--kill-grace", "1h"]);
     let frame = rig.sleeping("trap '' TERM; sleep 600");

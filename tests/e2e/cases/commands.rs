@@ -14,7 +14,7 @@ crate::cases! {
         mistakes_are_explained,
         cores_are_locked_and_unlocked,
         a_lock_whose_answer_is_lost_counts_once,
-        a_frames_text_cannot_drive_the_terminal,
+        #[cfg(unix)] a_frames_text_cannot_drive_the_terminal,
         a_watch_follows_frames_to_their_end,
         the_agent_answers_health_checks;
 }
@@ -55,10 +55,9 @@ fn ps_status_and_kill_serve_people_and_scripts(setup: Setup) {
     let status = json_of(&rig, &["status", &frame.frame_name]);
     let facts = ["exit_status", "cause", "evidence", "raw_signal", "raw_exit_code"]
         .map(|key| status[key].clone());
-    assert_eq!(
-        facts,
-        [json!(33), json!("frame_overboard"), json!("too big"), json!(9), Value::Null]
-    );
+    let (signal, code) =
+        if cfg!(windows) { (Value::Null, json!(1)) } else { (json!(9), Value::Null) };
+    assert_eq!(facts, [json!(33), json!("frame_overboard"), json!("too big"), signal, code]);
 
     let table = rig.cli(&["ps"]).out;
     let last: Vec<_> = table.lines().last().unwrap().split_whitespace().collect();
@@ -81,7 +80,7 @@ fn mistakes_are_explained(setup: Setup) {
         (rig.cli(&["status", "zzz"]), 1, "no running or recent frame matches \"zzz\""),
         (rig.cli(&["kill", ""]), 1, "no running or recent frame"),
         (rig.cli(&["kill", "zzz", "--cause", "lost"]), 2, "the causes are frame_overboard,"),
-        (rig.site.output(&["ps", "--agent", &nobody]), 1, "Connection refused"),
+        (rig.site.output(&["ps", "--agent", &nobody]), 1, "refused"),
         (
             rig.site.output(&["ps", "--agent", &rig.scheduler.address.to_string()]),
             1,
@@ -115,6 +114,7 @@ fn a_lock_whose_answer_is_lost_counts_once(setup: Setup) {
     assert_eq!((lock.code, rig.client.own_host().locked_cores), (Some(1), 2.0));
 }
 
+#[cfg(unix)]
 fn a_frames_text_cannot_drive_the_terminal(setup: Setup) {
     const ATTACK: &str = "\x1b[2J\u{9b}\u{202e}\x07";
     let rig = Rig::start(setup, &[]);

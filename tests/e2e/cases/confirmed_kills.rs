@@ -6,7 +6,6 @@ use framewarden_proto::{
     rqd::RunFrame,
     v1::{FrameState, KillResult},
 };
-use nix::sys::signal::Signal;
 use serde_json::json;
 use tonic::Code;
 
@@ -15,16 +14,17 @@ use crate::rig::*;
 
 crate::cases! {
     Once, Nothing:
-        the_answer_says_what_happened,
+        #[cfg(unix)] the_answer_says_what_happened,
         a_late_kill_spares_the_retry,
         a_kill_that_overtakes_its_launch_cancels_it,
         a_job_dies_with_its_client_unless_detached,
-        an_interrupted_client_waits_for_its_frames_to_die,
-        an_interrupt_before_the_stub_answers_cancels_the_job;
+        #[cfg(unix)] an_interrupted_client_waits_for_its_frames_to_die,
+        #[cfg(unix)] an_interrupt_before_the_stub_answers_cancels_the_job;
 }
 
 const FOREVER: u32 = u32::MAX;
 
+#[cfg(unix)]
 fn the_answer_says_what_happened(setup: Setup) {
     let rig = Rig::start(setup, &["--kill-grace", "1h"]);
     let frame = rig.sleeping("(setsid sleep 600 &); sleep 600");
@@ -103,6 +103,7 @@ fn a_job_dies_with_its_client_unless_detached(setup: Setup) {
     assert_has(&cancel("other").err, "there is no job \"other\"");
 }
 
+#[cfg(unix)]
 fn an_interrupted_client_waits_for_its_frames_to_die(setup: Setup) {
     let farm = Farm::start(setup, &[&["--cores", "1"], &["--cores", "1"]]);
     let client =
@@ -114,6 +115,7 @@ fn an_interrupted_client_waits_for_its_frames_to_die(setup: Setup) {
     assert_eq!(columns(&job, &["cause"]), json!([["user_request"], ["user_request"]]));
 }
 
+#[cfg(unix)]
 fn an_interrupt_before_the_stub_answers_cancels_the_job(setup: Setup) {
     let farm = Farm::start(setup, &[&[]]);
     for (name, flag) in [("followed", "--json"), ("detached", "--detach")] {

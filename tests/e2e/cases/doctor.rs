@@ -42,7 +42,7 @@ fn a_working_host_passes_with_or_without_its_agent(setup: Setup) {
             assert_has(&findings(&said), finding);
         }
         if agent.starts_with("ok") {
-            rig.agent.stop(nix::sys::signal::SIGTERM);
+            rig.agent.stop(Signal::SIGTERM);
         }
     }
     assert_eq!(rig.site.frame_cgroups(), Vec::<std::path::PathBuf>::new());

@@ -13,18 +13,18 @@ use crate::rig::*;
 crate::cases! {
     Everywhere, Nothing:
         resources_stay_booked_through_housekeeping_and_a_restart,
-        a_failure_or_a_timeout_drains_the_host;
+        #[cfg(unix)] a_failure_or_a_timeout_drains_the_host;
     Once, Nothing:
-        housekeeping_is_told_of_the_frame_and_gets_none_of_its_variables,
+        #[cfg(unix)] housekeeping_is_told_of_the_frame_and_gets_none_of_its_variables,
         a_frame_that_waited_for_failed_housekeeping_is_handed_back,
         an_admin_can_free_what_housekeeping_holds,
         a_drain_outlasts_unlocks_and_restarts,
-        one_stuck_host_holds_up_no_other;
+        #[cfg(unix)] one_stuck_host_holds_up_no_other;
 }
 
 /// Housekeeping starts in `/`, so it is given whole paths.
 fn in_site(site: &Site, text: &str) -> String {
-    format!("cd {}; {text}", site.dir().display())
+    format!("{} {}; {text}", if cfg!(windows) { "cd /d" } else { "cd" }, site.dir().display())
 }
 
 fn with_housekeeping(setup: Setup, text: &str, flags: &[&str]) -> Rig {
@@ -82,6 +82,7 @@ fn resources_stay_booked_through_housekeeping_and_a_restart(setup: Setup) {
     assert!(rig.site.frame_cgroups().is_empty());
 }
 
+#[cfg(unix)]
 fn a_failure_or_a_timeout_drains_the_host(setup: Setup) {
     let text =
         "echo cleaning; [ $FRAMEWARDEN_EXIT_STATUS = 0 ] || exit 3; setsid sleep 600 & sleep 600";
@@ -103,6 +104,7 @@ fn a_failure_or_a_timeout_drains_the_host(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn housekeeping_is_told_of_the_frame_and_gets_none_of_its_variables(setup: Setup) {
     let rig = with_housekeeping(setup, "{ env; echo uid=$(id -u); } > draft; mv draft told", &[]);
     let frame = rig.sleeping("sleep 600");
@@ -169,6 +171,7 @@ fn a_drain_outlasts_unlocks_and_restarts(setup: Setup) {
 }
 
 /// The scenario of `docs/reservations.md`.
+#[cfg(unix)]
 fn one_stuck_host_holds_up_no_other(setup: Setup) {
     let mut farm = Farm::without_agents(setup);
     farm.start_stub(&["--agents", "3"]);

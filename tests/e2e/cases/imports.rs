@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nix::sys::signal::SIGHUP;
+use Signal::SIGHUP;
 
 use super::config::{shown, utf16};
 use crate::rig::*;

@@ -9,18 +9,18 @@ use crate::rig::*;
 
 crate::cases! {
     Everywhere, Nothing:
-        the_agent_says_which_containment_it_has,
-        a_kill_reaches_daemons_and_stopped_processes,
-        a_kill_outruns_a_tree_that_keeps_forking,
+        #[cfg(unix)] the_agent_says_which_containment_it_has,
+        #[cfg(unix)] a_kill_reaches_daemons_and_stopped_processes,
+        #[cfg(unix)] a_kill_outruns_a_tree_that_keeps_forking,
         a_frame_that_ends_leaves_nothing,
         a_kill_right_after_the_launch_is_never_a_success,
-        a_grace_period_lets_the_whole_tree_save,
-        sigkill_follows_the_grace_period;
+        #[cfg(unix)] a_grace_period_lets_the_whole_tree_save,
+        #[cfg(unix)] sigkill_follows_the_grace_period;
     Everywhere, Root:
-        an_agent_that_is_pid_1_leaves_no_zombies;
+        #[cfg(unix)] an_agent_that_is_pid_1_leaves_no_zombies;
     Once, Nothing:
-        a_memory_kill_gets_no_grace,
-        a_frame_is_alive_until_its_tree_is_gone;
+        #[cfg(unix)] a_memory_kill_gets_no_grace,
+        #[cfg(unix)] a_frame_is_alive_until_its_tree_is_gone;
 }
 
 fn assert_nothing_is_left(rig: &Rig) {
@@ -30,6 +30,7 @@ fn assert_nothing_is_left(rig: &Rig) {
     wait_until("only the agent to be left", || rig.site.processes().len() == 1);
 }
 
+#[cfg(unix)]
 fn the_agent_says_which_containment_it_has(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let (host, has_cgroup) = (rig.client.own_host(), setup.backend != Backend::ProcessGroup);
@@ -42,16 +43,18 @@ fn the_agent_says_which_containment_it_has(setup: Setup) {
     assert_eq!(cgroups.contains(&rig.client.own_frame(&frame).attempt_id), has_cgroup);
 }
 
+#[cfg(unix)]
 fn a_kill_reaches_daemons_and_stopped_processes(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let frame =
         rig.launch("trap '' TERM HUP; (setsid env -i sleep 600 &); (sleep 600 &); sleep 600");
     wait_until("three sleepers", || rig.sleepers() == 3);
-    rig.site.running("sleep 600")[0].signal(nix::sys::signal::SIGSTOP);
+    rig.site.running("sleep 600")[0].signal(Signal::SIGSTOP);
     assert_eq!(exit(&rig.killed(&frame, "")), (1, 9));
     assert_nothing_is_left(&rig);
 }
 
+#[cfg(unix)]
 fn a_kill_outruns_a_tree_that_keeps_forking(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let frame = rig.sleeping(
@@ -86,6 +89,7 @@ fn a_kill_right_after_the_launch_is_never_a_success(setup: Setup) {
     assert_nothing_is_left(&rig);
 }
 
+#[cfg(unix)]
 fn a_grace_period_lets_the_whole_tree_save(setup: Setup) {
     let rig = Rig::start(setup, &["--kill-grace", "1h"]);
     let renderer = "trap 'sleep 0.3; echo saved; exit 0' TERM; sleep 600 & wait";
@@ -97,6 +101,7 @@ fn a_grace_period_lets_the_whole_tree_save(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn sigkill_follows_the_grace_period(setup: Setup) {
     let rig = Rig::start(setup, &["--kill-grace", "200ms"]);
     let report = rig.killed(&rig.sleeping("trap '' TERM; sleep 600 & wait"), "");
@@ -104,6 +109,7 @@ fn sigkill_follows_the_grace_period(setup: Setup) {
     assert_nothing_is_left(&rig);
 }
 
+#[cfg(unix)]
 fn an_agent_that_is_pid_1_leaves_no_zombies(setup: Setup) {
     let container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"];
     // On v2, `unshare` would share the agent's cgroup and so keep the memory controller from it.
@@ -115,11 +121,7 @@ fn an_agent_that_is_pid_1_leaves_no_zombies(setup: Setup) {
         match round % 2 {
             0 => rig.client.kill(&frame, "").unwrap(),
             // Its orphans then fall to the agent.
-            _ => rig
-                .site
-                .keepers()
-                .iter()
-                .for_each(|keeper| keeper.signal(nix::sys::signal::SIGKILL)),
+            _ => rig.site.keepers().iter().for_each(|keeper| keeper.signal(Signal::SIGKILL)),
         }
         rig.done(&frame);
     }
@@ -130,6 +132,7 @@ fn an_agent_that_is_pid_1_leaves_no_zombies(setup: Setup) {
     });
 }
 
+#[cfg(unix)]
 fn a_memory_kill_gets_no_grace(setup: Setup) {
     let rig = Rig::start(setup, &["--kill-grace", "1h"]);
     let frame = rig.sleeping("trap 'echo got TERM' TERM; sleep 600 & wait; wait");
@@ -137,6 +140,7 @@ fn a_memory_kill_gets_no_grace(setup: Setup) {
     assert_eq!(rig.output(&frame), [""; 0]);
 }
 
+#[cfg(unix)]
 fn a_frame_is_alive_until_its_tree_is_gone(setup: Setup) {
     let rig = Rig::start(setup, &["--kill-grace", "1h"]);
     let frame =

@@ -11,21 +11,23 @@ use crate::rig::*;
 
 crate::cases! {
     Everywhere, Nothing:
-        the_prolog_runs_like_the_frame_and_exports_to_it,
-        a_prolog_that_fails_or_overruns_leaves_nothing,
+        #[cfg(unix)] the_prolog_runs_like_the_frame_and_exports_to_it,
+        #[cfg(unix)] a_prolog_that_fails_or_overruns_leaves_nothing,
         every_state_survives_a_restart;
     Once, Nothing:
         a_slow_prolog_holds_up_only_its_own_slot,
-        a_kill_before_running_means_that_the_command_never_starts,
+        #[cfg(unix)] a_kill_before_running_means_that_the_command_never_starts,
         a_frame_left_waiting_through_a_long_outage_is_not_started,
-        the_stub_tries_another_agent_and_then_gives_the_reason;
+        #[cfg(unix)] the_stub_tries_another_agent_and_then_gives_the_reason;
 }
 
 /// Waits for a file named after its frame.
-const SLOW_PROLOG: &str = "echo $frame >> prologs; until [ -e $frame ]; do sleep 0.05; done";
+fn slow_prolog() -> String {
+    format!("echo $frame >> prologs; {}", await_file("$frame"))
+}
 
 fn slow_rig(setup: Setup, slots: &str) -> Rig {
-    Rig::start(setup, &["--prolog", SLOW_PROLOG, "--max-starting", slots])
+    Rig::start(setup, &["--prolog", &slow_prolog(), "--max-starting", slots])
 }
 
 #[track_caller]
@@ -37,6 +39,7 @@ fn wait_for_prolog(rig: &Rig, frame: &RunFrame) {
     wait_until("the prolog", || rig.site.read("prologs").contains(&frame.frame_name));
 }
 
+#[cfg(unix)]
 fn the_prolog_runs_like_the_frame_and_exports_to_it(setup: Setup) {
     let whereabouts = "echo $(id -u) $CUE_MEMORY $(cat /proc/self/cgroup)";
     let prolog = format!(
@@ -49,6 +52,7 @@ fn the_prolog_runs_like_the_frame_and_exports_to_it(setup: Setup) {
     assert_eq!(rig.sleepers(), 0);
 }
 
+#[cfg(unix)]
 fn a_prolog_that_fails_or_overruns_leaves_nothing(setup: Setup) {
     let rig =
         Rig::start(setup, &["--prolog", "echo trying; eval \"$DO\"", "--prolog-timeout", "2s"]);
@@ -120,13 +124,14 @@ fn a_slow_prolog_holds_up_only_its_own_slot(setup: Setup) {
     );
 }
 
+#[cfg(unix)]
 fn a_kill_before_running_means_that_the_command_never_starts(setup: Setup) {
     // With a grace period, the prolog gets to exit 0 after the kill.
     let rig = Rig::start(
         setup,
         &[
             "--prolog",
-            &format!("trap '' TERM; {SLOW_PROLOG}"),
+            &format!("trap '' TERM; {}", slow_prolog()),
             "--max-starting",
             "1",
             "--kill-grace",
@@ -169,6 +174,7 @@ fn a_frame_left_waiting_through_a_long_outage_is_not_started(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn the_stub_tries_another_agent_and_then_gives_the_reason(setup: Setup) {
     let farm =
         Farm::start(setup, &[&["--prolog", "exit 1"], &["--prolog", "[ $CUE_IFRAME != 2 ]"]]);

@@ -1,6 +1,6 @@
 //! Frame logs.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::fs;
 
 use crate::rig::*;
 
@@ -9,15 +9,19 @@ crate::cases! {
         the_log_is_whole_when_the_report_arrives,
         an_unusable_log_directory_costs_no_cores;
     Once, Nothing:
-        bytes_pass_unchanged,
-        a_log_looks_as_rqds_does,
+        #[cfg(unix)] bytes_pass_unchanged,
+        #[cfg(unix)] a_log_looks_as_rqds_does,
         a_retry_moves_the_old_log_aside;
 }
 
 fn the_log_is_whole_when_the_report_arrives(setup: Setup) {
     let rig = Rig::start(setup, &[]);
-    let output =
-        rig.output_of(rig.frame("seq 20000; echo by name >/dev/stderr; printf unfinished"));
+    let ending = if cfg!(windows) {
+        "echo by name>&2; <nul set /p=unfinished; true"
+    } else {
+        "echo by name >/dev/stderr; printf unfinished"
+    };
+    let output = rig.output_of(rig.frame(&format!("seq 20000; {ending}")));
     let numbers = (1..=20000).map(|number| number.to_string());
     assert!(output.into_iter().eq(numbers.chain(["by name".into(), "unfinished".into()])));
 }
@@ -38,7 +42,7 @@ fn an_unusable_log_directory_costs_no_cores(setup: Setup) {
         assert_eq!((exit(&report), attribute(&report, "cause")), ((256, 0), "launch_failed"));
         assert_eq!(report.frame.unwrap().start_time, frame.start_time);
     }
-    for part in [&log_dir, "(uid ", "Not a directory"] {
+    for part in [&log_dir, "(uid ", "(os error "] {
         rig.agent.wait_to_say(part);
     }
     assert!(!rig.site.path("ran").exists());
@@ -46,6 +50,7 @@ fn an_unusable_log_directory_costs_no_cores(setup: Setup) {
     rig.client.status(&neighbour).unwrap();
 }
 
+#[cfg(unix)]
 fn bytes_pass_unchanged(setup: Setup) {
     let rig = Rig::start(setup, &["--timestamps", "false"]);
     let bytes: Vec<u8> = (0..200_000_u32).map(|n| (n % 251).to_le_bytes()[0]).collect();
@@ -57,6 +62,7 @@ fn bytes_pass_unchanged(setup: Setup) {
     assert!(log[..start].ends_with(b"====\n") && log[start..].starts_with(&bytes));
 }
 
+#[cfg(unix)]
 fn a_log_looks_as_rqds_does(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let frame = rig.launch("echo hello; exit 3");
@@ -76,7 +82,9 @@ fn a_log_looks_as_rqds_does(setup: Setup) {
     assert_eq!(stamped.replace(|c: char| c.is_ascii_digit(), "0"), "[00:00:00] hello");
     assert!(!log.contains("killMessage"));
 
-    let mode = |path: &std::path::Path| path.metadata().unwrap().mode() & 0o777;
+    let mode = |path: &std::path::Path| {
+        std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o777
+    };
     assert_eq!([mode(frame.log_dir.as_ref()), mode(&rig.log_path(&frame))], [0o777, 0o666]);
 }
 
@@ -85,11 +93,14 @@ fn a_retry_moves_the_old_log_aside(setup: Setup) {
     let mut frame = rig.frame("");
     for attempt in 1..=3 {
         (frame.command, frame.start_time) =
-            (format!("echo attempt $((0 + {attempt}))"), frame.start_time + 1);
+            (format!("echo attempt {attempt}"), frame.start_time + 1);
         rig.output_of(frame.clone());
     }
     for (suffix, line) in [(".1", "attempt 1"), (".2", "attempt 2"), ("", "attempt 3")] {
-        assert_has(&rig.site.read(&format!("logs/job.{}.rqlog{suffix}", frame.frame_name)), line);
+        assert_has(
+            &rig.site.read(&format!("logs/job.{}.rqlog{suffix}", frame.frame_name)),
+            &format!("] {line}\n"),
+        );
     }
     assert_eq!(fs::read_dir(&frame.log_dir).unwrap().count(), 3);
 }

@@ -8,7 +8,6 @@ use framewarden_proto::{
     rqd::{RqdStaticUnlockAllRequest, RunFrame},
     v1::HoldKind,
 };
-use nix::sys::signal::Signal;
 use tonic::Code;
 
 use crate::{hog, rig::*};
@@ -16,13 +15,13 @@ use crate::{hog, rig::*};
 crate::cases! {
     Everywhere, Cgroups:
         only_the_frame_over_its_reservation_dies,
-        the_kernel_is_steered_to_the_same_victim,
+        #[cfg(unix)] the_kernel_is_steered_to_the_same_victim,
         heavy_file_io_kills_nothing;
     Everywhere, Nothing:
         the_memory_setting_bounds_the_host;
     Everywhere, Swap:
-        with_swap_the_guilty_die_and_the_innocent_swap,
-        with_swap_a_thrashing_frame_is_the_last_resort;
+        #[cfg(unix)] with_swap_the_guilty_die_and_the_innocent_swap,
+        #[cfg(unix)] with_swap_a_thrashing_frame_is_the_last_resort;
     Once, Cgroups:
         a_frame_past_its_soft_limit_goes_before_one_that_is_only_over,
         a_frame_within_its_reservation_is_the_last_resort,
@@ -95,6 +94,7 @@ fn only_the_frame_over_its_reservation_dies(setup: Setup) {
     assert_untouched(&rig, &small);
 }
 
+#[cfg(unix)]
 fn the_kernel_is_steered_to_the_same_victim(setup: Setup) {
     let rig = Rig::at(Site::capped(setup, CAP_MIB), &["--pressure-headroom", "1M"]);
     // Left to itself, the kernel would take the larger.
@@ -142,6 +142,7 @@ fn the_memory_setting_bounds_the_host(setup: Setup) {
     assert_untouched(&rig, &honest);
 }
 
+#[cfg(unix)]
 fn with_swap_the_guilty_die_and_the_innocent_swap(setup: Setup) {
     let rig = capped(setup, &["--pressure-stall", "100%"]);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);
@@ -151,6 +152,7 @@ fn with_swap_the_guilty_die_and_the_innocent_swap(setup: Setup) {
     assert_untouched(&rig, &honest);
 }
 
+#[cfg(unix)]
 fn with_swap_a_thrashing_frame_is_the_last_resort(setup: Setup) {
     let rig = Rig::at(Site::capped(setup, 150), &["--pressure-stall", "10%"]);
     rig.site.sandbox.as_ref().unwrap().allow_swap(400);

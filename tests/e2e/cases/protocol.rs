@@ -15,9 +15,9 @@ crate::cases! {
         admission_is_by_cores,
         locks_keep_cores_from_new_frames,
         bad_requests_are_refused_with_the_reason,
-        reports_use_opencues_units,
-        scratch_space_is_read_through_a_link,
-        the_request_can_be_read_back;
+        #[cfg(unix)] reports_use_opencues_units,
+        #[cfg(unix)] scratch_space_is_read_through_a_link,
+        #[cfg(unix)] the_request_can_be_read_back;
 }
 
 fn a_repeated_launch_runs_once(setup: Setup) {
@@ -141,6 +141,7 @@ fn bad_requests_are_refused_with_the_reason(setup: Setup) {
     assert_eq!(exit(&rig.done(&rig.send(extreme))), (0, 0));
 }
 
+#[cfg(unix)]
 fn reports_use_opencues_units(setup: Setup) {
     let rig = Rig::start(
         setup,
@@ -176,6 +177,7 @@ fn reports_use_opencues_units(setup: Setup) {
     assert!((report.frame.unwrap().llu_time as f64 - now).abs() < 90.0);
 }
 
+#[cfg(unix)]
 fn scratch_space_is_read_through_a_link(setup: Setup) {
     let site = Site::new(setup);
     std::os::unix::fs::symlink("/dev/shm", site.path("link")).unwrap();
@@ -186,6 +188,7 @@ fn scratch_space_is_read_through_a_link(setup: Setup) {
     assert!((1..=host.total_mcp).contains(&host.free_mcp));
 }
 
+#[cfg(unix)]
 fn the_request_can_be_read_back(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let frame = rig.sleeping("exec sleep 600");

@@ -13,7 +13,7 @@ crate::cases! {
         an_older_scheduler_is_refused,
         a_restarted_stub_clears_every_agent,
         the_stub_releases_a_frame_that_it_did_not_book,
-        the_stub_retries_a_frame_that_its_agent_has_forgotten;
+        #[cfg(unix)] the_stub_retries_a_frame_that_its_agent_has_forgotten;
 }
 
 fn reconcile(
@@ -107,6 +107,7 @@ fn the_stub_releases_a_frame_that_it_did_not_book(setup: Setup) {
     assert_eq!((cause.kind(), farm.sleepers()), (v1::KillCause::FrameVerificationFailure, 2));
 }
 
+#[cfg(unix)]
 fn the_stub_retries_a_frame_that_its_agent_has_forgotten(setup: Setup) {
     let mut farm = Farm::start(setup, &[&[]]);
     let client =
@@ -114,7 +115,7 @@ fn the_stub_retries_a_frame_that_its_agent_has_forgotten(setup: Setup) {
     wait_until("the frame", || farm.sleepers() == 1);
     farm.site.touch("again");
     let agent = &mut farm.agents[0];
-    agent.stop(nix::sys::signal::SIGKILL);
+    agent.stop(Signal::SIGKILL);
     std::fs::remove_dir_all(&agent.state).unwrap();
     agent.start(&farm.site);
     let job = Finished::from(client.wait_with_output().unwrap());

@@ -2,7 +2,6 @@
 
 use std::{fs, path::Path, process::Command};
 
-use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::TIMED_OUT;
@@ -11,18 +10,22 @@ use crate::rig::*;
 crate::cases! {
     Everywhere, Nothing:
         a_dead_keepers_tree_is_emptied_and_reported_lost,
-        a_remembered_pid_never_hits_a_bystander,
+        #[cfg(unix)] a_remembered_pid_never_hits_a_bystander,
         leftovers_of_wiped_state_are_gone_before_cores_are_offered,
         a_damaged_order_leaves_no_tree_unsupervised;
     Once, Nothing:
-        a_recorded_cause_outlives_the_keeper,
+        #[cfg(unix)] a_recorded_cause_outlives_the_keeper,
         frames_lost_in_a_reboot_are_reported,
-        no_damaged_file_stops_a_start_or_passes_for_success,
-        a_keeper_that_is_told_to_stop_takes_its_tree_along;
+        #[cfg(unix)] no_damaged_file_stops_a_start_or_passes_for_success,
+        #[cfg(unix)] a_keeper_that_is_told_to_stop_takes_its_tree_along;
 }
 
 /// One process that only its ancestry gives away, one that only its environment does.
-const TREE: &str = "env -i sleep 600 & (setsid sleep 600 &); wait";
+const TREE: &str = if cfg!(windows) {
+    "daemon sleep 600; sleep 600"
+} else {
+    "env -i sleep 600 & (setsid sleep 600 &); wait"
+};
 
 fn launch_tree(rig: &Rig) -> framewarden_proto::rqd::RunFrame {
     let frame = rig.sleeping(TREE);
@@ -54,6 +57,7 @@ fn a_dead_keepers_tree_is_emptied_and_reported_lost(setup: Setup) {
     assert_has(&rig.log(&frame), "killMessage         its keeper died");
 }
 
+#[cfg(unix)]
 fn a_remembered_pid_never_hits_a_bystander(setup: Setup) {
     let mut rig = Rig::start(setup, &[]);
     let mut bystander = rig.site.outsider("exec setsid sleep 601");
@@ -100,6 +104,7 @@ fn a_damaged_order_leaves_no_tree_unsupervised(setup: Setup) {
     assert_eq!(exit(&rig.killed(&intact, "")), (1, 9));
 }
 
+#[cfg(unix)]
 fn a_recorded_cause_outlives_the_keeper(setup: Setup) {
     let mut rig = Rig::start(setup, &["--kill-grace", "1h"]);
     let frame = rig.sleeping("trap '' TERM; sleep 600");
@@ -130,6 +135,7 @@ fn frames_lost_in_a_reboot_are_reported(setup: Setup) {
     assert_eq!(rig.site.read("runs"), "x\n");
 }
 
+#[cfg(unix)]
 fn no_damaged_file_stops_a_start_or_passes_for_success(setup: Setup) {
     let mut rig = Rig::start(setup, &[]);
     rig.scheduler.stop();
@@ -169,6 +175,7 @@ fn no_damaged_file_stops_a_start_or_passes_for_success(setup: Setup) {
     wait_until("nothing to be pending", || fs::read_dir(&attempts).unwrap().count() == 0);
 }
 
+#[cfg(unix)]
 fn a_keeper_that_is_told_to_stop_takes_its_tree_along(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let frame = launch_tree(&rig);

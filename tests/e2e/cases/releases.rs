@@ -9,9 +9,9 @@ use crate::rig::*;
 crate::cases! {
     Once, Nothing:
         releases_add_up_and_survive_a_restart,
-        the_stub_books_what_a_frame_gives_back;
+        #[cfg(unix)] the_stub_books_what_a_frame_gives_back;
     Once, Root:
-        a_frame_may_release_only_its_own;
+        #[cfg(unix)] a_frame_may_release_only_its_own;
 }
 
 fn releases_add_up_and_survive_a_restart(setup: Setup) {
@@ -45,6 +45,7 @@ fn releases_add_up_and_survive_a_restart(setup: Setup) {
     assert_eq!((host.idle_cores, host.idle_gpus), (4.0, 2));
 }
 
+#[cfg(unix)]
 fn the_stub_books_what_a_frame_gives_back(setup: Setup) {
     let farm = Farm::start(setup, &[&["--gpus", "1"], &["--gpus", "1"]]);
     // None can end before all six have had one of the two GPUs.
@@ -56,6 +57,7 @@ fn the_stub_books_what_a_frame_gives_back(setup: Setup) {
     assert_eq!(job.code, Some(0), "{job:?}");
 }
 
+#[cfg(unix)]
 fn a_frame_may_release_only_its_own(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let victim = rig.sleeping("echo $FRAMEWARDEN_TOKEN > token; sleep 600");

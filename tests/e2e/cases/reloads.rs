@@ -2,8 +2,8 @@
 
 use std::{fs, net::TcpStream};
 
+use Signal::SIGHUP;
 use framewarden_proto::rqd::RunFrame;
-use nix::sys::signal::SIGHUP;
 use tonic::Code;
 
 use super::OVERBOARD;

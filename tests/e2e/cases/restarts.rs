@@ -1,7 +1,5 @@
 //! Frames outlive the agent.
 
-use nix::sys::signal::Signal;
-
 use super::{ENFORCE, OVERBOARD};
 use crate::{hog, rig::*};
 

@@ -2,23 +2,22 @@
 
 use std::{fs, process::Stdio};
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::{hog, rig::*};
 
 crate::cases! {
     Everywhere, Nothing:
-        the_demo_is_killed_for_memory_and_passes_on_retry,
-        no_signal_leaves_a_process_behind,
-        the_next_run_clears_up_after_one_that_died_with_its_keepers;
+        #[cfg(unix)] the_demo_is_killed_for_memory_and_passes_on_retry,
+        #[cfg(unix)] no_signal_leaves_a_process_behind,
+        #[cfg(unix)] the_next_run_clears_up_after_one_that_died_with_its_keepers;
     Once, Nothing:
-        arguments_reach_the_program_as_they_are,
-        a_failure_is_retried_and_then_summarised,
+        #[cfg(unix)] arguments_reach_the_program_as_they_are,
+        #[cfg(unix)] a_failure_is_retried_and_then_summarised,
         a_frame_that_cannot_fit_fails_with_that_reason,
-        timeouts_kill_with_their_own_causes,
+        #[cfg(unix)] timeouts_kill_with_their_own_causes,
         a_bad_job_is_refused_with_the_reason,
-        the_stub_serves_agents_started_separately;
+        #[cfg(unix)] the_stub_serves_agents_started_separately;
 }
 
 pub(super) fn attempts(finished: &Finished) -> Vec<Value> {
@@ -39,6 +38,7 @@ fn log_of(attempt: &Value) -> String {
     fs::read_to_string(attempt["log"].as_str().unwrap()).unwrap()
 }
 
+#[cfg(unix)]
 fn the_demo_is_killed_for_memory_and_passes_on_retry(setup: Setup) {
     let site = Site::new(setup);
     // An emulated guest needs longer than the demo's second to fill the memory.
@@ -74,6 +74,7 @@ fn the_demo_is_killed_for_memory_and_passes_on_retry(setup: Setup) {
     assert!(names.into_iter().all(|name| !name.to_string_lossy().starts_with("framewarden-run-")));
 }
 
+#[cfg(unix)]
 fn no_signal_leaves_a_process_behind(setup: Setup) {
     for (signal, code) in
         [(Signal::SIGINT, Some(130)), (Signal::SIGTERM, Some(143)), (Signal::SIGKILL, None)]
@@ -105,6 +106,7 @@ fn no_signal_leaves_a_process_behind(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn the_next_run_clears_up_after_one_that_died_with_its_keepers(setup: Setup) {
     let site = Site::new(setup);
     let mut run =
@@ -118,6 +120,7 @@ fn the_next_run_clears_up_after_one_that_died_with_its_keepers(setup: Setup) {
     assert_eq!((site.processes().len(), site.frame_cgroups().len()), (0, 0));
 }
 
+#[cfg(unix)]
 fn arguments_reach_the_program_as_they_are(setup: Setup) {
     let site = Site::new(setup);
     let words = ["a  b", "$HOME", "it's", "*", "", "é;\\", "f#ZFRAME#"];
@@ -145,6 +148,7 @@ fn arguments_reach_the_program_as_they_are(setup: Setup) {
     assert_eq!(site.read("out"), format!("-1 b=c [] {0}\n3 b=c [] {0}\n", site.dir().display()));
 }
 
+#[cfg(unix)]
 fn a_failure_is_retried_and_then_summarised(setup: Setup) {
     let site = Site::new(setup);
     let run =
@@ -184,6 +188,7 @@ fn a_frame_that_cannot_fit_fails_with_that_reason(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn timeouts_kill_with_their_own_causes(setup: Setup) {
     let site = Site::new(setup);
     let run = site.output(&["run", "--timeout", "300ms", "--json", "--", "sleep", "600"]);
@@ -233,6 +238,7 @@ fn a_bad_job_is_refused_with_the_reason(setup: Setup) {
     }
 }
 
+#[cfg(unix)]
 fn the_stub_serves_agents_started_separately(setup: Setup) {
     let (site, address) = (Site::new(setup), fresh_address());
     let job = format!(

@@ -1,7 +1,6 @@
 //! `framewarden top`, on a real terminal.
 
 use framewarden_proto::{rqd::RunFrame, v1::FrameState};
-use nix::sys::signal::Signal;
 
 use crate::rig::*;
 

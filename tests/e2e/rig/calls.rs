@@ -149,7 +149,7 @@ impl Site {
             frame_name: format!("{number:04}-render"),
             show: "show".into(),
             shot: "shot".into(),
-            command: command.into(),
+            command: super::shell(command),
             user_name: ALICE.name.into(),
             log_dir: self.path("logs").display().to_string(),
             num_cores: 100,
@@ -221,7 +221,7 @@ impl Rig {
     }
 
     pub(crate) fn log(&self, frame: &RunFrame) -> String {
-        String::from_utf8_lossy(&fs::read(self.log_path(frame)).unwrap_or_default()).into()
+        super::text(&fs::read(self.log_path(frame)).unwrap_or_default())
     }
 
     /// The lines that the command printed, without their timestamps.

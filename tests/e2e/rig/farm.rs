@@ -6,9 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use nix::sys::signal::Signal;
-
-use super::{ALICE, Agent, Finished, Process, Setup, Site, fresh_address, wait_until};
+use super::{ALICE, Agent, Finished, Process, Setup, Signal, Site, fresh_address, wait_until};
 
 pub(crate) struct Farm {
     pub(crate) agents: Vec<Agent>,

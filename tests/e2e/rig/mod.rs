@@ -1,21 +1,16 @@
 //! One agent, a recording scheduler, and the means to watch both from outside.
 
 mod calls;
-mod dead_share;
-mod disk;
 mod farm;
-mod host;
-mod network;
-mod sandbox;
+#[cfg_attr(unix, path = "linux/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod os;
 mod scheduler;
-mod setup;
-mod terminal;
 mod wire;
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     net::{Ipv4Addr, SocketAddr, TcpStream},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Output, Stdio},
     sync::atomic::{AtomicU32, Ordering},
@@ -24,24 +19,14 @@ use std::{
 };
 
 pub(crate) use calls::{Client, MIB, attribute, block_on, exit, key};
-pub(crate) use dead_share::DeadShare;
-pub(crate) use disk::Disk;
 pub(crate) use farm::Farm;
-pub(crate) use host::{
-    ALICE, BOB, LIGHTING, Process, User, as_user, framewarden, is_root, own_executable,
-    remove_copies,
-};
-pub(crate) use network::Network;
-use nix::sys::signal::Signal;
-pub(crate) use sandbox::{Sandbox, has_cgroups};
+pub(crate) use os::*;
 pub(crate) use scheduler::Scheduler;
-pub(crate) use setup::{Backend, Setup, Who};
 use tempfile::TempDir;
-pub(crate) use terminal::Terminal;
 pub(crate) use wire::{Fault, Wire};
 
 /// Long enough for an emulated guest; a test that passes never waits it out.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(20);
 const DEFAULT_CAP_MIB: u64 = 2048;
 
 #[track_caller]
@@ -88,12 +73,7 @@ impl Site {
     }
 
     pub(crate) fn capped(setup: Setup, cap_mib: u64) -> Self {
-        // Not /tmp, which may be tmpfs: some cases need page cache that can be dropped.
-        let folder =
-            tempfile::Builder::new().prefix("framewarden-test-").tempdir_in("/var/tmp").unwrap();
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o777)).unwrap();
-        let sandbox = has_cgroups().then(|| Sandbox::new(cap_mib, setup.switches_user()));
-        Self { setup, sandbox, folder }
+        Self { setup, sandbox: setup.sandbox(cap_mib), folder: os::folder() }
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -106,7 +86,7 @@ impl Site {
 
     /// Empty if there is no such file yet.
     pub(crate) fn read(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into()
+        os::text(&fs::read(self.path(name)).unwrap_or_default())
     }
 
     pub(crate) fn touch(&self, name: &str) {
@@ -119,7 +99,7 @@ impl Site {
     }
 
     pub(crate) fn wrapped(&self, wrapper: &[&str], args: &[&str]) -> Command {
-        let binary = host::framewarden();
+        let binary = framewarden();
         let mut words = wrapper.iter().copied().chain(binary.to_str()).chain(args.iter().copied());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).current_dir(self.dir()).stdin(Stdio::null());
@@ -216,8 +196,15 @@ impl Agent {
         ];
         let defaults = defaults.into_iter().filter(|(flag, _)| !flags.contains(flag));
         let defaults = defaults.flat_map(|(flag, value)| [flag.into(), value]);
-        let flags =
-            ["serve"].iter().chain(flags).map(ToString::to_string).chain(defaults).collect();
+        let words = ["serve"].iter().chain(flags).zip(["", ""].iter().chain(flags));
+        let words = words.map(|(word, flag)| {
+            if ["--prolog", "--housekeeping"].contains(flag) {
+                shell(word)
+            } else {
+                word.to_string()
+            }
+        });
+        let flags = words.chain(defaults).collect();
         Self { address, state, flags, log: site.path(&format!("{name}.log")), process: None }
     }
 
@@ -243,7 +230,10 @@ impl Agent {
     pub(crate) fn stop(&mut self, signal: Signal) {
         Process::signal_pid(self.pid(), signal);
         let status = self.wait_for_exit();
-        assert!(signal == Signal::SIGKILL || status.success(), "the agent ended with {status}");
+        assert!(
+            signal == Signal::SIGKILL || cfg!(windows) || status.success(),
+            "the agent ended with {status}"
+        );
     }
 
     pub(crate) fn wait_for_exit(&mut self) -> ExitStatus {
@@ -333,9 +323,4 @@ impl Rig {
     pub(crate) fn cli(&self, args: &[&str]) -> Finished {
         self.site.output(&[args, &["--agent", &self.agent.address.to_string()]].concat())
     }
-}
-
-/// Shell text that waits until the test calls [`Site::touch`] with `name`.
-pub(crate) fn await_file(name: &str) -> String {
-    format!("until [ -e {name} ]; do sleep 0.05; done")
 }

@@ -1,6 +1,6 @@
 //! Handing text to `cmd.exe`, or to another shell that takes `-c`.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use framewarden_supervisor::Spec;
 use tokio::process::Command;
@@ -21,7 +21,8 @@ pub(crate) fn args(shell: &Path, text: String) -> Vec<String> {
 /// `%0` would be the file's own name.
 pub(crate) fn set_text(spec: &mut Spec, text: String) {
     if is_cmd(&spec.program) && text.trim().contains('\n') {
-        (spec.args, spec.script) = (SWITCHES.map(String::from).into(), Some(batch_file(&text)));
+        spec.script = Some(in_ascii(&batch_file(&text), &mut spec.env));
+        spec.args = SWITCHES.map(String::from).into();
     } else {
         spec.args = args(&spec.program, text);
     }
@@ -75,6 +76,21 @@ fn batch_file(text: &str) -> String {
         file.extend([rest, "\r\n"]);
     }
     file
+}
+
+/// A batch file is read in the console's code page, which any program in it may change. Variables
+/// are not, so they carry the rest of Unicode.
+fn in_ascii(text: &str, env: &mut BTreeMap<String, String>) -> String {
+    let characters: Vec<_> = text.chars().collect();
+    let runs = characters.chunk_by(|a, b| a.is_ascii() == b.is_ascii()).map(String::from_iter);
+    let spelt = runs.enumerate().map(|(number, run)| {
+        if run.is_ascii() {
+            return run;
+        }
+        env.insert(format!("FRAMEWARDEN_TEXT_{number}"), run);
+        format!("%FRAMEWARDEN_TEXT_{number}%")
+    });
+    spelt.collect()
 }
 
 fn is_cmd(shell: &Path) -> bool {

@@ -31,16 +31,15 @@ impl Lineage {
 
     /// Finds those whose parents came and went between two looks.
     fn enrol_marked(&self, book: &mut Book) {
-        // The keeper and its console have the marker too, and are older.
+        // The keeper and its console have the marker too. They are older, but the clock is coarse.
         let Some(first) = book.leaders.first().map(|leader| leader.id.start_ticks) else { return };
-        let mut younger = Process::all();
-        younger.retain(|process| process.id.start_ticks >= first);
-        let markers = Process::variable_of_each(&younger, MARKER);
-        for (process, marker) in younger.into_iter().zip(markers) {
-            if marker.as_ref() == Some(&self.marker) {
-                book.add(process);
-            }
-        }
+        let younger = Process::all().into_iter().filter(|process| {
+            process.id.start_ticks >= first
+                && ![process.id.pid, process.parent].contains(&std::process::id())
+        });
+        let marked =
+            younger.filter(|process| process.variable(MARKER).as_ref() == Some(&self.marker));
+        marked.for_each(|process| book.add(process));
     }
 }
 

@@ -53,7 +53,7 @@ impl Book {
             self.departed.user_time += last.user_time;
             self.departed.system_time += last.system_time;
             self.departed.largest = self.departed.largest.max(last.memory().high_water);
-            self.members.retain(|member| member.id != last.id);
+            self.members.retain(|member| member.id.pid != last.id.pid);
         }
         process::sort_oldest_first(&mut self.members);
         self.members.iter().map(|member| Process::behind(member.handle.clone())).collect()

@@ -105,7 +105,7 @@ impl Sandbox {
         self.dirs.iter().flat_map(|dir| below(dir)).collect()
     }
 
-    pub(super) fn frame_cgroups(&self) -> Vec<PathBuf> {
+    pub(crate) fn frame_cgroups(&self) -> Vec<PathBuf> {
         self.cgroups().into_iter().filter(|dir| !dir.ends_with(AGENT_LEAF)).collect()
     }
 }

@@ -13,6 +13,7 @@ use super::{
     host::{self, is_root},
     sandbox::{self, Sandbox},
 };
+use crate::Needs;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Backend {
@@ -68,13 +69,37 @@ impl Setup {
         }
     }
 
-    pub(super) fn switches_user(self) -> bool {
-        self.who == Who::User && is_root()
+    /// Those that a behavioural case runs under. `None` if this host cannot list the case.
+    pub(crate) fn all(needs: Needs) -> Option<Vec<Self>> {
+        let has_swap = || fs::read_to_string("/proc/swaps").unwrap_or_default().lines().count() > 1;
+        let all = Backend::all()
+            .flat_map(|backend| [Who::Root, Who::User].map(|who| Self { backend, who }));
+        let all = all.filter(|setup| needs != Needs::Root || setup.who == Who::Root);
+        (needs != Needs::Swap || has_swap()).then(|| all.collect())
+    }
+
+    /// Why this host cannot run a case.
+    pub(crate) fn lack(self, needs: Needs) -> Option<&'static str> {
+        let needs_root =
+            needs == Needs::Root || self.who == Who::Root || self.backend == Backend::CgroupV1;
+        let needs_cgroups =
+            matches!(needs, Needs::Cgroups | Needs::Swap) || self.backend != Backend::ProcessGroup;
+        match () {
+            () if needs_root && !is_root() => Some("needs root"),
+            () if needs_cgroups && !sandbox::has_cgroups() => {
+                Some("needs a memory cgroup that it may divide")
+            }
+            () => None,
+        }
+    }
+
+    pub(crate) fn sandbox(self, cap_mib: u64) -> Option<Sandbox> {
+        sandbox::has_cgroups().then(|| Sandbox::new(cap_mib, self.who == Who::User && is_root()))
     }
 
     /// Has `command` join the sandbox and, under root, see the test's own users in a private
     /// `/etc/passwd`, so that the host's accounts are never touched.
-    pub(super) fn confine(self, command: &mut Command, site: &Site) {
+    pub(crate) fn confine(self, command: &mut Command, site: &Site) {
         let entrances = site.sandbox.iter().flat_map(Sandbox::entrances).collect::<Vec<_>>();
         let overlays =
             [("passwd", c"/etc/passwd", host::passwd()), ("group", c"/etc/group", host::group())];

@@ -106,7 +106,7 @@ impl Process {
     }
 
     /// Keepers name the folder in their arguments; all else works in it.
-    pub(super) fn belongs_to(&self, folder: &Path) -> bool {
+    pub(crate) fn belongs_to(&self, folder: &Path) -> bool {
         let is_keeper = self.command.starts_with("framewarden-keeper")
             && self.command.contains(folder.to_str().unwrap());
         is_keeper

@@ -1,0 +1,246 @@
+//! What is Windows' own: jobs and `taskkill`, `cmd.exe`, exit codes and shared files.
+
+use std::{
+    fs::{self, File},
+    os::windows::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use framewarden_proto::{rqd::RunFrame, v1::HoldKind};
+use serde_json::json;
+use windows_sys::Win32::{
+    Storage::FileSystem::{FILE_SHARE_READ, FILE_SHARE_WRITE},
+    UI::Input::KeyboardAndMouse::{KEYEVENTF_KEYUP, VK_SHIFT, keybd_event},
+};
+
+use super::run::{attempts, columns};
+use crate::{hog, rig::*};
+
+crate::cases! {
+    Everywhere, Nothing:
+        the_demo_is_killed_for_memory_and_passes_on_retry,
+        a_kill_reaches_the_whole_tree_and_no_other,
+        ctrl_break_reaches_one_frame_alone,
+        a_crash_ends_the_frame_with_a_status_that_cuebot_can_store,
+        the_memory_of_every_process_is_added_up;
+    Once, Nothing:
+        arguments_arrive_intact,
+        a_jobs_words_arrive_intact,
+        the_environment_has_the_systems_variables_and_no_case,
+        a_log_that_a_viewer_holds_does_not_fail_the_launch,
+        a_prolog_exports_to_the_frame,
+        a_local_caller_is_known_by_account,
+        a_desktops_frame_is_pinned_and_gives_way,
+        input_locks_a_desktop_until_it_is_idle,
+        a_command_that_cannot_start_is_a_failed_launch;
+}
+
+/// Text that is already `cmd.exe`'s.
+fn native(rig: &Rig, command: &str) -> RunFrame {
+    RunFrame { command: command.into(), ..rig.frame("") }
+}
+
+fn is_wine() -> bool {
+    Path::new(r"C:\windows\system32\wineboot.exe").exists()
+}
+
+fn the_demo_is_killed_for_memory_and_passes_on_retry(setup: Setup) {
+    let site = Site::new(setup);
+    fs::write(site.path("demo.toml"), include_str!("../../../packaging/windows/demo.toml"))
+        .unwrap();
+    fs::write(site.path("demo.js"), include_str!("../../../packaging/windows/demo.js")).unwrap();
+    let run = site.output(&["run", "demo.toml", "--json"]);
+    assert_eq!(run.code, Some(0), "{run:?}");
+    assert_eq!(
+        columns(&run, &["frame", "exit_status", "cause"]),
+        json!([[1, 0, null], [2, 0, null], [3, 33, "frame_overboard"], [3, 0, null], [4, 0, null]]),
+        "{run:?}"
+    );
+}
+
+fn a_kill_reaches_the_whole_tree_and_no_other(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    assert_eq!(rig.client.own_host().containment, setup.backend.name());
+    let neighbour = rig.sleeping("sleep 600");
+    let frame =
+        rig.send(native(&rig, r#"daemon sleep 600& cmd /c "start /b sleep 600 & sleep 600""#));
+    wait_until("four sleepers", || rig.sleepers() == 4);
+    assert_eq!((exit(&rig.killed(&frame, "")), rig.sleepers()), ((1, 9), 1));
+    rig.client.status(&neighbour).unwrap();
+}
+
+fn ctrl_break_reaches_one_frame_alone(setup: Setup) {
+    let rig = Rig::start(setup, &["--kill-grace", "1h"]);
+    let [frame, neighbour] = [(); 2].map(|()| rig.launch("saver"));
+    rig.wait_for_output(&frame, "ready");
+    rig.wait_for_output(&neighbour, "ready");
+    rig.client.kill(&frame, "").unwrap();
+    // Wine ends a process that gets the event, without running its handler.
+    if !is_wine() {
+        wait_until("the handler", || rig.log(&frame).contains("saved\n"));
+        rig.client.kill(&frame, super::OVERBOARD).unwrap();
+    }
+    assert_eq!(exit(&rig.done(&frame)), (1, 9));
+    assert_eq!(
+        (rig.site.running("saver").len(), rig.output(&neighbour)),
+        (1, vec!["ready".into()])
+    );
+}
+
+fn a_crash_ends_the_frame_with_a_status_that_cuebot_can_store(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let violation = "exit code 0xC0000005 (STATUS_ACCESS_VIOLATION)";
+    for (command, status, raw) in [
+        ("crash", 303, violation),
+        ("exit -1073741819", 303, violation),
+        ("exit 65536", 303, "exit code 0x00010000"),
+        ("exit 286", 303, "exit code 286"),
+        ("exit 3010", 3010, "exit code 3010"),
+    ] {
+        let frame = rig.launch(command);
+        assert_eq!(exit(&rig.done(&frame)), (status, 0), "{command}");
+        assert_has(&rig.log(&frame), &format!("rawExit             {raw}\n"));
+        if status == 303 {
+            assert_has(&rig.cli(&["status", &frame.frame_id]).out, raw);
+        }
+    }
+}
+
+fn the_memory_of_every_process_is_added_up(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let frame = rig.launch(&format!("{hog} & {hog}", hog = hog::hold(100, 600.0)));
+    wait_until("both hogs", || rig.output(&frame).len() == 2);
+    let usage = wait_for("their memory", || {
+        rig.client.own_frame(&frame).usage.filter(|usage| usage.rss_kib >= 200 << 10)
+    });
+    assert!(usage.rss_kib < 280 << 10 && usage.processes[0].command.contains("--hog"), "{usage:?}");
+    assert!((200 * MIB..280 * MIB).contains(&rig.killed(&frame, "").frame.unwrap().max_rss));
+}
+
+fn arguments_arrive_intact(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let line = r#"args "a b_%06d.png" "x&y" c_%04d.exr "say \"hi\"" é日本 \\server\share\f!.ma %show% %{frame}"#;
+    let words = [
+        "a b_%06d.png",
+        "x&y",
+        "c_%04d.exr",
+        "say \"hi\"",
+        "é日本",
+        r"\\server\share\f!.ma",
+        "show",
+        "7",
+    ];
+    let numbered = |command: &str| RunFrame {
+        environment: [("CUE_IFRAME".into(), "7".into())].into(),
+        ..native(&rig, command)
+    };
+    assert_eq!(rig.output_of(numbered(line)), [format!("{words:?}")]);
+    // Several lines go through a batch file, which has rules of its own for `%`.
+    assert_eq!(
+        rig.output_of(numbered(&format!("args 1\n{line}\n"))),
+        [r#"["1"]"#.into(), format!("{words:?}")]
+    );
+    assert_eq!(exit(&rig.done(&rig.send(native(&rig, "true\nexit /b 7")))), (7, 0));
+}
+
+fn a_jobs_words_arrive_intact(setup: Setup) {
+    let site = Site::new(setup);
+    let words = ["a  b", "x&y|z", "f_%04d", "say \"hi\"", "", "é^(1)", r"C:\a b\"];
+    let run = site.output(&[&["run", "--json", "--", "args"], &words[..]].concat());
+    assert_has(
+        &fs::read_to_string(attempts(&run)[0]["log"].as_str().unwrap()).unwrap(),
+        &format!("] {words:?}\n"),
+    );
+}
+
+fn the_environment_has_the_systems_variables_and_no_case(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let requested =
+        [("Path", r"C:\Maya"), ("term", "xterm")].map(|(name, value)| (name.into(), value.into()));
+    let output = rig.output_of(RunFrame { environment: requested.into(), ..rig.frame("env") });
+    let values = |name: &str| -> Vec<_> {
+        let variables = output.iter().filter_map(|line| line.split_once('='));
+        variables
+            .filter(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
+            .collect()
+    };
+    for name in ["SYSTEMROOT", "SYSTEMDRIVE", "TMP", "APPDATA", "COMMONPROGRAMFILES", "HOME"] {
+        assert!(
+            matches!(values(name)[..], [path] if Path::new(path).exists()),
+            "{name} in {output:?}"
+        );
+    }
+    assert!(
+        matches!(values("PATH")[..], [path] if path.contains("system32;") && path.ends_with(r";C:\Maya")),
+        "{output:?}"
+    );
+    assert_eq!((values("TERM"), values("AGENT_SECRET")), (vec!["xterm"], vec![]));
+    assert_eq!(rig.client.host().host.unwrap().attributes["SP_OS"], "Windows");
+}
+
+fn a_log_that_a_viewer_holds_does_not_fail_the_launch(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    for (sharing, suffix) in [(FILE_SHARE_READ | FILE_SHARE_WRITE, ""), (FILE_SHARE_READ, ".1")] {
+        let first = rig.frame("seq 1");
+        rig.output_of(first.clone());
+        let path = rig.log_path(&first);
+        let _viewer = File::options().read(true).share_mode(sharing).open(&path).unwrap();
+        let retry = RunFrame { start_time: first.start_time + 1, command: "seq 2".into(), ..first };
+        assert_eq!(rig.output_of(retry)[0], "1");
+        assert_has(&rig.site.read(&format!("{}{suffix}", path.display())), "] 2\n");
+    }
+}
+
+fn a_prolog_exports_to_the_frame(setup: Setup) {
+    let rig = Rig::start(setup, &["--prolog", "echo LICENCE=a b >> \"$FRAMEWARDEN_EXPORTS\""]);
+    assert_eq!(rig.output_of(rig.frame("echo $licence")), ["a b"]);
+}
+
+fn a_local_caller_is_known_by_account(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let frame = rig.sleeping("sleep 600");
+    let killed = rig.cli(&["kill", &frame.frame_id]);
+    assert_eq!(killed.code, Some(0), "{killed:?}");
+    let name = std::env::var("USERNAME").unwrap();
+    assert_has(attribute(&rig.done(&frame), "decided_by"), &format!(r"\{name} (SID S-1-5-"));
+}
+
+fn a_desktops_frame_is_pinned_and_gives_way(setup: Setup) {
+    let rig = Rig::start(setup, &["--desktop", "true"]);
+    let threadable = [("CUE_THREADABLE".into(), "1".into())].into();
+    // With no shell between, since under Wine a child inherits neither.
+    let command = format!("#!{}", rig.site.path("placement.exe").display());
+    let frame = RunFrame { environment: threadable, ..native(&rig, &command) };
+    let output = rig.output_of(frame.clone());
+    assert_eq!(output, [format!("{} 0x4000", rig.client.own_frame(&frame).cpus.len())]);
+}
+
+fn input_locks_a_desktop_until_it_is_idle(setup: Setup) {
+    let rig = Rig::start(setup, &["--nimby", "true", "--nimby-idle", "3s"]);
+    wait_until("an idle desktop", || rig.client.own_host().holds.is_empty());
+    let frame = rig.sleeping("sleep 600");
+    let report = wait_for("the kill", || {
+        // SAFETY: it takes numbers. Letting go of a key that is not held does nothing.
+        unsafe { keybd_event(VK_SHIFT.try_into().unwrap(), 0, KEYEVENTF_KEYUP, 0) };
+        rig.scheduler.completions_of(&frame).pop().zip(rig.client.own_host().holds.pop())
+    });
+    assert_eq!((exit(&report.0), report.1.kind()), ((286, 9), HoldKind::DesktopInUse));
+    wait_until("the unlock", || rig.client.own_host().holds.is_empty());
+}
+
+fn a_command_that_cannot_start_is_a_failed_launch(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let mut elsewhere = rig.frame("true");
+    elsewhere.attributes.insert("framewarden.directory".into(), r"C:\no\such".into());
+    for (frame, why) in [
+        (rig.frame("#!absent\n"), "cannot run absent"),
+        (elsewhere, r"working directory C:\no\such"),
+    ] {
+        assert_eq!(exit(&rig.done(&rig.send(frame.clone()))), (256, 0));
+        assert_has(&rig.log(&frame), why);
+    }
+    let refusal =
+        rig.client.launch(&RunFrame { job_name: "a:b".into(), ..rig.frame("true") }).unwrap_err();
+    assert_has(refusal.message(), "Windows allows in no file's name");
+}

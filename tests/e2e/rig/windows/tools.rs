@@ -1,0 +1,105 @@
+//! This executable, under other names, as the programs that frames run.
+
+use std::{
+    env, fs,
+    hint::black_box,
+    os::windows::process::CommandExt,
+    path::Path,
+    process::{self, Command},
+    ptr, thread,
+    time::Duration,
+};
+
+use windows_sys::{
+    Win32::System::{
+        Console::SetConsoleCtrlHandler,
+        Threading::{
+            CREATE_NO_WINDOW, GetCurrentProcess, GetPriorityClass, GetProcessAffinityMask,
+        },
+    },
+    core::BOOL,
+};
+
+pub(super) const NAMES: [&str; 12] = [
+    "args",
+    "await",
+    "crash",
+    "daemon",
+    "env",
+    "placement",
+    "saver",
+    "seq",
+    "sleep",
+    "touch",
+    "true",
+    "yes",
+];
+
+pub(crate) fn run_if_asked() {
+    let (own, args) = (env::current_exe().unwrap(), env::args().skip(1).collect::<Vec<_>>());
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    match (own.file_stem().unwrap().to_str().unwrap(), &args[..]) {
+        ("args", words) => println!("{words:?}"),
+        ("await", [name]) => {
+            while !Path::new(name).exists() {
+                sleep("0.05");
+            }
+        }
+        // SAFETY: it is not: the access violation is what is wanted.
+        ("crash", _) => unsafe { ptr::without_provenance_mut::<u8>(8).write_volatile(1) },
+        // With a console of its own, and no parent.
+        ("daemon", [program, rest @ ..]) => {
+            drop(Command::new(program).args(rest).creation_flags(CREATE_NO_WINDOW).spawn())
+        }
+        ("env", _) => env::vars().for_each(|(name, value)| println!("{name}={value}")),
+        ("placement", _) => println!("{}", placement()),
+        ("saver", _) => save_on_break(),
+        ("seq", [last]) => (1..=last.parse().unwrap()).for_each(|number: u32| println!("{number}")),
+        ("sleep", [seconds]) => sleep(seconds),
+        ("touch", [name]) => fs::write(name, "").unwrap(),
+        ("true", _) => {}
+        ("yes", _) => loop {
+            print!("{}", "y\n".repeat(4096));
+        },
+        ("tool", ["--hog", how, mib, seconds]) => {
+            for _ in 0..mib.parse().unwrap() {
+                black_box(vec![1_u8; 1 << 20].leak());
+                sleep(if *how == "growing" { "0.005" } else { "0" });
+            }
+            println!("holding");
+            sleep(seconds);
+        }
+        (name, _) if name == "tool" || NAMES.contains(&name) => {
+            panic!("{name} does not take {args:?}")
+        }
+        _ => return,
+    }
+    process::exit(0);
+}
+
+fn sleep(seconds: &str) {
+    thread::sleep(Duration::from_secs_f64(seconds.parse().unwrap()));
+}
+
+/// How many processors this process may use, and its priority class.
+fn placement() -> String {
+    let (mut own, mut machine) = (0, 0);
+    // SAFETY: the handle is a constant, and both results are there to be written.
+    let class = unsafe {
+        GetProcessAffinityMask(GetCurrentProcess(), &raw mut own, &raw mut machine);
+        GetPriorityClass(GetCurrentProcess())
+    };
+    format!("{} {class:#x}", own.count_ones())
+}
+
+/// Says that it has saved, and does not end.
+fn save_on_break() {
+    extern "system" fn save(_event: u32) -> BOOL {
+        println!("saved");
+        1
+    }
+    // SAFETY: `save` lives as long as the process.
+    unsafe { SetConsoleCtrlHandler(Some(save), 1) };
+    println!("ready");
+    sleep("600");
+}
