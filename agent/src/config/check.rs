@@ -34,6 +34,10 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
         _ => {}
     }
     if let Some(name) = &settings.frames.fallback_user {
+        ensure!(
+            cfg!(unix),
+            "fallback-user {name} is of no use on Windows, where frames run as the agent; remove it"
+        );
         match Account::by_name(name).with_context(|| format!("cannot look up fallback-user {name}"))
         {
             Ok(Some(account)) => {

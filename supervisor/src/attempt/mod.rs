@@ -254,6 +254,10 @@ impl Inner {
         match link::connect(self.dir.path()) {
             Ok(stream) => return Found::Keeper { stream, is_new: false },
             Err(cause) if let Some(pause) = link::retry_after(&cause) => {
+                // A supervisor that dies while Windows creates a keeper leaves it suspended for good.
+                if link::is_unanswered(&cause) && !self.dir.started().exists() {
+                    self.remains().0.kill();
+                }
                 return Found::Unknown(cause, pause);
             }
             Err(_) => {}

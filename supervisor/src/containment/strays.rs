@@ -43,7 +43,7 @@ impl Strays {
     }
 
     /// Kills what can be found, and returns it.
-    fn kill(&self) -> Vec<Process> {
+    pub(crate) fn kill(&self) -> Vec<Process> {
         let mut found = self.search();
         // Keepers come first, so that none is left to take the kill for the command's own exit.
         found.iter().for_each(Process::kill);

@@ -31,6 +31,11 @@ pub(crate) fn connect(dir: &Path) -> io::Result<Stream> {
     with_socket_path(dir, |path| Stream::connect(path))
 }
 
+/// Never: a socket takes connections without its holder's help.
+pub(crate) fn is_unanswered(_error: &io::Error) -> bool {
+    false
+}
+
 /// `Some` for an error that says nothing about the keeper, and so must not cost the tree its life.
 pub(crate) fn retry_after(error: &io::Error) -> Option<Duration> {
     let is_ours = matches!(error.raw_os_error(), Some(EINTR | EMFILE | ENFILE | ENOBUFS | ENOMEM));

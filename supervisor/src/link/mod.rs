@@ -7,7 +7,9 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-pub(crate) use os::{ADDRESS, Listener, Stream, connect, into_async, listen, retry_after};
+pub(crate) use os::{
+    ADDRESS, Listener, Stream, connect, into_async, is_unanswered, listen, retry_after,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Kill, Outcome, Status, pressure::Scene};

@@ -5,7 +5,8 @@ use std::{
     fs, io,
     os::windows::io::{IntoRawHandle, OwnedHandle},
     path::Path,
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use tokio::net::windows::named_pipe::NamedPipeClient;
@@ -16,6 +17,9 @@ use crate::{
 };
 
 pub(crate) const ADDRESS: &str = "keeper.pipe";
+
+/// How long a keeper gets to notice that its last supervisor has left.
+const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) type Listener = OwnedHandle;
 
@@ -29,16 +33,28 @@ pub(crate) fn listen(dir: &Path) -> io::Result<Listener> {
 /// Succeeds only while a keeper holds the pipe, so no pid has to be trusted.
 pub(crate) fn connect(dir: &Path) -> io::Result<Stream> {
     let address = dir.join(ADDRESS);
-    let stream = pipe::open(&fs::read_to_string(&address)?, true)?;
+    let (name, deadline) = (fs::read_to_string(&address)?, Instant::now() + BUSY_PATIENCE);
+    let stream = loop {
+        match pipe::open(&name, true) {
+            Err(error) if is_unanswered(&error) && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(10))
+            }
+            opened => break opened?,
+        }
+    };
     // Anybody can take the name once the keeper has gone.
     store::check_owner(&address, &stream).map_err(io::Error::other)?;
     Ok(stream)
 }
 
+/// A keeper holds the pipe, and does not listen.
+pub(crate) fn is_unanswered(error: &io::Error) -> bool {
+    win32::has_code(error, &[ERROR_PIPE_BUSY])
+}
+
 /// `Some` for an error that does not mean that the keeper is gone.
 pub(crate) fn retry_after(error: &io::Error) -> Option<Duration> {
     let passing = [
-        // It has yet to notice that the last supervisor has left.
         ERROR_PIPE_BUSY,
         ERROR_SHARING_VIOLATION,
         ERROR_NOT_ENOUGH_MEMORY,

@@ -45,10 +45,13 @@ fn show_gives_each_origin_and_loads_back_from_anywhere(setup: Setup) {
     fs::write(site.path("a.toml"), "cores = 1\nstate-dir = 'state'\nmemory = '1G'\n").unwrap();
     let mut show = site.command(&["config", "show", "--config", "a.toml", "--tags", "a,b"]);
     let first: Finished = show.env("FRAMEWARDEN_MEMORY", "400M").output().unwrap().into();
-    let lines = shown(&first);
+    let (lines, quote) = (shown(&first), if cfg!(windows) { '\'' } else { '"' });
     for line in [
         "cores = 1 # a.toml, line 1: cores",
-        &format!("state-dir = {:?} # a.toml, line 2: state-dir", site.path("state")),
+        &format!(
+            "state-dir = {quote}{}{quote} # a.toml, line 2: state-dir",
+            site.path("state").display()
+        ),
         r#"memory = "400M" # FRAMEWARDEN_MEMORY"#,
         r#"tags = ["a", "b"] # --tags"#,
         "timestamps = true # default",
@@ -67,7 +70,7 @@ fn show_gives_each_origin_and_loads_back_from_anywhere(setup: Setup) {
 fn config_and_job_files_are_read_as_windows_saves_them(setup: Setup) {
     let site = Site::new(setup);
     fs::write(site.path("a.toml"), utf16("# Caf\u{e9}\nmemory = '300 MiB '\n")).unwrap();
-    let job = "Frames = '1-2'\ncommand = '''\necho #IFRAME# > out.#IFRAME#\ntrue\n'''\n";
+    let job = "Frames = '1-2'\ncommand = '''\n>out.#IFRAME# echo #IFRAME#\ntrue\n'''\n";
     fs::write(site.path("job.toml"), utf16(job)).unwrap();
     let ran = site.output(&["run", "job.toml"]);
     assert_eq!((ran.code, &*site.read("out.2")), (Some(0), "2\n"), "{ran:?}");
@@ -91,9 +94,15 @@ fn a_bad_setting_stops_the_start_with_the_reason(setup: Setup) {
         (serve(&["--memory", "16"]), "needs a unit"),
         (serve(&["--report-interval", "0"]), "the least is 10ms"),
         (serve(&["--allow", "10.0.0.0/33"]), "expected an address or a network"),
-        (serve(&["--fallback-user", "root"]), "fallback-user root is root"),
+        (
+            serve(&["--fallback-user", "root"]),
+            if cfg!(unix) { "fallback-user root is root" } else { "no use on Windows" },
+        ),
         (serve(&["--scratch-dir", "absent"]), "choose another scratch-dir"),
-        (serve(&["--listen", &taken]), "Address already in use"),
+        (
+            serve(&["--listen", &taken]),
+            if cfg!(unix) { "Address already in use" } else { "os error 10048" },
+        ),
         (
             serve(&["--listen", &free, "--hostname", "127.0.0.1"]),
             "the scheduler could not reach it",

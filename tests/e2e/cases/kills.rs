@@ -72,7 +72,9 @@ fn a_frame_that_ends_leaves_nothing(setup: Setup) {
     rig.site.touch("go");
     assert_eq!(exit(&rig.done(&frame)), (0, 0));
     assert_eq!(rig.output(&frame), ["done"]);
-    assert_has(&rig.log(&frame), &format!("killedLeftover      {leftover} sleep"));
+    // Wine knows the hard links of a program by any one of their names.
+    let name = if cfg!(windows) { "" } else { "sleep" };
+    assert_has(&rig.log(&frame), &format!("killedLeftover      {leftover} {name}"));
     assert_nothing_is_left(&rig);
 }
 

@@ -53,7 +53,10 @@ fn endings_are_counted_under_labels_that_were_there_from_the_start(setup: Setup)
     rig.run("true");
     rig.run("exit 3");
     rig.killed(&rig.sleeping("sleep 600"), super::OVERBOARD);
-    rig.done(&rig.send(RunFrame { log_dir: "/dev/null/logs".into(), ..rig.frame("true") }));
+    rig.done(&rig.send(RunFrame {
+        log_dir: rig.site.path("state.log/logs").display().to_string(),
+        ..rig.frame("true")
+    }));
 
     let after = scrape(address);
     assert!(before.keys().eq(after.keys()), "{after:#?}");

@@ -87,7 +87,10 @@ fn leftovers_of_wiped_state_are_gone_before_cores_are_offered(setup: Setup) {
         fs::remove_dir_all(&rig.agent.state).unwrap();
         rig.restart();
         assert_eq!((rig.site.processes().len(), rig.site.frame_cgroups().len()), (1, 0));
-        assert_has(&rig.agent.log(), "no record accounts for");
+        // A job object dies with its keeper, and leaves nothing to find.
+        if keeper_lives || setup.backend.name() != "job-object" {
+            assert_has(&rig.agent.log(), "no record accounts for");
+        }
     }
 }
 

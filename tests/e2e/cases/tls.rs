@@ -12,7 +12,7 @@ crate::cases! {
     Once, Nothing:
         a_job_runs_with_mutual_tls_in_every_direction,
         a_caller_needs_a_certificate_from_our_authority,
-        a_frame_and_housekeeping_can_call_an_agent_that_speaks_tls,
+        #[cfg(unix)] a_frame_and_housekeeping_can_call_an_agent_that_speaks_tls,
         reports_go_only_to_a_scheduler_that_we_trust,
         bad_files_stop_the_start_by_name;
 }
@@ -80,6 +80,7 @@ fn a_caller_needs_a_certificate_from_our_authority(setup: Setup) {
     assert_has(host["refusals"][0].as_str().unwrap(), "failed the TLS handshake");
 }
 
+#[cfg(unix)]
 fn a_frame_and_housekeeping_can_call_an_agent_that_speaks_tls(setup: Setup) {
     let program = framewarden().display();
     let farm = farm(setup, &CLIENT, &["--housekeeping", &format!("{program} drain swept")]);

@@ -209,11 +209,13 @@ fn a_local_caller_is_known_by_account(setup: Setup) {
 fn a_desktops_frame_is_pinned_and_gives_way(setup: Setup) {
     let rig = Rig::start(setup, &["--desktop", "true"]);
     let threadable = [("CUE_THREADABLE".into(), "1".into())].into();
-    // With no shell between, since under Wine a child inherits neither.
-    let command = format!("#!{}", rig.site.path("placement.exe").display());
-    let frame = RunFrame { environment: threadable, ..native(&rig, &command) };
-    let output = rig.output_of(frame.clone());
-    assert_eq!(output, [format!("{} 0x4000", rig.client.own_frame(&frame).cpus.len())]);
+    let frame = RunFrame { environment: threadable, ..rig.frame("echo $CUE_THREADS; placement") };
+    let (output, cpus) = (rig.output_of(frame.clone()), rig.client.own_frame(&frame).cpus.len());
+    assert_eq!(output[0], cpus.to_string());
+    // Wine sets neither on a process that is suspended.
+    if !is_wine() {
+        assert_eq!(output[1], format!("{cpus} 0x4000"));
+    }
 }
 
 fn input_locks_a_desktop_until_it_is_idle(setup: Setup) {

@@ -54,23 +54,23 @@ fn frames_outlive_a_restart_a_crash_and_an_upgrade_but_not_an_uninstall(setup: S
         .output();
     let service = Installation(&site);
     assert_has(&service.ask(&["status"], 3), "not installed");
-    service.ask(&["install", "--scheduler", &scheduler.address.to_string()], 0);
+    let settings = format!(
+        "scheduler = '{}'\nlisten = '{address}'\ncores = 4\nreport-interval = '200ms'\nscratch-dir = '{}'\n",
+        scheduler.address,
+        site.dir().display()
+    );
+    fs::create_dir_all(config.parent().unwrap()).unwrap();
+    fs::write(&config, format!("core = 4\n{settings}")).unwrap();
+    assert_has(&service.ask(&["install", "--scheduler", "cuebot"], 1), "is never overwritten");
+    assert_has(&service.ask(&["install"], 1), "line 1: unknown key \"core\"");
+    assert_has(&service.ask(&["status"], 3), "It failed: ");
+    fs::write(&config, settings).unwrap();
+    service.ask(&["start"], 0);
     assert_has(
         &service.ask(&["status"], 0),
         r"runs as NT SERVICE\framewarden, and starts with Windows",
     );
     wait_until("a boot report", || scheduler.heard().boots.len() == 1);
-
-    let installed = fs::read_to_string(&config).unwrap();
-    service.ask(&["stop"], 0);
-    fs::write(&config, format!("core = 4\n{installed}")).unwrap();
-    assert_has(&service.ask(&["start"], 1), "line 1: unknown key \"core\"");
-    let own = format!(
-        "listen = '{address}'\ncores = 4\nreport-interval = '200ms'\nscratch-dir = '{}'\n",
-        site.dir().display()
-    );
-    fs::write(&config, own + &installed).unwrap();
-    service.ask(&["start"], 0);
 
     let client = || Client::over(TcpStream::connect(address).unwrap());
     let launch = |command: &str| {

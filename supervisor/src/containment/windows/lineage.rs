@@ -2,6 +2,7 @@
 //! descends from a process that was seen in it, or has its marker in the environment.
 
 use std::{
+    collections::HashSet,
     env, io,
     path::Path,
     process::{Command, Stdio},
@@ -12,7 +13,7 @@ use super::roster::{Book, Roster};
 use crate::{
     Bytes, Error, Kill,
     containment::{Accounted, Container, Departed, MARKER, OomWatch, Seen},
-    process::Process,
+    process::{self, Process},
     win32::{self, process::Handle},
 };
 
@@ -22,24 +23,25 @@ const TASKKILL_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Lineage {
     marker: String,
     roster: Roster,
+    /// The processes that were there before the tree. The keeper and its console have the marker too.
+    elders: HashSet<(u32, u32)>,
 }
 
 impl Lineage {
     pub(super) fn new(marker: String) -> Self {
-        Self { marker, roster: Roster::default() }
+        Self {
+            marker,
+            roster: Roster::default(),
+            elders: win32::process::all().into_iter().collect(),
+        }
     }
 
-    /// Finds those whose parents came and went between two looks.
-    fn enrol_marked(&self, book: &mut Book) {
-        // The keeper and its console have the marker too. They are older, but the clock is coarse.
-        let Some(first) = book.leaders.first().map(|leader| leader.id.start_ticks) else { return };
-        let younger = Process::all().into_iter().filter(|process| {
-            process.id.start_ticks >= first
-                && ![process.id.pid, process.parent].contains(&std::process::id())
-        });
-        let marked =
-            younger.filter(|process| process.variable(MARKER).as_ref() == Some(&self.marker));
-        marked.for_each(|process| book.add(process));
+    /// By its marker too, since its parent may have come and gone between two looks.
+    fn belongs(&self, process: &Process, book: &Book) -> bool {
+        // An older process is the child of an earlier owner of the member's id.
+        book.find(process.parent)
+            .is_some_and(|parent| parent.id.start_ticks <= process.id.start_ticks)
+            || process.variable(MARKER).as_ref() == Some(&self.marker)
     }
 }
 
@@ -53,17 +55,16 @@ impl Container for Lineage {
         let mut book = self.roster.open();
         // In this order, so that a process cannot start another and end between the two.
         let ended = book.ended();
-        if !ended.is_empty() {
-            self.enrol_marked(&mut book);
-        }
-        let mut others = win32::process::all();
-        while let Some(at) = others.iter().position(|(_, parent)| book.find(*parent).is_some()) {
-            // An older process is the child of an earlier owner of the member's id.
-            let child = Process::read(others.swap_remove(at).0).filter(|child| {
-                book.find(child.parent)
-                    .is_some_and(|parent| parent.id.start_ticks <= child.id.start_ticks)
-            });
-            child.into_iter().for_each(|child| book.add(child));
+        let newer = win32::process::all().into_iter().filter(|entry| !self.elders.contains(entry));
+        let mut unknown: Vec<_> = newer
+            .filter(|(pid, _)| book.find(*pid).is_none())
+            .filter_map(|(pid, _)| Process::read(pid))
+            .collect();
+        process::sort_oldest_first(&mut unknown);
+        for process in unknown {
+            if self.belongs(&process, &book) {
+                book.add(process);
+            }
         }
         book.call_roll(&ended)
     }
