@@ -2,6 +2,8 @@
 
 pub mod activity;
 mod caller;
+#[cfg(unix)]
+pub mod descriptors;
 mod memory;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]

@@ -14,6 +14,7 @@ use tokio::process::{Child, Command};
 use super::{Errand, NAME};
 use crate::{
     containment::{MARKER, Site},
+    host::descriptors,
     link::Listener,
     store::AttemptDir,
 };
@@ -38,12 +39,14 @@ pub(crate) fn start(
     let needed = ["TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"]
         .map(|name| Some((name, env::var_os(name)?)));
     command.env_clear().envs(needed.into_iter().flatten()).env(MARKER, &site.name);
+    command.envs(descriptors::variable_for_keeper());
     // An arena for each thread would cost more memory than the keeper uses.
     command.env("MALLOC_ARENA_MAX", "1").spawn()
 }
 
 pub(super) fn become_keeper() -> io::Result<Listener> {
     close_inherited_files();
+    descriptors::restore_limit_in_keeper();
     // Out of reach of the supervisor's terminal, and of a `pkill` meant for the supervisor.
     unistd::setsid()?;
     prctl::set_name(c"fw-keeper")?;

@@ -81,6 +81,7 @@ pub(crate) fn anchor_of(unit: &str) -> Result<u32> {
 
 /// The pid stays, so neither systemd nor a container sees the agent stop.
 pub(crate) fn replace_process(program: &Path) -> Result<()> {
+    framewarden_supervisor::host::descriptors::restore_limit();
     let error = Command::new(program).args(env::args_os().skip(1)).exec();
     bail!("cannot restart as {}: {error}", program.display())
 }
