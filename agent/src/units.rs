@@ -103,6 +103,8 @@ pub(crate) fn from_epoch_millis(millis: i64) -> Option<SystemTime> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -110,5 +112,17 @@ mod tests {
         let read = |text: &str| text.parse::<Cores>().ok().map(Cores::hundredths);
         assert_eq!(["8", " 0.5", "0.29"].map(read), [Some(800), Some(50), Some(29)]);
         assert_eq!(["0", "-1", "0.001", "NaN", "inf", "1e9", "two"].map(read), [None; 7]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn cores_read_back_or_are_refused(text in "[ +-]?[0-9]{0,8}(\\.[0-9]{0,4})?(e-?[0-9]{1,3}|é)?") {
+            if let Ok(cores) = text.parse::<Cores>() {
+                prop_assert!((1..=100_000_000).contains(&cores.hundredths()));
+                prop_assert_eq!(cores.to_string().parse(), Ok(cores));
+            }
+        }
     }
 }

@@ -54,6 +54,8 @@ impl KernelFile {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -63,5 +65,16 @@ mod tests {
         assert_eq!(file.number("oom_kill"), Some(3));
         assert_eq!(file.number("oom"), None);
         assert_eq!(file.kib(&["Pss", "Pss_Shmem"]), Bytes::from_kib(12));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_number_is_found_among_any_other_lines(noise in "(key_|ke|[é: \t\n0-9]){0,20}", number: u64) {
+            let file = KernelFile(format!("{noise}\nkey:\t{number} kB\n{noise}"));
+            prop_assert_eq!(file.number("key"), Some(number));
+            prop_assert_eq!(file.kib(&["key", "key"]), Bytes(number.saturating_mul(2048)));
+        }
     }
 }

@@ -69,3 +69,10 @@ pub use spec::{Label, LogSink, LogSpec, Prolog, RunAs, Spec};
 pub use status::{ProcessUsage, Stage, Status, Usage};
 pub use store::AttemptId;
 pub use supervisor::{Archived, Recovered, Recovery, Supervisor};
+
+/// Every run of a property test tries the same cases.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -140,3 +140,21 @@ fn requestable_cause(text: &str) -> Result<v1::KillCause, String> {
     let found = causes.into_iter().find(|known| letters(&cause::name(*known)) == letters(text));
     found.ok_or_else(|| format!("the causes are {}", causes.map(cause::name).join(", ")))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn an_attempt_is_two_ids_and_a_time(ids in "[aé,]{0,6}", time: i64) {
+            let read = attempt_key(&format!("{ids},{time}")).ok();
+            let read = read.map(|key| (format!("{},{}", key.resource_id, key.frame_id), key.dispatch_time_ms));
+            prop_assert_eq!(read, (ids.matches(',').count() == 1).then_some((ids, time)));
+        }
+    }
+}

@@ -138,6 +138,8 @@ fn group(text: &str) -> Result<String, &'static str> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn allowed() -> Allowed {
@@ -181,5 +183,16 @@ mod tests {
     fn the_suggested_line_keeps_those_already_admitted() {
         let line = allowed().line_admitting(&user(62, "artist", "users")).unwrap();
         assert_eq!(line, r#"allow-users = ["cuebot", "77", "artist"]"#);
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn an_address_admits_itself_alone(ip: IpAddr, other: IpAddr) {
+            let alone = network(&format!(" {ip} ")).unwrap();
+            prop_assert!(alone.contains(&ip) && alone.contains(&other) == (ip == other));
+            prop_assert_eq!(network(&alone.to_string()), Ok(alone));
+        }
     }
 }

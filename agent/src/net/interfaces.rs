@@ -78,6 +78,8 @@ fn temporary(if_inet6: &str) -> Vec<IpAddr> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -85,5 +87,17 @@ mod tests {
         let table = "fd000000000000000000000000000002 02 40 00 80     eth0\n\
                      fd00000000000000000000000000beef 02 40 00 01     eth0\nnonsense\n";
         assert_eq!(temporary(table), ["fd00::beef".parse::<IpAddr>().unwrap()]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn a_line_is_read_whatever_comes_before(noise in "[0-9a-f é\n]{0,80}", bits: u128, flags: u8) {
+            let mut expected = temporary(&noise);
+            expected.extend((flags & 1 == 1).then(|| IpAddr::from(Ipv6Addr::from_bits(bits))));
+            let table = format!("{noise}\n{bits:032x} 02 40 00 {flags:02x} eth0");
+            prop_assert_eq!(temporary(&table), expected);
+        }
     }
 }

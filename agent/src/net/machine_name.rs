@@ -50,6 +50,8 @@ fn candidates(name: &str, hosts: &str, resolver: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -58,5 +60,17 @@ mod tests {
             "127.0.0.1 localhost\n# 10.0.0.9 r1.old\n10.0.0.1 R1.farm r1\n10.0.0.2 r10.farm";
         let resolver = "nameserver 10.0.0.53\nsearch lan. . corp.example ; note";
         assert_eq!(candidates("r1", hosts, resolver), ["R1.farm", "r1.lan", "r1.corp.example"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn every_candidate_is_the_name_in_a_domain(text in "(search |domain |r1|R1\\.|é|[.#; \n]){0,20}") {
+            for candidate in candidates("r1", &text, &text) {
+                prop_assert!(candidate.to_lowercase().starts_with("r1."));
+                prop_assert!(!candidate.contains([' ', '\n', '#', ';']));
+            }
+        }
     }
 }

@@ -46,3 +46,27 @@ pub(crate) fn read_resources(text: &str) -> Option<Resources> {
         memory: Bytes::from_kib(parts.next()?.parse().ok()?),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn resources_read_back(hundredths in 0..=i32::MAX, gpus: u32, kib in 0..1_u64 << 54) {
+            let cores = Cores::from_hundredths(hundredths).unwrap();
+            let resources = Resources { cores, gpus, memory: Bytes::from_kib(kib) };
+            prop_assert_eq!(read_resources(&write_resources(resources)), Some(resources));
+        }
+
+        #[test]
+        fn only_three_numbers_are_resources(text in "(-?[0-9]{0,21}é?,){0,3}[0-9]{0,21}") {
+            let numbers = text.split(',').take_while(|part| part.parse::<i128>().is_ok()).count();
+            prop_assert!(read_resources(&text).is_none() || numbers >= 3);
+        }
+    }
+}

@@ -208,6 +208,8 @@ fn check(frame: &RunFrame) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -217,5 +219,17 @@ mod tests {
         assert_eq!(spec.program, Path::new("/usr/bin/env"));
         assert_eq!(spec.args, ["-S bash -e"]);
         assert!(command_of(&spec).ends_with("\ntrue"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn any_first_line_gives_a_program_and_loses_no_text(text in "(#!)?[ \t\r\n/aé]{0,12}") {
+            let mut spec = Spec::new("/bin/sh", "log");
+            set_command(&mut spec, text.clone());
+            prop_assert!(!spec.program.as_os_str().is_empty());
+            prop_assert_eq!(command_of(&spec), text);
+        }
     }
 }

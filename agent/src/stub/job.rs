@@ -230,3 +230,27 @@ impl Job {
         JobArgs::from_arg_matches(&command.get_matches_from(flags)).unwrap().into_job(None).unwrap()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::config::seeded())]
+
+        #[test]
+        fn a_name_is_safe_in_a_path_and_in_shell_text(text in "[ .aé_-]{0,4}[/\\\\$'; \0]?[.a]{0,2}") {
+            if let Ok(name) = name(&text) {
+                prop_assert!(!name.is_empty() && !name.starts_with('.'));
+                prop_assert!(!name.contains(['/', '\\', '$', '\'', ';', ' ', '\0']));
+            }
+        }
+
+        #[test]
+        fn a_variable_is_split_at_its_first_equals_sign(name in "[A-Zé]{1,4}", value in "[= aé]{0,6}") {
+            prop_assert_eq!(variable(&format!("{name}={value}")), Ok((name, value)));
+        }
+    }
+}

@@ -67,6 +67,8 @@ fn os_string(bytes: &[u8]) -> OsString {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -80,6 +82,19 @@ mod tests {
     fn anything_else_is_an_error_with_its_line() {
         for text in ["A=b\nwords", "A=b\n=c", "A=b\nexport B=c", "A=b\nB=\0"] {
             assert!(parse(text.as_bytes()).unwrap_err().starts_with("line 2 "), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_bytes_give_usable_variables_or_an_error(text in prop::string::bytes_regex(r"(?-u)([Ab\xff]{0,2}=?[= \x00\rb]?\n?){0,4}").unwrap()) {
+            for (name, value) in parse(&text).unwrap_or_default() {
+                let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+                prop_assert!(!name.is_empty() && !name.contains(['=', ' ', '\n', '\0']));
+                prop_assert!(!value.contains(['\n', '\0']));
+            }
         }
     }
 }

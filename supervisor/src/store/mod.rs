@@ -184,3 +184,21 @@ fn lock(root: &Path) -> Result<File, Error> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_id_has_one_spelling(number: u64, text in "[+0]?[0-9a-fAé]{14,17}") {
+            prop_assert_eq!(AttemptId::parse(&AttemptId(number).to_string()), Some(AttemptId(number)));
+            let is_id = text.len() == 16 && !text.contains(['+', 'A', 'é']);
+            prop_assert_eq!(AttemptId::parse(&text).is_some(), is_id);
+        }
+    }
+}

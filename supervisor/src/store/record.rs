@@ -97,6 +97,8 @@ impl<T: DeserializeOwned> Record<T> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -116,5 +118,21 @@ mod tests {
         let record = Record::<u32>::at(dir.path().join("order.json"));
         fs::write(record.path(), r#"{"format":2,"record":1}"#).unwrap();
         assert!(record.read().unwrap_err().to_string().contains("its format is 2"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_record_that_was_cut_short_is_damaged(text: String, at: prop::sample::Index) {
+            let dir = tempfile::tempdir().unwrap();
+            let record = Record::at(dir.path().join("note.json"));
+            record.write(&text).unwrap();
+            prop_assert_eq!(record.read().unwrap(), Some(text));
+            let whole = fs::read(record.path()).unwrap();
+            fs::write(record.path(), &whole[..at.index(whole.len())]).unwrap();
+            let is_damaged = matches!(record.read(), Err(Error::Damaged { .. }));
+            prop_assert!(is_damaged);
+        }
     }
 }

@@ -87,6 +87,8 @@ pub(crate) fn cgroups_of(anchor: u32) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -120,5 +122,18 @@ mod tests {
     fn a_cgroup_outside_the_mount_is_out_of_reach() {
         let mount = b"30 24 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
         assert_eq!(OwnCgroups::parse(b"0::/../elsewhere\n", mount), OwnCgroups::default());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_mount_table_leads_nowhere_else(at: prop::sample::Index, noise in "[ :,=é0-9\n-]{0,3}") {
+            let whole = "31 24 0:27 / /m rw - cgroup cgroup rw,memory\n";
+            let (start, rest) = whole.split_at(at.index(whole.len()));
+            let own = OwnCgroups::parse(b"4:memory:/own\n", [start, &noise, &rest[1..]].concat().as_bytes());
+            prop_assert!(own.all.iter().all(|path| path.ends_with("own")));
+            prop_assert_eq!(own.unified, None);
+        }
     }
 }
