@@ -17,7 +17,7 @@ use crate::{
     config::{self, AGENT_PORT, Settings},
     machine::Machine,
     metrics,
-    net::{self, Listener},
+    net::{self, LARGEST_REQUEST, Listener, OnDemand},
     opencue::Rqd,
     platform,
 };
@@ -53,7 +53,7 @@ impl Server {
 
         let agent = Agent::start(settings, (name, address), machine, supervisor, dialer).await;
         metrics::serve(&agent).await?;
-        Ok(Self { routes: routes(&agent).await?, agent, listener })
+        Ok(Self { routes: routes(&agent).await, agent, listener })
     }
 
     /// Answers calls until `stop`. Frames keep running after that, unless they are tethered.
@@ -62,26 +62,30 @@ impl Server {
     }
 }
 
-async fn routes(agent: &Arc<Agent>) -> Result<Routes> {
+async fn routes(agent: &Arc<Agent>) -> Routes {
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<AgentServer<Api>>().await;
     health.set_serving::<RqdInterfaceServer<Rqd>>().await;
     health.set_serving::<RunningFrameServer<Rqd>>().await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name("framewarden.v1.Agent")
-            .with_service_name("rqd.RqdInterface")
-            .with_service_name("rqd.RunningFrame")
-            .with_service_name("grpc.health.v1.Health")
-    };
-    Ok(Routes::new(AgentServer::new(Api(agent.clone())))
-        .add_service(RqdInterfaceServer::new(Rqd(agent.clone())))
-        .add_service(RunningFrameServer::new(Rqd(agent.clone())))
+    let (api, rqd) = (Api(agent.clone()), Rqd(agent.clone()));
+    Routes::new(AgentServer::new(api).max_decoding_message_size(LARGEST_REQUEST))
+        .add_service(
+            RqdInterfaceServer::new(rqd.clone()).max_decoding_message_size(LARGEST_REQUEST),
+        )
+        .add_service(RunningFrameServer::new(rqd).max_decoding_message_size(LARGEST_REQUEST))
         .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?))
+        .add_service(OnDemand(|| reflection().build_v1()))
+        .add_service(OnDemand(|| reflection().build_v1alpha()))
+}
+
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        .with_service_name("framewarden.v1.Agent")
+        .with_service_name("rqd.RqdInterface")
+        .with_service_name("rqd.RunningFrame")
+        .with_service_name("grpc.health.v1.Health")
 }
 
 fn advise(error: Error) -> anyhow::Error {

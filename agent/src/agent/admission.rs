@@ -1,8 +1,13 @@
 //! Taking a launch in.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::SystemTime,
+};
 
 use framewarden_supervisor::Spec;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::Agent;
 use crate::{
@@ -18,6 +23,21 @@ pub(crate) enum LaunchError {
     Unrecorded(#[from] framewarden_supervisor::Error),
 }
 
+/// A launch holds one from admission to record, so that no repeat is told OK of a launch that then
+/// fails. Only launches of one frame must share one. Their number bounds the writes under way.
+#[derive(Default)]
+pub(super) struct Turnstiles {
+    locks: [Mutex<()>; 8],
+    hasher: RandomState,
+}
+
+impl Turnstiles {
+    async fn pass(&self, frame_id: &str) -> MutexGuard<'_, ()> {
+        let [byte, ..] = self.hasher.hash_one(frame_id).to_le_bytes();
+        self.locks[usize::from(byte) % self.locks.len()].lock().await
+    }
+}
+
 impl Agent {
     /// Returns once the launch is recorded; the command starts afterwards.
     pub(crate) async fn launch(
@@ -25,8 +45,8 @@ impl Agent {
         mut launch: Launch,
         mut spec: Spec,
     ) -> Result<(), LaunchError> {
-        let _one_at_a_time = self.launching.lock().await;
-        self.look_at_memory();
+        let _one_at_a_time = self.launching.pass(&launch.key.frame_id).await;
+        self.glance_at_memory();
         let clock = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         launch.sequence = self.table().next_sequence(clock.try_into().unwrap_or(0));
         launch.assignment = self.assign(&launch, &spec);

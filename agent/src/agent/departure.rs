@@ -6,7 +6,7 @@ use framewarden_supervisor::{Kill, KillCause};
 
 use super::Agent;
 use crate::{
-    frames::{Departure, Leave, Phase, Table},
+    frames::{Departure, Leave, Table},
     platform::{self, children, shell},
 };
 
@@ -70,7 +70,7 @@ impl Agent {
         self.kill_each(live, &Kill::new(KillCause::Shutdown, "the agent", why)).await;
         let settings = self.settings();
         self.wait_until(PATIENCE + settings.frames.kill_grace, |table| {
-            is_idle(table) && table.undelivered() == 0
+            table.ledger.is_empty() && table.undelivered() == 0
         })
         .await;
 
@@ -90,8 +90,9 @@ impl Agent {
 
     /// Returns once a departure is due. From then on nothing calls it off.
     async fn commit_to_departure(&self) -> Leave {
-        let due =
-            |table: &Table| table.departure.filter(|planned| !planned.when_idle || is_idle(table));
+        let due = |table: &Table| {
+            table.departure.filter(|planned| !planned.when_idle || table.ledger.is_empty())
+        };
         let mut last_user = None;
         loop {
             self.wait_until(Duration::MAX, |table| due(table).is_some()).await;
@@ -113,8 +114,4 @@ impl Agent {
 
 async fn desktop_user() -> Option<String> {
     children::without_reaper(platform::desktop_user).await?
-}
-
-fn is_idle(table: &Table) -> bool {
-    table.frames().all(|frame| matches!(frame.phase, Phase::Finished(_)))
 }

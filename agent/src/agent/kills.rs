@@ -10,16 +10,18 @@ use crate::frames::{Frame, Key, Phase, Replaced};
 impl Agent {
     /// Returns once the cause is recorded.
     pub(crate) async fn kill(self: Arc<Self>, id: AttemptId, kill: Kill) {
-        let phase =
-            self.table().get(id).filter(|frame| frame.is_live()).map(|frame| frame.phase.clone());
-        let (Some(phase), Some(handle)) = (phase, self.handle(id)) else { return };
+        let is_waiting = match self.table().get(id) {
+            Some(frame) if frame.is_live() => matches!(frame.phase, Phase::Waiting),
+            _ => return,
+        };
+        let Some(handle) = self.handle(id) else { return };
         if kill.cause.is_memory() {
             handle.attempt.explain(|| self.scene_around(id, None));
         }
         self.change(|table| table.leave_queue(id));
         handle.attempt.kill(kill.clone()).await;
         self.change(|table| table.begin_ending(id, kill));
-        if matches!(phase, Phase::Waiting) {
+        if is_waiting {
             self.save_note(id).await;
             handle.may_start.notify_one();
         }

@@ -1,7 +1,6 @@
 //! The task that takes one attempt from its record to its acknowledged report.
 
 use std::{
-    collections::HashSet,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -136,10 +135,8 @@ impl Agent {
     }
 
     pub(super) async fn trim_history(&self) {
-        let handles: HashSet<_> = self.handles().keys().copied().collect();
-        for id in self.change(|table| {
-            table.evict(self.settings().frames.history, |id| !handles.contains(&id))
-        }) {
+        let (keep, is_archived) = (self.settings().frames.history, |id| self.handle(id).is_none());
+        for id in self.change(|table| table.evict(keep, is_archived)) {
             if let Err(error) = self.supervisor.forget(id).await {
                 tracing::warn!("{error}");
             }

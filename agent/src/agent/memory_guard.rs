@@ -29,6 +29,8 @@ const RETURN_PATIENCE: Duration = Duration::from_secs(5);
 const WORST_LASTS: Duration = Duration::from_secs(2);
 /// With no frames there is nobody to kill, and a budget has no kernel to race.
 const UNHURRIED: Duration = Duration::from_millis(100);
+/// A launch trusts a reading for this fraction of the guard's own pause: 100 ms on a roomy host.
+const GLANCES_PER_PAUSE: u32 = 20;
 const NEIGHBOURS_NAMED: usize = 8;
 /// The first outweighs the whole host's memory.
 const VICTIM_SCORE: i32 = 1000;
@@ -40,6 +42,7 @@ struct Readings {
     sensor: Sensor,
     tracker: Tracker,
     worst: (Instant, Reading),
+    trusted_until: Instant,
 }
 
 impl MemoryGuard {
@@ -50,6 +53,7 @@ impl MemoryGuard {
             worst: (Instant::now(), sensor.read(Bytes::ZERO)),
             sensor,
             tracker,
+            trusted_until: Instant::now(),
         }))
     }
 
@@ -59,6 +63,14 @@ impl MemoryGuard {
 }
 
 impl Agent {
+    /// Looks, unless the last look found plenty a moment ago.
+    pub(super) fn glance_at_memory(&self) {
+        let trusted_until = self.memory_guard.lock().trusted_until;
+        if Instant::now() >= trusted_until || self.table().pressure.is_some() {
+            self.look_at_memory();
+        }
+    }
+
     /// Reads the host, and puts it on hold or takes it off.
     pub(crate) fn look_at_memory(&self) -> (Reading, Need) {
         let (trees, now) = (self.table().memory_in_use(), Instant::now());
@@ -68,6 +80,7 @@ impl Agent {
         if reading.available <= readings.worst.1.available || now - readings.worst.0 > WORST_LASTS {
             readings.worst = (now, reading);
         }
+        readings.trusted_until = now + need.pause / GLANCES_PER_PAUSE;
         drop(readings);
 
         let is_held =

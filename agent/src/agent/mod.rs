@@ -23,6 +23,7 @@ use std::{
 };
 
 pub(crate) use admission::LaunchError;
+use admission::Turnstiles;
 use framewarden_supervisor::{Attempt, AttemptId, Error, Spec, Supervisor, host::Memory};
 use housekeeping::Housekeeping;
 use memory_guard::MemoryGuard;
@@ -34,7 +35,7 @@ use tokio::{
 use crate::{
     config::Settings,
     frames::{Resources, Table},
-    machine::Machine,
+    machine::{self, Machine},
     metrics::Metrics,
     net::{Dialer, Gate},
     opencue::Uplink,
@@ -58,8 +59,7 @@ pub(crate) struct Agent {
     pub(crate) run_id: u32,
     /// For each attempt that is not archived.
     handles: Mutex<HashMap<AttemptId, Arc<Handle>>>,
-    /// Held from admission to record, so that no repeat is told OK of a launch that then fails.
-    launching: sync::Mutex<()>,
+    launching: Turnstiles,
     saving_host_note: sync::Mutex<()>,
     report_now: Notify,
     desktop_watched: Notify,
@@ -98,10 +98,11 @@ impl Agent {
             memory: machine.memory(Default::default()).total,
         };
         let host = supervisor.read_host_note().unwrap_or_default();
+        let table = Table::new(total, settings.hooks.max_starting.get(), host);
         let agent = Arc::new(Self {
             uplink: Uplink::new(settings.scheduler.clone(), dialer),
             gate: Gate::new(settings.allowed.clone(), settings.scheduler.clone()).into(),
-            table: watch::Sender::new(Table::new(total, settings.hooks.max_starting.get(), host)),
+            table: watch::Sender::new(table.within_descriptors(machine::claim_descriptors())),
             run_id: fastrand::u32(..),
             memory_guard: MemoryGuard::new(&settings, supervisor.gauge()),
             settings: watch::Sender::new(settings.into()),
@@ -111,7 +112,7 @@ impl Agent {
             supervisor,
             metrics: Metrics::default(),
             handles: Mutex::default(),
-            launching: sync::Mutex::default(),
+            launching: Turnstiles::default(),
             saving_host_note: sync::Mutex::default(),
             report_now: Notify::new(),
             desktop_watched: Notify::new(),

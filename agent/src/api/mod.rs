@@ -104,7 +104,7 @@ impl agent_server::Agent for Api {
     async fn watch_frames(&self, request: Request<WatchFramesRequest>) -> Answer<watch::Changes> {
         let text = &request.get_ref().id;
         let only = if text.is_empty() { None } else { Some(self.find(text)?) };
-        Ok(Response::new(watch::changes(self.0.watch_table(), only, Caller::of(&request))))
+        watch::changes(self.0.watch_table(), only, Caller::of(&request)).map(Response::new)
     }
 
     type ReadLogStream = log::Pieces;

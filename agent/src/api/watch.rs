@@ -1,5 +1,7 @@
 //! A stream of frames as they change. It remembers only a revision, so it needs no queue.
 
+use std::sync::LazyLock;
+
 use framewarden_proto::v1::WatchFramesResponse;
 use framewarden_supervisor::AttemptId;
 use tokio::sync::{mpsc, watch};
@@ -9,8 +11,10 @@ use tonic::Status;
 use super::view;
 use crate::{
     frames::{Frame, Phase, Table},
-    net::Caller,
+    net::{Caller, Seats},
 };
+
+static SEATS: LazyLock<Seats> = LazyLock::new(|| Seats::new("watches", 1024, 256));
 
 pub(super) type Changes = ReceiverStream<Result<WatchFramesResponse, Status>>;
 
@@ -18,17 +22,17 @@ pub(super) fn changes(
     mut table: watch::Receiver<Table>,
     only: Option<AttemptId>,
     caller: Caller,
-) -> Changes {
+) -> Result<Changes, Status> {
+    let seat = SEATS.take(&caller)?;
     let (sender, receiver) = mpsc::channel(1);
     let mut seen = None;
     let mut catch_up = move |table: &Table| {
-        let is_wanted = |frame: &&Frame| match (only, seen) {
-            (Some(id), _) if id != frame.id => false,
-            (_, Some(revision)) => frame.revision > revision,
-            (_, None) => only.is_some() || !matches!(frame.phase, Phase::Finished(_)),
+        let after = seen.unwrap_or(0);
+        let is_news = |frame: &&Frame| seen.is_some() || !matches!(frame.phase, Phase::Finished(_));
+        let changed: Vec<_> = match only {
+            Some(id) => table.get(id).into_iter().filter(|frame| frame.revision > after).collect(),
+            None => table.changed_since(after).filter(is_news).collect(),
         };
-        let mut changed: Vec<_> = table.frames().filter(is_wanted).collect();
-        changed.sort_by_key(|frame| frame.revision);
         seen = Some(table.revision());
         let is_over = only.is_some_and(|id| !table.get(id).is_some_and(Frame::is_live));
         (
@@ -39,6 +43,7 @@ pub(super) fn changes(
     // Before the call is answered, so that no later launch can finish unseen.
     let mut next = catch_up(&table.borrow_and_update());
     tokio::spawn(async move {
+        let _seat = seat;
         loop {
             let (frames, is_over) = next;
             for frame in frames {
@@ -54,5 +59,5 @@ pub(super) fn changes(
             next = catch_up(&table.borrow_and_update());
         }
     });
-    ReceiverStream::new(receiver)
+    Ok(ReceiverStream::new(receiver))
 }

@@ -11,7 +11,7 @@ use crate::{config::MemoryExit, units::Cores};
 pub(crate) const LONGEST_NAME: usize = 1024;
 
 /// How a scheduler names one attempt. It reuses both ids.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub(crate) resource_id: String,
     pub(crate) frame_id: String,

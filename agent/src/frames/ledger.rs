@@ -22,11 +22,13 @@ pub(crate) struct Ledger {
     total: Resources,
     locked: Cores,
     reservations: HashMap<AttemptId, (Claim, Resources)>,
+    /// For each claim. They are wide, so that what was added can be taken off exactly.
+    sums: [[u128; 3]; 3],
 }
 
 impl Ledger {
     pub(super) fn new(total: Resources) -> Self {
-        Self { total, locked: Cores::ZERO, reservations: HashMap::new() }
+        Self { total, locked: Cores::ZERO, reservations: HashMap::new(), sums: <_>::default() }
     }
 
     pub(crate) fn total(&self) -> Resources {
@@ -44,6 +46,11 @@ impl Ledger {
 
     pub(crate) fn held_by(&self, id: AttemptId) -> Resources {
         self.reservations.get(&id).map(|(_, held)| *held).unwrap_or_default()
+    }
+
+    /// Whether every attempt is finished.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.reservations.is_empty()
     }
 
     /// In use now.
@@ -78,11 +85,16 @@ impl Ledger {
 
     /// Checks nothing: an adopted frame keeps its reservation even on a host that has shrunk.
     pub(super) fn enter(&mut self, id: AttemptId, claim: Claim, resources: Resources) {
-        self.reservations.insert(id, (claim, resources));
+        if let Some(earlier) = self.reservations.insert(id, (claim, resources)) {
+            self.adjust(earlier, u128::saturating_sub);
+        }
+        self.adjust((claim, resources), u128::saturating_add);
     }
 
     pub(super) fn close(&mut self, id: AttemptId) {
-        self.reservations.remove(&id);
+        if let Some(earlier) = self.reservations.remove(&id) {
+            self.adjust(earlier, u128::saturating_sub);
+        }
     }
 
     /// Locking stops no frame; it keeps cores from new ones.
@@ -94,11 +106,20 @@ impl Ledger {
         self.locked = self.locked - cores;
     }
 
-    fn sum(&self, wanted: Claim) -> Resources {
-        self.reservations
-            .values()
-            .filter(|(claim, _)| *claim == wanted)
-            .map(|(_, held)| *held)
-            .sum()
+    fn adjust(&mut self, (claim, held): (Claim, Resources), by: fn(u128, u128) -> u128) {
+        let parts =
+            [held.cores.hundredths().unsigned_abs().into(), held.gpus.into(), held.memory.0.into()];
+        for (sum, part) in self.sums[claim as usize].iter_mut().zip(parts) {
+            *sum = by(*sum, part);
+        }
+    }
+
+    fn sum(&self, claim: Claim) -> Resources {
+        let [cores, gpus, memory] = self.sums[claim as usize];
+        Resources {
+            cores: cores.try_into().ok().and_then(Cores::from_hundredths).unwrap_or(Cores::ALL),
+            gpus: gpus.try_into().unwrap_or(u32::MAX),
+            memory: Bytes(memory.try_into().unwrap_or(u64::MAX)),
+        }
     }
 }

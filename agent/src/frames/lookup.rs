@@ -1,5 +1,7 @@
 //! Finding the frame that a person means.
 
+use framewarden_supervisor::AttemptId;
+
 use super::{Frame, Table};
 
 /// Anything shorter is more likely a mistyped frame number than the start of an id.
@@ -16,15 +18,17 @@ pub(crate) enum NoMatch {
 impl Table {
     /// Takes an id, the start of one, or a frame's name or number, and gives the latest attempt.
     pub(crate) fn find(&self, text: &str) -> Result<&Frame, NoMatch> {
-        let number = text.parse::<u32>().ok();
+        let (number, id) = (text.parse::<u32>().ok(), AttemptId::parse(text));
         let ids = |frame: &Frame| [frame.id.to_string(), frame.launch.key.frame_id.clone()];
         let is_named = |frame: &&Frame| {
             let launch = &frame.launch;
             let own_number =
                 launch.frame_name.split('-').next().and_then(|start| start.parse().ok());
-            let mut names =
-                ids(frame).into_iter().chain([launch.frame_name.clone(), launch.title()]);
-            names.any(|name| name == text) || number.is_some() && number == own_number
+            id == Some(frame.id)
+                || launch.key.frame_id == text
+                || launch.frame_name == text
+                || number.is_some() && number == own_number
+                || text.contains('.') && launch.title() == text
         };
         let is_abbreviated = |frame: &&Frame| ids(frame).iter().any(|id| id.starts_with(text));
 

@@ -103,6 +103,15 @@ fn probe_space(dir: &Path, reading: &Weak<watch::Sender<DiskSpace>>) {
     }
 }
 
+/// Raises the limit on open files as far as it goes, and returns it.
+pub(crate) fn claim_descriptors() -> usize {
+    #[cfg(unix)]
+    if let Some(limit) = host::descriptors::raise_limit().and_then(|limit| limit.try_into().ok()) {
+        return limit;
+    }
+    usize::MAX
+}
+
 pub(crate) fn disk_space(dir: &Path) -> std::io::Result<DiskSpace> {
     host::disk_space(dir).map(|(total, free)| DiskSpace { total, free })
 }

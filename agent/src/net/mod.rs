@@ -8,6 +8,8 @@ mod interfaces;
 mod local;
 mod machine_name;
 mod name;
+mod on_demand;
+mod seats;
 mod server;
 mod tls;
 
@@ -18,5 +20,7 @@ pub(crate) use gate::Gate;
 pub(crate) use interfaces::{Family, address_of};
 pub(crate) use local::{default_listen, from_this_host};
 pub(crate) use name::{Name, reported_name};
-pub(crate) use server::Listener;
+pub(crate) use on_demand::OnDemand;
+pub(crate) use seats::Seats;
+pub(crate) use server::{LARGEST_REPORT, LARGEST_REQUEST, Listener};
 pub(crate) use tls::{ClientTls, Dialer, Tls, crypto};

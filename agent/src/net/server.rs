@@ -17,11 +17,21 @@ use tokio_rustls::TlsAcceptor;
 use tonic::service::Routes;
 use tower::ServiceExt;
 
-use super::{Address, DEADLINE, Gate, Tls, access::Rights};
+use super::{Address, DEADLINE, Gate, Seats, Tls, access::Rights};
+use crate::machine;
 
-/// Connections for callers without full rights, who must not use up the agent's descriptors.
-static GUEST_SEATS: Semaphore = Semaphore::const_new(64);
-/// Long enough for a caller with no rights to be told so.
+/// In bytes. Linux itself refuses a command and environment of half as much.
+pub(crate) const LARGEST_REQUEST: usize = 4 << 20;
+/// A host report lists every process of every frame.
+pub(crate) const LARGEST_REPORT: usize = 64 << 20;
+/// On one connection. HTTP/2 has clients hold further calls back.
+const MOST_CALLS: u32 = 200;
+/// A stub has one from each agent.
+const MOST_CONNECTIONS: usize = 16_384;
+const MOST_GUESTS: usize = 64;
+/// Connections beyond those limits that are told why. Any more are just closed.
+static STANDING_ROOM: Semaphore = Semaphore::const_new(16);
+/// Long enough for a caller with no rights, or no seat, to be told so.
 const STRANGERS_STAY: Duration = Duration::from_secs(2);
 
 /// Callers queue from the moment that this exists.
@@ -34,6 +44,7 @@ pub(crate) struct Listener {
 struct Reception {
     routes: Routes,
     gate: Arc<Gate>,
+    seats: Arc<Seats>,
     tls: Option<TlsAcceptor>,
 }
 
@@ -59,8 +70,10 @@ impl Listener {
         stop: impl Future<Output = T>,
     ) -> T {
         let Self { socket, tls } = self;
+        let most = MOST_CONNECTIONS.min(machine::claim_descriptors() / 2);
+        let seats = Seats::new("connections", most, MOST_GUESTS).into();
         let (reception, connections) =
-            (Reception { routes: routes.prepare(), gate, tls }, GracefulShutdown::new());
+            (Reception { routes: routes.prepare(), gate, seats, tls }, GracefulShutdown::new());
         let accept = async {
             loop {
                 match socket.accept().await {
@@ -88,21 +101,26 @@ impl Reception {
     async fn receive(self, stream: TcpStream, watcher: Watcher) {
         let (Ok(from), Ok(to)) = (stream.peer_addr(), stream.local_addr()) else { return };
         let _ = stream.set_nodelay(true);
-        let Self { routes, gate, tls } = self;
+        let Self { routes, gate, seats, tls } = self;
         let peer = gate.identify(from, to).await;
         let caller = gate.caller(peer.clone());
-        let seat = (caller.rights < Rights::All).then(|| GUEST_SEATS.try_acquire());
-        let stay = match (&seat, caller.rights) {
-            (Some(Err(_)), _) => return,
-            (_, Rights::None) => STRANGERS_STAY,
-            _ => Duration::MAX,
+        let (_seat, unseated) = match seats.take(&caller) {
+            Ok(seat) => (Ok(seat), None),
+            Err(refusal) => {
+                gate.complain(&caller, format!("{caller} got no seat: {}", refusal.message()));
+                let Ok(standing) = STANDING_ROOM.try_acquire() else { return };
+                (Err(standing), Some(refusal))
+            }
         };
+        let is_welcome = unseated.is_none() && caller.rights > Rights::None;
+        let stay = if is_welcome { Duration::MAX } else { STRANGERS_STAY };
 
         let doorman = gate.clone();
         let service = service_fn(move |mut request: Request<Incoming>| {
             // For each call, so that a reload reaches connections that are already open.
             let caller = doorman.caller(peer.clone());
-            let (admitted, routes) = (doorman.admit(&caller, request.uri().path()), routes.clone());
+            let admitted = doorman.admit(&caller, request.uri().path());
+            let (admitted, routes) = (unseated.clone().map_or(admitted, Err), routes.clone());
             request.extensions_mut().insert(caller);
             async move {
                 match admitted {
@@ -112,6 +130,7 @@ impl Reception {
             }
         });
         let mut http = http2::Builder::new(TokioExecutor::new());
+        http.max_concurrent_streams(MOST_CALLS);
         // Pings find the peers that vanished without closing, such as the client of a job.
         http.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
         let conversation = async {

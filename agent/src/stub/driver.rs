@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     frames::Key,
-    net::{self, Address, Allowed, Dialer, Gate, Listener},
+    net::{self, Address, Allowed, Dialer, Gate, LARGEST_REPORT, LARGEST_REQUEST, Listener},
     text::printable,
 };
 
@@ -75,15 +75,17 @@ impl Stub {
         agents: usize,
     ) -> Self {
         let (events, inbox) = mpsc::unbounded_channel();
-        let routes = Routes::new(RqdReportInterfaceServer::new(Reports(events.clone())));
-        let routes = routes.add_service(StubServer::new(Service(events.clone())));
+        let reports = RqdReportInterfaceServer::new(Reports(events.clone()));
+        let jobs = StubServer::new(Service(events.clone()));
+        let routes = Routes::new(reports.max_decoding_message_size(LARGEST_REPORT))
+            .add_service(jobs.max_decoding_message_size(LARGEST_REQUEST));
         let driver = Driver {
             board: Board::new(epoch, agents),
             events: events.clone(),
             own_user: Account::current().name,
             dialer,
             channels: BTreeMap::new(),
-            calls: Vec::new(),
+            calls: BTreeMap::new(),
             audiences: HashMap::new(),
             ended: VecDeque::new(),
             is_closing: false,
@@ -129,8 +131,8 @@ struct Driver {
     own_user: String,
     dialer: Dialer,
     channels: BTreeMap<Address, Channel>,
-    /// The calls under way, each with the booking that it is for.
-    calls: Vec<(Key, JoinHandle<()>)>,
+    /// The calls made for each booking, which end with it.
+    calls: BTreeMap<Key, Vec<JoinHandle<()>>>,
     audiences: HashMap<String, Audience>,
     ended: VecDeque<(String, SubmitJobResponse)>,
     is_closing: bool,
@@ -151,8 +153,8 @@ impl Driver {
             while let Some(action) = self.board.poll_action(Instant::now()) {
                 self.act(action);
             }
-            for (_, call) in self.calls.extract_if(.., |(key, _)| !self.board.is_booked(key)) {
-                call.abort();
+            for key in self.board.drain_unbooked() {
+                self.calls.remove(&key).iter().flatten().for_each(JoinHandle::abort);
             }
         }
     }
@@ -217,11 +219,11 @@ impl Driver {
                     let key = key.clone();
                     async { Some(calls::launch(agent, key, *frame).await) }
                 });
-                self.calls.extend(call.map(|call| (key, call)));
+                self.calls.entry(key).or_default().extend(call);
             }
             Action::Kill(host, key, cause) => {
                 let call = self.call(&host, |agent| calls::kill(agent, key.clone(), cause));
-                self.calls.extend(call.map(|call| (key, call)));
+                self.calls.entry(key).or_default().extend(call);
             }
             Action::Reconcile(host, request) => {
                 self.call(&host.clone(), |agent| async {

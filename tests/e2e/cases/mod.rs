@@ -13,6 +13,7 @@ mod identity;
 mod imports;
 mod kills;
 mod launches;
+mod limits;
 mod log_reading;
 mod log_rules;
 mod logs;
@@ -59,6 +60,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         imports::CASES,
         kills::CASES,
         launches::CASES,
+        limits::CASES,
         log_reading::CASES,
         log_rules::CASES,
         logs::CASES,

@@ -1,6 +1,9 @@
 //! Which launches get in, and which reservations a scheduler no longer stands behind.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use framewarden_supervisor::AttemptId;
 use serde::{Deserialize, Serialize};
@@ -50,6 +53,11 @@ pub(crate) enum Refusal {
     Held(String),
     #[error("the frame needs {wanted}, and the host has {free} free ({locked} cores are locked)")]
     NoRoom { wanted: Resources, free: Resources, locked: Cores },
+    #[error(
+        "the host has {0} frames that are unfinished or unreported, which is the most; \
+         below 10000 it is the agent's hard limit on open files that has to be raised"
+    )]
+    Full(usize),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -104,7 +112,8 @@ impl Table {
         if self.host.cancelled.contains(key) {
             return Err(Refusal::Cancelled);
         }
-        let namesakes = self.frames().filter(|frame| frame.launch.key.has_ids_of(key));
+        let namesakes =
+            self.attempts_of(&key.frame_id).filter(|frame| frame.launch.key.has_ids_of(key));
         let latest = namesakes.max_by_key(|frame| frame.launch.sequence);
         // An earlier time is a first copy that its own resend has overtaken.
         if let Some(resent) = latest.filter(|frame| frame.launch.key.start_time > key.start_time) {
@@ -133,6 +142,9 @@ impl Table {
         if !wanted.fits_in(free) {
             return Err(Refusal::NoRoom { wanted, free, locked: self.ledger.locked() });
         }
+        if self.frames.len() - self.index.done.len() >= self.most_open {
+            return Err(Refusal::Full(self.most_open));
+        }
         self.insert(id, launch, Phase::Waiting, Note::default());
         Ok(Admission::New { supersedes })
     }
@@ -148,10 +160,11 @@ impl Table {
             return Err(Replaced { current: self.host.scheduler_epoch, theirs: epoch });
         }
         self.host.scheduler_epoch = epoch;
+        let named = keep
+            .iter()
+            .flat_map(|key| self.attempts_of(&key.frame_id).filter(|frame| frame.is_named_by(key)));
+        let kept: HashSet<_> = named.map(|frame| frame.id).collect();
         let earlier = self.live().filter(|frame| frame.launch.sequence <= fence);
-        Ok(earlier
-            .filter(|frame| !keep.iter().any(|key| frame.is_named_by(key)))
-            .map(|frame| frame.id)
-            .collect())
+        Ok(earlier.map(|frame| frame.id).filter(|id| !kept.contains(id)).collect())
     }
 }

@@ -51,6 +51,9 @@ impl Table {
     }
 
     pub(super) fn gpus_in_housekeeping(&self) -> Vec<u32> {
+        if self.ledger.in_housekeeping().gpus == 0 {
+            return Vec::new();
+        }
         let cleaning = self.frames().filter(|frame| matches!(frame.phase, Phase::Housekeeping(_)));
         cleaning.flat_map(Frame::held_gpus).collect()
     }

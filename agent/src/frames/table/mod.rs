@@ -2,23 +2,27 @@
 
 mod admission;
 mod hardware;
+mod index;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeSet, HashMap, VecDeque},
+    ops::Bound,
     sync::Arc,
 };
 
 pub(crate) use admission::{Admission, HostNote, Refusal, Replaced};
 use framewarden_supervisor::{AttemptId, Bytes, Kill, Outcome, Stage, Status, pressure::Reading};
+use index::Index;
 
 use super::{
     Departure, Desktop, Frame, Gpu, Hold, Key, Launch, Ledger, Note, Phase, Report, Resources,
     ledger::Claim,
 };
 
+/// How many attempts may be unfinished or unreported at once: a tenth of a core each, on 1,000 cores.
+const MOST_OPEN: usize = 10_000;
 /// How many releases one attempt may make. Each is remembered, so that it is never made twice.
 const MOST_RELEASES: usize = 1024;
 
@@ -37,11 +41,13 @@ pub(crate) struct Table {
     /// Those on offer that the driver shows, as last read.
     pub(crate) gpus: Vec<Gpu>,
     frames: HashMap<AttemptId, Frame>,
+    index: Index,
     /// The waiting attempts that may start, oldest first.
     queue: VecDeque<AttemptId>,
     /// Live attempts whose trees have survived SIGKILL past the deadline.
     stuck: BTreeSet<AttemptId>,
     start_up_slots: usize,
+    most_open: usize,
     last_sequence: u64,
     revision: u64,
 }
@@ -56,12 +62,19 @@ impl Table {
             desktop: Desktop::Unwatched,
             gpus: Vec::new(),
             frames: HashMap::new(),
+            index: Index::default(),
             queue: VecDeque::new(),
             stuck: BTreeSet::new(),
             start_up_slots,
+            most_open: MOST_OPEN,
             last_sequence: 0,
             revision: 0,
         }
+    }
+
+    /// Each running attempt takes a descriptor, and an eighth of them is kept for all else.
+    pub(crate) fn within_descriptors(self, descriptors: usize) -> Self {
+        Self { most_open: MOST_OPEN.min(descriptors - descriptors / 8), ..self }
     }
 
     pub(crate) fn revision(&self) -> u64 {
@@ -78,16 +91,26 @@ impl Table {
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &Frame> {
-        self.frames().filter(|frame| frame.is_live())
+        self.index.live.iter().filter_map(|id| self.get(*id))
+    }
+
+    /// In the order of their last changes.
+    pub(crate) fn changed_since(&self, revision: u64) -> impl Iterator<Item = &Frame> {
+        let later = self.index.by_revision.range((Bound::Excluded(revision), Bound::Unbounded));
+        later.filter_map(|(_, id)| self.get(*id))
+    }
+
+    fn attempts_of(&self, frame_id: &str) -> impl Iterator<Item = &Frame> + use<'_> {
+        self.index.attempts_of(frame_id).filter_map(|id| self.get(id))
     }
 
     /// There is at most one.
     pub(crate) fn live_frame(&self, frame_id: &str) -> Option<&Frame> {
-        self.live().find(|frame| frame.launch.key.frame_id == frame_id)
+        self.attempts_of(frame_id).find(|frame| frame.is_live())
     }
 
     pub(crate) fn named_by(&self, key: &Key) -> Option<&Frame> {
-        self.frames().find(|frame| frame.is_named_by(key))
+        self.attempts_of(&key.frame_id).find(|frame| frame.is_named_by(key))
     }
 
     pub(crate) fn queued(&self) -> Vec<AttemptId> {
@@ -95,13 +118,11 @@ impl Table {
     }
 
     pub(crate) fn memory_in_use(&self) -> Bytes {
-        self.live().map(|frame| frame.usage().rss).sum()
+        Bytes(self.index.memory.try_into().unwrap_or(u64::MAX))
     }
 
     pub(crate) fn undelivered(&self) -> usize {
-        self.frames()
-            .filter(|frame| !frame.is_live() && frame.note.report < Report::Settled)
-            .count()
+        self.index.undelivered
     }
 
     /// Every reason for taking no new frames, other than a lack of cores.
@@ -141,7 +162,7 @@ impl Table {
 
     /// Whether a later attempt has the same ids, so that this one's completion would end it.
     pub(crate) fn is_superseded(&self, launch: &Launch) -> bool {
-        let mut others = self.frames().map(|frame| &frame.launch);
+        let mut others = self.attempts_of(&launch.key.frame_id).map(|frame| &frame.launch);
         others.any(|other| other.key.has_ids_of(&launch.key) && other.sequence > launch.sequence)
     }
 
@@ -149,8 +170,10 @@ impl Table {
     pub(crate) fn insert(&mut self, id: AttemptId, launch: Arc<Launch>, phase: Phase, note: Note) {
         self.last_sequence = self.last_sequence.max(launch.sequence);
         self.queue.extend(matches!(phase, Phase::Waiting).then_some(id));
-        self.frames
-            .insert(id, Frame { id, launch, phase, note, gpu_memory: Bytes::ZERO, revision: 0 });
+        let frame = Frame { id, launch, phase, note, gpu_memory: Bytes::ZERO, revision: 0 };
+        self.remove(id);
+        self.index.insert(&frame);
+        self.frames.insert(id, frame);
         self.change(id, |_| ());
     }
 
@@ -158,7 +181,7 @@ impl Table {
     pub(crate) fn withdraw(&mut self, id: AttemptId) {
         self.leave_queue(id);
         self.ledger.close(id);
-        self.frames.remove(&id);
+        self.remove(id);
     }
 
     /// Gives a slot and its resources to each waiting attempt that can have them, and returns those.
@@ -168,9 +191,7 @@ impl Table {
         if self.queue.is_empty() {
             return started;
         }
-        let starting =
-            self.frames().filter_map(Frame::status).filter(|s| s.stage == Stage::Preparing);
-        for _ in starting.count()..self.start_up_slots {
+        while self.index.starting < self.start_up_slots {
             let room = self.ledger.room();
             let unclean = if room.is_some() { self.gpus_in_housekeeping() } else { Vec::new() };
             let fits = |frame: &&Frame| {
@@ -188,7 +209,11 @@ impl Table {
 
     /// A waiting attempt that is about to be killed must not start meanwhile.
     pub(crate) fn leave_queue(&mut self, id: AttemptId) {
-        self.queue.retain(|queued| *queued != id);
+        if self.get(id).is_some_and(|frame| matches!(frame.phase, Phase::Waiting))
+            && let Some(place) = self.queue.iter().position(|queued| *queued == id)
+        {
+            self.queue.remove(place);
+        }
     }
 
     /// Shows a kill until the keeper, which is the judge, has its say. A waiting attempt goes to
@@ -280,31 +305,33 @@ impl Table {
         Ok(held - given)
     }
 
-    /// Drops and returns the oldest of the attempts that are `archived`, beyond `keep` of them.
+    /// Drops and returns the oldest reported attempts beyond `keep`, as far as they are `archived`.
     pub(crate) fn evict(
         &mut self,
         keep: usize,
         archived: impl Fn(AttemptId) -> bool,
     ) -> Vec<AttemptId> {
-        let mut done: Vec<_> = self.frames().filter(|frame| archived(frame.id)).collect();
-        if done.len() <= keep {
-            return Vec::new();
-        }
         // By their last change, so that an all-night frame is not forgotten as it ends.
-        done.select_nth_unstable_by_key(keep, |frame| Reverse(frame.revision));
-        let evicted: Vec<_> = done.into_iter().skip(keep).map(|frame| frame.id).collect();
-        for id in &evicted {
-            self.frames.remove(id);
-        }
+        let surplus = self.index.done.values().take(self.index.done.len().saturating_sub(keep));
+        let evicted: Vec<_> = surplus.copied().filter(|id| archived(*id)).collect();
+        evicted.iter().for_each(|id| self.remove(*id));
         evicted
     }
 
-    /// The one way that a frame changes, so that the ledger always agrees with it.
+    fn remove(&mut self, id: AttemptId) {
+        if let Some(frame) = self.frames.remove(&id) {
+            self.index.remove(&frame);
+        }
+    }
+
+    /// The one way that a frame changes, so that the ledger and the index always agree with it.
     fn change<T>(&mut self, id: AttemptId, change: impl FnOnce(&mut Frame) -> T) -> Option<T> {
         let frame = self.frames.get_mut(&id)?;
+        self.index.discount(frame);
         let result = change(frame);
         self.revision += 1;
         frame.revision = self.revision;
+        self.index.count(frame);
         match frame.phase {
             Phase::Waiting => self.ledger.enter(id, Claim::Promised, frame.reservation()),
             Phase::Supervised(_) => self.ledger.enter(id, Claim::Running, frame.reservation()),

@@ -64,7 +64,7 @@ fn finish(table: &mut Table, number: u64, report: Report) {
 
 fn running() -> Status {
     let mut status = Status::default();
-    status.stage = Stage::Running;
+    (status.stage, status.usage.rss) = (Stage::Running, Bytes::from_mib(1));
     status
 }
 
@@ -173,6 +173,35 @@ fn a_name_finds_the_latest_attempt_of_one_frame() {
     assert_eq!([find("0"), find("")], ["0", ""].map(|text| Err(NoMatch::Unknown(text.into()))));
 }
 
+#[test]
+fn a_frame_counts_against_the_most_until_it_is_reported() {
+    let mut table = table(usize::MAX);
+    let mut admit_next = {
+        let mut numbers = 1_u64..;
+        move |table: &mut Table| {
+            let number = numbers.next().unwrap();
+            admit(table, number, ("r", &number.to_string(), 1))
+        }
+    };
+    (0..MOST_OPEN).for_each(|_| assert_eq!(admit_next(&mut table), NEW));
+    finish(&mut table, 1, Report::Sent);
+    assert_eq!(admit_next(&mut table), Err(Refusal::Full(10_000)));
+    assert_eq!(admit(&mut table, 0, ("r", "2", 1)), repeat(2));
+    table.advance_report(id(1), Report::Settled);
+    assert_eq!(admit_next(&mut table), NEW);
+}
+
+#[test]
+fn a_vast_reservation_leaves_the_others_as_they_were() {
+    let mut table = table(4);
+    for (number, frame, mib) in [(1, "a", 100), (2, "b", u64::MAX)] {
+        assert_eq!(admit_with(&mut table, number, key(("r", frame, 1)), resources(1, 0, mib)), NEW);
+    }
+    table.start_waiting();
+    finish(&mut table, 2, Report::Sent);
+    assert_eq!(table.ledger.booked(), resources(1, 0, 100));
+}
+
 /// Anything that can reach the table. An index picks among the attempts so far.
 #[derive(Clone, Debug)]
 enum Event {
@@ -270,6 +299,20 @@ proptest! {
             let could_start = |frame: &Frame| matches!(frame.phase, Phase::Waiting) && frame.reservation().fits_in(free) && has_gpus(frame);
             assert!(starting == SLOTS || starting < SLOTS && !table.frames().any(could_start));
         });
+    }
+
+    #[test]
+    fn the_index_says_what_a_scan_would(events in events(), keep in 0..3_usize) {
+        let check = |table: &Table| {
+            let mut fresh = Index::default();
+            table.frames().for_each(|frame| fresh.insert(frame));
+            assert_eq!(table.index, fresh);
+            assert_eq!(table.changed_since(0).count(), table.frames().count());
+        };
+        let mut table = play(events, |table, _| check(table));
+        table.evict(keep, |_| true);
+        check(&table);
+        prop_assert!(table.index.done.len() <= keep);
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! Keeping the stub's picture of each host in line with the agent's own.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
 use framewarden_proto::v1;
 use framewarden_supervisor::KillCause;
@@ -47,6 +50,8 @@ pub(in crate::stub) type Reconciled = Result<v1::ReconcileResponse, String>;
 
 pub(super) struct Host {
     pub(super) total: Resources,
+    /// What our bookings on it hold.
+    pub(super) booked: Resources,
     in_housekeeping: Resources,
     hold: Option<String>,
     revision: (u32, u64),
@@ -71,7 +76,9 @@ impl Host {
     }
 
     pub(super) fn has_room(&self, wanted: Resources) -> bool {
-        self.is_open() && !self.is_resting && (wanted + self.in_housekeeping).fits_in(self.total)
+        self.is_open()
+            && !self.is_resting
+            && (wanted + self.booked + self.in_housekeeping).fits_in(self.total)
     }
 
     pub(super) fn rest(&mut self) {
@@ -92,6 +99,7 @@ impl Board {
             let standing = Standing::New;
             Host {
                 total,
+                booked: Resources::default(),
                 in_housekeeping,
                 hold: None,
                 revision,
@@ -152,10 +160,9 @@ impl Board {
                 "Agent {address} is killing {frames} that we did not book."
             )));
         }
+        let unknown: BTreeSet<Key> = answer.unknown.into_iter().flat_map(Key::try_from).collect();
         // One that had not been acknowledged may only have been on its way.
-        for key in
-            acknowledged.into_iter().filter(|key| answer.unknown.contains(&key.clone().into()))
-        {
+        for key in acknowledged.into_iter().filter(|key| unknown.contains(key)) {
             self.handle_lost(&key, "its agent has no record of it");
         }
     }
@@ -167,11 +174,14 @@ impl Board {
         if gap > HOST_SILENCE / 10 {
             self.hosts.values_mut().for_each(|host| host.heard = now);
         }
+        if self.hosts.values().all(|host| now - host.heard < HOST_SILENCE) {
+            return;
+        }
         let is_silent = |address: &Address| {
             self.hosts.get(address).is_some_and(|host| now - host.heard >= HOST_SILENCE)
         };
         let orphans: Vec<_> =
-            self.bookings.iter().filter(|b| is_silent(&b.host)).map(|b| b.key.clone()).collect();
+            self.bookings.values().filter(|b| is_silent(&b.host)).map(|b| b.key.clone()).collect();
         for key in orphans {
             self.handle_lost(&key, "its agent stopped reporting");
         }
@@ -180,7 +190,8 @@ impl Board {
 
     /// Takes in the frames that a host lists, and says whether they are the ones that we booked.
     fn compare(&mut self, address: &Address, listed: &[Listed], now: Instant) -> bool {
-        let find = |key: &Key| listed.iter().find(|frame| frame.key == *key);
+        let listed: BTreeMap<_, _> = listed.iter().map(|frame| (&frame.key, frame)).collect();
+        let find = |key: &Key| listed.get(key).copied();
         self.kill(KillCause::FrameTimedOut, |job, booking| {
             let running_for =
                 find(&booking.key).map(|frame| frame.running_for.unwrap_or(now - booking.since));
@@ -190,14 +201,18 @@ impl Board {
             job.llu_timeout.is_some()
                 && find(&booking.key).and_then(|frame| frame.silent_for) > job.llu_timeout
         });
-        let mut is_any_missing = false;
-        for booking in self.bookings.iter_mut().filter(|booking| booking.host == *address) {
+        let (mut is_any_missing, mut booked) = (false, Resources::default());
+        for booking in self.bookings.values_mut().filter(|booking| booking.host == *address) {
             match find(&booking.key) {
                 Some(frame) => booking.holds = frame.holds.unwrap_or(booking.holds),
                 None => is_any_missing |= booking.is_acknowledged,
             }
+            booked = booked + booking.holds;
         }
-        !is_any_missing && listed.iter().all(|frame| self.is_booked(&frame.key))
+        if let Some(host) = self.hosts.get_mut(address) {
+            host.booked = booked;
+        }
+        !is_any_missing && listed.keys().all(|key| self.bookings.contains_key(key))
     }
 
     /// The fence came with a report, so it is older than this list, as it must be.
@@ -208,7 +223,7 @@ impl Board {
         else {
             return;
         };
-        let booked = self.bookings.iter().filter(|booking| booking.host == *address);
+        let booked = self.bookings.values().filter(|booking| booking.host == *address);
         host.asking_about =
             Some(booked.clone().filter(|b| b.is_acknowledged).map(|b| b.key.clone()).collect());
         let keep = booked.map(|booking| booking.key.clone().into()).collect();

@@ -58,7 +58,8 @@ pub(super) struct Board {
     queues: Vec<Queue>,
     hosts: BTreeMap<Address, Host>,
     hosts_awaited: usize,
-    bookings: Vec<Booking>,
+    bookings: BTreeMap<Key, Booking>,
+    unbooked: Vec<Key>,
     last_tick: Option<Instant>,
     actions: VecDeque<Action>,
 }
@@ -71,7 +72,8 @@ impl Board {
             queues: Vec::new(),
             hosts: BTreeMap::new(),
             hosts_awaited,
-            bookings: Vec::new(),
+            bookings: BTreeMap::new(),
+            unbooked: Vec::new(),
             last_tick: None,
             actions: VecDeque::new(),
         }
@@ -85,8 +87,9 @@ impl Board {
         self.queues.iter().map(|queue| queue.job.id.clone()).collect()
     }
 
-    pub(super) fn is_booked(&self, key: &Key) -> bool {
-        self.bookings.iter().any(|booking| booking.key == *key)
+    /// The bookings that have ended since the last call.
+    pub(super) fn drain_unbooked(&mut self) -> impl Iterator<Item = Key> {
+        self.unbooked.drain(..)
     }
 
     pub(super) fn poll_action(&mut self, now: Instant) -> Option<Action> {
@@ -112,10 +115,9 @@ impl Board {
     }
 
     pub(super) fn handle_launched(&mut self, key: &Key) {
-        self.bookings
-            .iter_mut()
-            .filter(|booking| booking.key == *key)
-            .for_each(|b| b.is_acknowledged = true);
+        if let Some(booking) = self.bookings.get_mut(key) {
+            booking.is_acknowledged = true;
+        }
     }
 
     /// Nothing was started, nor will be. The host rests until its next report.
@@ -179,25 +181,13 @@ impl Board {
             return true;
         }
 
-        let booked_on = |address: &Address| -> Resources {
-            self.bookings
-                .iter()
-                .filter(|booking| booking.host == *address)
-                .map(|booking| booking.holds)
-                .sum()
-        };
-        let mut open: Vec<_> = self
-            .hosts
-            .iter()
-            .filter(|(at, host)| host.has_room(needs + booked_on(at)))
-            .map(|(at, _)| at)
-            .collect();
+        let mut open: Vec<_> = self.hosts.iter().filter(|(_, host)| host.has_room(needs)).collect();
         // The least busy first, which spreads a small job over the hosts.
-        open.sort_by_key(|address| booked_on(address).cores);
+        open.sort_by_key(|(_, host)| host.booked.cores);
         let able: Vec<_> =
             able.into_iter().filter(|at| self.hosts.get(at).is_some_and(Host::is_open)).collect();
         let Some((task, host)) =
-            open.into_iter().find_map(|host| Some((queue.take(host, &able)?, host.clone())))
+            open.into_iter().find_map(|(host, _)| Some((queue.take(host, &able)?, host.clone())))
         else {
             return false;
         };
@@ -223,12 +213,15 @@ impl Board {
             Action::Launch(booking.host.clone(), booking.key.clone(), frame),
             tell(queue, None),
         ]);
-        self.bookings.push(booking);
+        if let Some(host) = self.hosts.get_mut(&booking.host) {
+            host.booked = host.booked + needs;
+        }
+        self.bookings.insert(booking.key.clone(), booking);
         true
     }
 
     fn kill(&mut self, cause: KillCause, is_due: impl Fn(&Job, &Booking) -> bool) {
-        for booking in self.bookings.iter_mut().filter(|booking| booking.killed_for.is_none()) {
+        for booking in self.bookings.values_mut().filter(|booking| booking.killed_for.is_none()) {
             if self
                 .queues
                 .iter()
@@ -245,8 +238,12 @@ impl Board {
     }
 
     fn unbook(&mut self, key: &Key) -> Option<Booking> {
-        let at = self.bookings.iter().position(|booking| booking.key == *key)?;
-        Some(self.bookings.swap_remove(at))
+        let (key, booking) = self.bookings.remove_entry(key)?;
+        if let Some(host) = self.hosts.get_mut(&booking.host) {
+            host.booked = host.booked - booking.holds;
+        }
+        self.unbooked.push(key);
+        Some(booking)
     }
 }
 

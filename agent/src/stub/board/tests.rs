@@ -155,7 +155,7 @@ fn the_stubs_own_pause_is_not_a_hosts_silence() {
     let (_, key) = launches(&mut board).remove(0);
     board.handle_tick(start);
     board.handle_tick(start + HOST_SILENCE * 2);
-    assert!(board.is_booked(&key));
+    assert!(board.bookings.contains_key(&key));
 }
 
 #[test]
@@ -191,5 +191,8 @@ fn only_an_acknowledged_booking_can_be_found_lost() {
         &host,
         Ok(v1::ReconcileResponse { unknown: request.keep, released: Vec::new() }),
     );
-    assert_eq!([board.is_booked(&acknowledged), board.is_booked(&on_its_way)], [false, true]);
+    assert_eq!(
+        [board.bookings.contains_key(&acknowledged), board.bookings.contains_key(&on_its_way)],
+        [false, true]
+    );
 }
