@@ -1,10 +1,8 @@
 """A hog grows beside a larger, honest frame until 1 GiB runs out. Who dies, and who decides?"""
 
-import argparse
 import os
 import random
 import shutil
-import signal
 import statistics
 import sys
 import tempfile
@@ -13,6 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from command import note, parser_for, positive, print_header, print_row
 from rig import AGENTS, IS_V2, Rig, wait_for, workload
 
 HOST_MIB = 1024
@@ -132,23 +131,8 @@ def spread(values):
     return f"{statistics.median(values):.0f} ({min(values):.0f} to {max(values):.0f})"
 
 
-def note(text):
-    print(text, file=sys.stderr)
-
-
-def print_row(cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def positive(text):
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
 def main():
-    parser = argparse.ArgumentParser(prog="pressure", description=__doc__)
-    parser.add_argument("binary", help="the path to framewarden")
+    parser = parser_for("pressure", __doc__)
     parser.add_argument("--trials", type=positive, default=50, help="for each row (default: 50)")
     parser.add_argument(
         "--rates", type=positive, nargs="+", default=[100, 1024], help="MiB/s (default: 100 1024)"
@@ -157,11 +141,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="for the hog's idle times")
     parser.add_argument("--keep", action="store_true", help="keep the logs of good rows too")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     note(f"Linux {os.uname().release}, memory on cgroup {'v2' if IS_V2 else 'v1'}")
-    print_row(COLUMNS)
-    print_row("---" for _ in COLUMNS)
+    print_header(COLUMNS)
     any_failed = False
     for agent in options.agents:
         for rate in options.rates:

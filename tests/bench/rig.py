@@ -2,34 +2,69 @@
 
 import contextlib
 import os
+import queue
 import shlex
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
 
 import grpc
-from opencue_proto import rqd_pb2, rqd_pb2_grpc
+from opencue_proto import report_pb2, rqd_pb2, rqd_pb2_grpc
 from scheduler import Scheduler
 
 AGENTS = ("framewarden", "python-rqd", "framewarden-process-group")
 CORES = 8
+# For benchmarks that are not about running out.
+ROOMY_MIB = 8192
 DEADLINE_SECONDS = 60
 MOUNTS = Path("/sys/fs/cgroup")
 IS_V2 = (MOUNTS / "cgroup.controllers").exists()
 
 
-def wait_for(what, probe, seconds=DEADLINE_SECONDS):
+def wait_for(what, probe, seconds=DEADLINE_SECONDS, pause=0.01):
     """Returns the first true value of `probe`."""
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"timed out waiting for {what}")
-        time.sleep(0.01)
+        time.sleep(pause)
     return found
+
+
+def timed(action, *arguments):
+    """The seconds that a call takes."""
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def proportional_mib(pids):
+    """PSS, which splits each shared page among its users."""
+    lines = (line for pid in pids for line in read_of(pid, "smaps_rollup").splitlines())
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+def read_of(pid, file):
+    """Empty once the process has gone."""
+    try:
+        return Path("/proc", str(pid), file).read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def scratch():
+    """A directory on a disk, as a farm's are; /tmp may be memory."""
+    return tempfile.TemporaryDirectory(prefix="bench-", dir="/var/tmp")
+
+
+def spare_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
 
 
 def workload(*arguments):
@@ -49,6 +84,8 @@ def own_cgroups():
     if "memory" not in own:
         sys.exit("this host has no memory controller")
     mounts = {"memory": "memory", "freezer": "freezer", "": "unified"}
+    if not (MOUNTS / "unified").is_dir():
+        mounts |= {name: "cpuacct" for name in own if "cpuacct" in name}
     found = [MOUNTS / mount / own[name] for name, mount in mounts.items() if name in own]
     return [path for path in found if path.is_dir()]
 
@@ -91,6 +128,49 @@ class Cgroup:
             self._ooms += os.eventfd_read(self._alarm)
         return self._ooms
 
+    def pids(self):
+        """Every process in here or below."""
+        found = set()
+        for path, _, _ in os.walk(self.memory):
+            with contextlib.suppress(OSError):
+                found.update(map(int, Path(path, "cgroup.procs").read_text().split()))
+        return found
+
+    def descendants(self):
+        """How many cgroups there are below this one, in all hierarchies."""
+        return sum(len(below) for top in self.dirs for _, below, _ in os.walk(top))
+
+    def cpu_seconds(self):
+        """Of everything that has run in here or below."""
+        for path in self.dirs:
+            if (path / "cpuacct.usage").exists():
+                return int((path / "cpuacct.usage").read_text()) / 1e9
+        stat = dict(map(str.split, (self.dirs[-1] / "cpu.stat").read_text().splitlines()))
+        return int(stat["usage_usec"]) / 1e6
+
+    def cpu_percent(self, seconds):
+        """The share of one core that is used during the next `seconds`."""
+        before = self.cpu_seconds()
+        window = timed(time.sleep, seconds)
+        return (self.cpu_seconds() - before) / window * 100
+
+    def start(self, argv, log, cleanup):
+        """Runs `argv` in here, beside its `log`, until `cleanup` closes."""
+        with open(log, "ab") as output:
+            process = subprocess.Popen(
+                self.around(argv),
+                # The caller's other variables could be taken as settings.
+                env={"PATH": os.environ["PATH"], "TMPDIR": str(log.parent)},
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        cleanup.callback(process.wait)
+        cleanup.callback(process.kill)
+        return process
+
     def around(self, argv):
         """A command that runs `argv` in here."""
         entrances = (shlex.quote(str(path / "cgroup.procs")) for path in self.dirs)
@@ -110,8 +190,8 @@ class Cgroup:
         return not any(top.exists() for top in self.dirs)
 
 
-def agent_command(agent, binary, directory, port, scheduler_port):
-    """Each agent at its defaults, but for addresses, cores and whose account runs frames."""
+def agent_command(agent, binary, directory, port, scheduler_port, cores):
+    """Each agent at its defaults, but for addresses, cores, timestamps and the frames' account."""
     if agent == "python-rqd":
         config = directory / "rqd.conf"
         config.write_text(
@@ -120,17 +200,19 @@ def agent_command(agent, binary, directory, port, scheduler_port):
             f"CUEBOT_GRPC_PORT={scheduler_port}\n"
             "OVERRIDE_CUEBOT=127.0.0.1\n"
             "OVERRIDE_HOSTNAME=bench\n"
-            f"OVERRIDE_CORES={CORES}\n"
+            f"OVERRIDE_CORES={cores}\n"
             "OVERRIDE_PROCS=1\n"
             "OVERRIDE_NIMBY=False\n"
             "OVERRIDE_IS_DESKTOP=False\n"
+            "RQD_BECOME_JOB_USER=False\n"
+            "RQD_PREPEND_TIMESTAMP=True\n"
         )
         return [sys.executable, "-m", "rqd", "-c", config]
     return [
         binary,
         "serve",
         "--run-as=agent",
-        f"--cores={CORES}",
+        f"--cores={cores}",
         f"--listen=127.0.0.1:{port}",
         f"--scheduler=127.0.0.1:{scheduler_port}",
         f"--state-dir={directory / 'state'}",
@@ -138,45 +220,55 @@ def agent_command(agent, binary, directory, port, scheduler_port):
     ]
 
 
+class Mailboxes(Scheduler):
+    """Hands each completion to whoever waits for it, so that no polling blurs a time."""
+
+    def __init__(self):
+        super().__init__()
+        self._boxes = {}
+
+    def box(self, frame_id):
+        return self._boxes.setdefault(frame_id, queue.SimpleQueue())
+
+    def ReportRunningFrameCompletion(self, request, context):
+        self.box(request.frame_complete_report.frame.frame_id).put(request.frame_complete_report)
+        return report_pb2.RqdReportRunningFrameCompletionResponse()
+
+
 class Rig:
-    def __init__(self, scheduler, cgroup, channel, directory):
-        self.scheduler, self.cgroup, self.directory = scheduler, cgroup, directory
-        self.rqd = rqd_pb2_grpc.RqdInterfaceStub(channel)
+    def __init__(self, agent, binary, directory, mib, cores, cleanup):
+        self.directory, self._cleanup = Path(directory), cleanup
+        self.scheduler, self.cgroup = Mailboxes(), Cgroup(mib, cleanup)
         self.refusals = 0
+        port, scheduler_port = spare_port(), self.scheduler.serve(cleanup)
+        self.address = f"127.0.0.1:{port}"
+        self._argv = agent_command(agent, binary, self.directory, port, scheduler_port, cores)
 
     @classmethod
     @contextlib.contextmanager
-    def started(cls, agent, binary, directory, mib):
+    def started(cls, agent, binary, directory, mib=ROOMY_MIB, cores=CORES):
         """The agent and its frames share `mib` MiB. All logs go to `directory`."""
         with contextlib.ExitStack() as cleanup:
-            scheduler = Scheduler()
-            scheduler_port = scheduler.serve(cleanup)
+            rig = cls(agent, binary, directory, mib, cores, cleanup)
+            rig.start()
+            yield rig
 
-            with socket.create_server(("127.0.0.1", 0)) as spare:
-                port = spare.getsockname()[1]
-            cgroup = Cgroup(mib, cleanup)
-            process = subprocess.Popen(
-                cgroup.around(agent_command(agent, binary, directory, port, scheduler_port)),
-                # The caller's other variables could be taken as settings.
-                env={"PATH": os.environ["PATH"]},
-                cwd=directory,
-                stdin=subprocess.DEVNULL,
-                stdout=cleanup.enter_context(open(directory / "agent.log", "ab")),
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            cleanup.callback(process.wait)
-            cleanup.callback(process.kill)
-            wait_for("the boot report", lambda: scheduler.boots or process.poll() is not None)
-            if process.poll() is not None:
-                raise RuntimeError(f"{agent} did not start: see {directory / 'agent.log'}")
+    def start(self):
+        """Returns once the agent has sent its boot report, and takes calls."""
+        boots, log = self.scheduler.boots, self.directory / "agent.log"
+        earlier = len(boots)
+        self.process = self.cgroup.start(self._argv, log, self._cleanup)
+        wait_for("the boot report", lambda: boots[earlier:] or self.process.poll() is not None)
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the agent did not start: {log.read_text()[-2000:]}")
 
-            channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
-            cleanup.enter_context(channel)
-            grpc.channel_ready_future(channel).result(DEADLINE_SECONDS)
-            yield cls(scheduler, cgroup, channel, directory)
+        # A connection of its own, since the last one would wait before it tried again.
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        channel = self._cleanup.enter_context(grpc.insecure_channel(self.address, options))
+        grpc.channel_ready_future(channel).result(DEADLINE_SECONDS)
+        self.rqd = rqd_pb2_grpc.RqdInterfaceStub(channel)
 
-    def launch(self, name, command, reserved_mib):
+    def launch(self, name, command, reserved_mib=512):
         """Launches a frame as Cuebot fills it in, and again if the host refuses it for now."""
         reserved = reserved_mib * 1024
         frame = rqd_pb2.RunFrame(
@@ -211,5 +303,28 @@ class Rig:
         return frame
 
     def completion(self, frame):
-        what = f"the end of {frame.frame_name}"
-        return wait_for(what, lambda: self.scheduler.completion_of(frame))
+        return self.scheduler.box(frame.frame_id).get(timeout=DEADLINE_SECONDS)
+
+    def run(self, name, command):
+        """Returns on the report of a frame that must succeed."""
+        if status := self.completion(self.launch(name, command)).exit_status:
+            raise RuntimeError(f"frame {name} ended with status {status}")
+
+    def sleep(self, count):
+        """Returns `count` frames that only sleep, once they all do."""
+        frames = [self.launch(f"{number:04}-sleep", "sleep 3600") for number in range(count)]
+        wait_for(f"{count} sleeping frames", lambda: len(self.sleepers()) == count)
+        return frames
+
+    def sleepers(self):
+        return {pid for pid in self.cgroup.pids() if read_of(pid, "comm") == "sleep\n"}
+
+    def own_mib(self):
+        """The memory of the agent and of whatever it has added to the frames' own `sleep`."""
+        return proportional_mib(self.cgroup.pids() - self.sleepers())
+
+    def kill(self, frame):
+        """Returns on the frame's report."""
+        request = rqd_pb2.RqdStaticKillRunningFrameRequest(frame_id=frame.frame_id, message="bench")
+        self.rqd.KillRunningFrame(request, timeout=DEADLINE_SECONDS)
+        self.completion(frame)
