@@ -11,7 +11,7 @@ use framewarden_supervisor::{
     Error, Kill, KillCause,
     host::activity::{Activity, Sensor},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Agent;
 use crate::{
@@ -63,7 +63,9 @@ impl Agent {
                 (activity, sensor) = looked.unwrap_or_else(|| (no_answer(), Sensor::default()));
                 self.act_on(&mut vigil, activity).await;
                 let idle = self.settings().workstation.nimby_idle;
-                sleep((idle / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+                let pause = (idle / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                // Whoever switches it off and on again waits for the next look.
+                let _ = timeout(pause, self.desktop_watched.notified()).await;
             }
         }
     }
