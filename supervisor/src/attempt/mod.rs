@@ -11,6 +11,7 @@ use std::{
 use serde::{Serialize, de::IgnoredAny};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    process::Child,
     sync::{OnceCell, watch},
     time::timeout,
 };
@@ -47,7 +48,9 @@ struct Inner {
 enum Found {
     Keeper {
         stream: link::Stream,
-        is_new: bool,
+        /// If it was started just now. tokio reaps a child that is dropped, but by polling every
+        /// such child on each exit, so this is kept until the keeper is done.
+        child: Option<Box<Child>>,
     },
     Outcome(Box<Outcome>),
     Nothing(Ending),
@@ -102,8 +105,8 @@ impl Attempt {
                     );
                     tokio::time::sleep(pause).await;
                 }
-                Found::Keeper { stream, is_new } => {
-                    may_start &= !is_new;
+                Found::Keeper { stream, child } => {
+                    may_start &= child.is_none();
                     let tell = |status: Status| {
                         last = status.clone();
                         on_status(status);
@@ -252,7 +255,7 @@ impl Inner {
     fn find(&self, may_start: bool) -> Found {
         // In this order: a keeper writes the outcome before it stops listening.
         match link::connect(self.dir.path()) {
-            Ok(stream) => return Found::Keeper { stream, is_new: false },
+            Ok(stream) => return Found::Keeper { stream, child: None },
             Err(cause) if let Some(pause) = link::retry_after(&cause) => {
                 return Found::Unknown(cause, pause);
             }
@@ -286,7 +289,7 @@ impl Inner {
             failed("the keeper died before it started the command".into())
         } else {
             match self.start_keeper() {
-                Ok(stream) => Found::Keeper { stream, is_new: true },
+                Ok((stream, child)) => Found::Keeper { stream, child: Some(child.into()) },
                 Err(cause) => failed(format!("cannot start a keeper: {cause}")),
             }
         }
@@ -294,14 +297,13 @@ impl Inner {
 
     /// The socket is listening and connected before the keeper exists, so there is no moment at
     /// which a keeper is alive and cannot be found.
-    fn start_keeper(&self) -> io::Result<link::Stream> {
+    fn start_keeper(&self) -> io::Result<(link::Stream, Child)> {
         let listener = link::listen(self.dir.path())?;
         let mut stream = link::connect(self.dir.path())?;
         // So that a kill which has already come is there before the command can start.
         stream.write_all(&link::encode(&*self.wishes.borrow()))?;
-        // tokio reaps a child that is dropped.
-        keeper::start(Errand::Keep, &self.dir, &self.site, Some(listener))?;
-        Ok(stream)
+        let child = keeper::start(Errand::Keep, &self.dir, &self.site, Some(listener))?;
+        Ok((stream, child))
     }
 }
 

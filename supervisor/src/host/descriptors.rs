@@ -1,4 +1,4 @@
-//! The limit on open files. A supervisor needs a descriptor for each attempt, but commands must
+//! The limit on open files. A supervisor needs descriptors for each attempt, but commands must
 //! keep the limit that it was started with, since `select` breaks above 1,024.
 
 use std::{env, sync::OnceLock};
