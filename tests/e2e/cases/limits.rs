@@ -90,7 +90,7 @@ fn a_report_to_the_stub_may_have_sixty_four_mib(setup: Setup) {
 
 fn frames_are_limited_by_the_hard_limit_on_open_files(setup: Setup) {
     // The first holds the only start-up slot, so the others cost no process.
-    let rig = rig_under(setup, "-n 64", &["--max-starting", "1", "--prolog", "sleep 600"]);
+    let rig = rig_under(setup, "-n 128", &["--max-starting", "1", "--prolog", "sleep 600"]);
     let frames: Vec<_> = (0..56).map(|_| rig.launch("true")).collect();
     let surplus = rig.frame("true");
     assert_refused(rig.client.launch(&surplus), Code::Aborted, "has 56 frames");

@@ -72,9 +72,9 @@ impl Table {
         }
     }
 
-    /// Each running attempt takes a descriptor, and an eighth of them is kept for all else.
+    /// Each running attempt takes two descriptors, and an eighth of them is kept for all else.
     pub(crate) fn within_descriptors(self, descriptors: usize) -> Self {
-        Self { most_open: MOST_OPEN.min(descriptors - descriptors / 8), ..self }
+        Self { most_open: MOST_OPEN.min((descriptors - descriptors / 8) / 2), ..self }
     }
 
     pub(crate) fn revision(&self) -> u64 {
