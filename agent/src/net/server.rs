@@ -20,7 +20,7 @@ use tower::ServiceExt;
 use super::{Address, DEADLINE, Gate, Seats, Tls, access::Rights};
 use crate::machine;
 
-/// In bytes. Linux itself refuses a command and environment of half as much.
+/// In bytes. By default, Linux runs no command whose words and variables take half as much.
 pub(crate) const LARGEST_REQUEST: usize = 4 << 20;
 /// A host report lists every process of every frame.
 pub(crate) const LARGEST_REPORT: usize = 64 << 20;
