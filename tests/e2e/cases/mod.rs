@@ -22,6 +22,8 @@ mod imports;
 mod kills;
 mod launches;
 #[cfg(unix)]
+mod limits;
+#[cfg(unix)]
 mod log_reading;
 mod log_rules;
 mod logs;
@@ -88,6 +90,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         imports::CASES,
         kills::CASES,
         launches::CASES,
+        #[cfg(unix)]
+        limits::CASES,
         #[cfg(unix)]
         log_reading::CASES,
         log_rules::CASES,
