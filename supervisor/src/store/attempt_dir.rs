@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Record, os};
+use super::{Record, Shelf, os, spares::Spares};
 use crate::{
     Kill, Outcome, Spec,
     containment::Site,
@@ -56,7 +56,7 @@ impl AttemptDir {
     }
 
     pub(crate) fn started(&self) -> Record<Started> {
-        Record::at(self.0.join("started.json"))
+        self.vital("started.json")
     }
 
     pub(crate) fn leader(&self) -> Record<ProcessId> {
@@ -64,16 +64,16 @@ impl AttemptDir {
     }
 
     pub(crate) fn kill(&self) -> Record<Kill> {
-        Record::at(self.0.join("kill.json"))
+        self.vital("kill.json")
     }
 
     pub(crate) fn outcome(&self) -> Record<Outcome> {
-        Record::at(self.0.join("outcome.json"))
+        self.vital("outcome.json")
     }
 
     /// The caller's own changing record.
     pub(crate) fn note<N>(&self) -> Record<N> {
-        Record::at(self.0.join("note.json"))
+        self.vital("note.json")
     }
 
     /// Whether a keeper was ever started, or about to be.
@@ -99,5 +99,12 @@ impl AttemptDir {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.doing("remove", &self.0),
         }
+    }
+
+    /// A record without which a restart could run the command again, or report it wrongly.
+    fn vital<T>(&self, name: &str) -> Record<T> {
+        let root = self.0.ancestors().nth(2);
+        let spares = root.map(|root| Spares(root.join(Shelf::Spares.name())));
+        Record::at(self.0.join(name)).backed_by(spares)
     }
 }

@@ -5,11 +5,13 @@ mod attempt_dir;
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 mod record;
+mod spares;
 
 use std::{
     fmt,
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -17,6 +19,7 @@ use std::{
 pub(crate) use attempt_dir::{AttemptDir, Order, Started};
 pub(crate) use os::{check_owner, open_to_inspect};
 pub(crate) use record::Record;
+use spares::Spares;
 
 use crate::error::{Doing, Error};
 
@@ -44,13 +47,14 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// The folders that an attempt's directory moves between.
+/// The folders of a state directory.
 #[derive(Clone, Copy)]
 pub(crate) enum Shelf {
     /// Running, or ended and still wanted by the caller.
     Attempts,
     History,
     Damaged,
+    Spares,
 }
 
 impl Shelf {
@@ -59,6 +63,7 @@ impl Shelf {
             Self::Attempts => "attempts",
             Self::History => "history",
             Self::Damaged => "damaged",
+            Self::Spares => "spares",
         }
     }
 }
@@ -67,17 +72,37 @@ impl Shelf {
 pub(crate) struct Store {
     root: PathBuf,
     lock: File,
+    /// How many spares there were when they were last counted.
+    spares: Mutex<usize>,
 }
 
 impl Store {
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
         create_private(root)?;
         let root = os::resolve(root).doing("resolve", root)?;
-        let store = Self { lock: lock(&root)?, root };
+        let store = Self { lock: lock(&root)?, root, spares: Mutex::new(0) };
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;
         }
-        Ok(store)
+        match store.prepare(Shelf::Spares) {
+            // An earlier version made none, and its frames must be adopted all the same.
+            Err(Error::Io { cause, .. }) if record::is_full(&cause) => Ok(store),
+            prepared => prepared.map(|()| store),
+        }
+    }
+
+    /// Sees to it that this many attempts can finish their records, however full the disk gets.
+    pub(crate) fn reserve_for(&self, attempts: usize) -> Result<(), Error> {
+        let spares = Spares(self.root.join(Shelf::Spares.name()));
+        let mut stocked = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        let wanted = attempts * spares::PER_ATTEMPT;
+        if !spares.is_intact() {
+            *stocked = 0;
+            self.prepare(Shelf::Spares)?;
+        }
+        spares.stock(*stocked..wanted)?;
+        *stocked = wanted.max(*stocked);
+        Ok(())
     }
 
     /// Tells this directory's cgroups and processes from another agent's. It depends on the path

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::os;
+use super::{os, spares::Spares};
 use crate::error::{Doing, Error};
 
 /// Rises only when an older reader would misread a record. A new optional field leaves it alone.
@@ -23,12 +23,18 @@ struct Envelope<T> {
 
 pub(crate) struct Record<T> {
     path: PathBuf,
+    spares: Option<Spares>,
     holds: PhantomData<fn() -> T>,
 }
 
 impl<T> Record<T> {
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, holds: PhantomData }
+        Self { path, spares: None, holds: PhantomData }
+    }
+
+    /// Lets it be written on a full disk.
+    pub(super) fn backed_by(self, spares: Option<Spares>) -> Self {
+        Self { spares, ..self }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -65,12 +71,20 @@ impl<T: Serialize> Record<T> {
         let draft = self.path.with_extension(format!("{:08x}.draft", fastrand::u32(..)));
         let written = os::create_record(&draft)
             .and_then(|mut file| file.write_all(&text))
+            .or_else(|error| {
+                let spares = self.spares.as_ref().filter(|_| is_full(&error));
+                spares.and_then(|spares| spares.spend(&draft, &text)).unwrap_or(Err(error))
+            })
             .and_then(|()| place(&draft));
         if written.is_err() {
             let _ = fs::remove_file(&draft);
         }
         written.doing("write", &self.path)
     }
+}
+
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl<T: DeserializeOwned> Record<T> {
