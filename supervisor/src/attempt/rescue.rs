@@ -26,6 +26,10 @@ pub(super) async fn rescue(
     mut on_status: impl FnMut(Status),
 ) -> Outcome {
     let (strays, oom_kill) = attempt.blocking(Inner::remains).await;
+    // The kernel's evidence goes with the container, and this process may die before the outcome.
+    if let Some(kill) = last.kill.clone().or(oom_kill) {
+        attempt.kill(kill).await;
+    }
     let strays = Arc::new(strays);
     let forced = last.forced.or(Some(SystemTime::now()));
     let mut status = Status { stage: Stage::Ending, forced, ..last.clone() };
@@ -37,7 +41,7 @@ pub(super) async fn rescue(
     });
     emptied.await;
 
-    let asked = last.kill.or_else(|| attempt.0.wishes.borrow().kill.clone()).or(oom_kill);
+    let asked = last.kill.or_else(|| attempt.0.wishes.borrow().kill.clone());
     let write = attempt.blocking(move |inner| {
         let started = inner.dir.started().read().ok().flatten().map(|started| started.at);
         let ending = match inner.dir.kill().read().ok().flatten().or(asked) {
