@@ -153,7 +153,12 @@ impl Supervisor {
         let history: Vec<_> = history.filter_map(|id| self.recover_archived(id)).collect();
 
         let known = attempts.iter().map(|found| found.attempt.id());
-        self.sweep(known.chain(history.iter().map(|found| found.id))).await;
+        let unfinished = attempts.iter().filter(|found| found.outcome.is_none());
+        self.sweep(
+            known.chain(history.iter().map(|found| found.id)),
+            unfinished.map(|found| found.attempt.id()),
+        )
+        .await;
         Recovery { attempts, history }
     }
 
@@ -246,11 +251,17 @@ impl Supervisor {
         None
     }
 
-    async fn sweep(&self, known: impl Iterator<Item = AttemptId>) {
+    /// A finished attempt may still have a keeper, closing its log, but has no use for a container.
+    async fn sweep(
+        &self,
+        known: impl Iterator<Item = AttemptId>,
+        unfinished: impl Iterator<Item = AttemptId>,
+    ) {
+        let in_use: HashSet<String> = unfinished.map(|id| self.name_of(id)).collect();
         let known: HashSet<String> = known.map(|id| self.name_of(id)).collect();
         let (tag, store) = (self.store.owner_tag(), self.store.clone());
         let containers =
-            self.home.containers(|name| name.starts_with(&tag) && !known.contains(name));
+            self.home.containers(|name| name.starts_with(&tag) && !in_use.contains(name));
         let is_ours = Box::new(move |marker: &str| {
             // A sweep that outlasts recovery must spare the attempts accepted since.
             let id = marker.strip_prefix(&tag).and_then(AttemptId::parse);

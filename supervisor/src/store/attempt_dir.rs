@@ -93,11 +93,17 @@ impl AttemptDir {
     }
 
     pub(crate) fn remove(&self) -> Result<(), Error> {
-        // Without its order, what a crash leaves of the rest is plainly rubbish.
-        let _ = fs::remove_file(self.order::<()>().path());
-        match fs::remove_dir_all(&self.0) {
+        // What a crash leaves is then plainly rubbish, and a keeper can add nothing to it.
+        let rubbish = self.0.with_extension(super::RUBBISH);
+        let doomed = if fs::rename(&self.0, &rubbish).is_ok() {
+            &rubbish
+        } else {
+            let _ = fs::remove_file(self.order::<()>().path());
+            &self.0
+        };
+        match fs::remove_dir_all(doomed) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.doing("remove", &self.0),
+            removed => removed.doing("remove", doomed),
         }
     }
 

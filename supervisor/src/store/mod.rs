@@ -25,6 +25,8 @@ use crate::error::{Doing, Error};
 
 /// How long a kill waits for its cause to reach the disk.
 pub(crate) const DISK_PATIENCE: Duration = Duration::from_millis(500);
+/// The extension of an attempt's directory that is being removed.
+const RUBBISH: &str = "gone";
 
 /// Names one attempt. It is random, so a short prefix tells it from its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,6 +86,7 @@ impl Store {
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;
         }
+        store.clear_debris();
         match store.prepare(Shelf::Spares) {
             // An earlier version made none, and its frames must be adopted all the same.
             Err(Error::Io { cause, .. }) if record::is_full(&cause) => Ok(store),
@@ -164,6 +167,24 @@ impl Store {
         match create_private(&shelf).and_then(|()| fs::rename(path, &place).doing("move", path)) {
             Ok(()) => tracing::warn!("{why}; set aside as {}", place.display()),
             Err(error) => tracing::warn!("{why}; {error}"),
+        }
+    }
+
+    /// Removes what a crash cut short. A draft inside an attempt's directory goes when that does.
+    fn clear_debris(&self) {
+        let ending_in = |extension: &'static str, folder: &Path| {
+            let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path());
+            paths.filter(move |path| path.extension().is_some_and(|found| found == extension))
+        };
+        for draft in ending_in(record::DRAFT, &self.root) {
+            if draft.file_prefix() == self.host_note::<()>().path().file_prefix() {
+                let _ = fs::remove_file(draft);
+            }
+        }
+        for shelf in [Shelf::Attempts, Shelf::History] {
+            for rubbish in ending_in(RUBBISH, &self.root.join(shelf.name())) {
+                let _ = fs::remove_dir_all(rubbish);
+            }
         }
     }
 

@@ -14,6 +14,8 @@ use crate::error::{Doing, Error};
 
 /// Rises only when an older reader would misread a record. A new optional field leaves it alone.
 const FORMAT: u32 = 1;
+/// The extension of a record that is not yet in its place.
+pub(super) const DRAFT: &str = "draft";
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -68,7 +70,7 @@ impl<T: Serialize> Record<T> {
     fn publish(&self, record: &T, place: impl Fn(&Path) -> io::Result<()>) -> Result<(), Error> {
         let text = serde_json::to_vec(&Envelope { format: FORMAT, record });
         let text = text.doing("encode", &self.path)?;
-        let draft = self.path.with_extension(format!("{:08x}.draft", fastrand::u32(..)));
+        let draft = self.path.with_extension(format!("{:08x}.{DRAFT}", fastrand::u32(..)));
         let written = os::create_record(&draft)
             .and_then(|mut file| file.write_all(&text))
             .or_else(|error| {
