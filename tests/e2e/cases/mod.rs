@@ -6,6 +6,7 @@ mod confirmed_kills;
 mod cores;
 mod doctor;
 mod environment;
+mod faults;
 mod gpus;
 mod host_control;
 mod housekeeping;
@@ -52,6 +53,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         cores::CASES,
         doctor::CASES,
         environment::CASES,
+        faults::CASES,
         gpus::CASES,
         host_control::CASES,
         housekeeping::CASES,

@@ -1,0 +1,135 @@
+//! Launching and killing frames as a scheduler does: each call is repeated until it is answered.
+
+use std::{
+    error::Error,
+    fs,
+    time::{Duration, Instant},
+};
+
+use framewarden_proto::rqd::RunFrame;
+use tonic::{Code, Status, transport::Endpoint};
+
+use super::{
+    Run,
+    ledger::Full,
+    oracle,
+    plan::{self, Kills, Plan},
+};
+use crate::rig::{Client, Site, block_on};
+
+pub(super) const ACCEPTED: &str = "frames accepted";
+pub(super) const REFUSED: &str = "launches refused";
+/// After this long the agent kills without waiting for the cause to reach the disk.
+const DISK_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Runs one frame after another, until there have been enough and `may_stop`.
+pub(super) fn fill_slot(run: &Run, site: &Site, may_stop: impl Fn() -> bool) {
+    let endpoint = Endpoint::from_shared(format!("http://{}", run.agent)).unwrap();
+    let client = Client(block_on(async { endpoint.connect_lazy() }));
+    let mut previous: Option<RunFrame> = None;
+    while !may_stop() || run.ledger.figure(ACCEPTED) < run.frames {
+        let (number, plan) = run.ledger.open(|number| Plan::draw(run.dice(number as u64)));
+        let frame_name = plan::name_of(number);
+        let fresh = site.frame(&plan.command(&frame_name), plan.reserved_mib());
+        let mut request =
+            RunFrame { frame_name, log_dir: run.logs().display().to_string(), ..fresh };
+        if let Some(earlier) = previous.filter(|_| plan.is_retry) {
+            (request.resource_id, request.frame_id) = (earlier.resource_id, earlier.frame_id);
+        }
+        Booking { run, client: &client, number, request: &request }.see_through(plan);
+        previous = Some(request);
+    }
+}
+
+struct Booking<'a> {
+    run: &'a Run,
+    client: &'a Client,
+    number: usize,
+    request: &'a RunFrame,
+}
+
+impl Booking<'_> {
+    fn see_through(&self, plan: Plan) {
+        let ledger = &self.run.ledger;
+        if let Some(Err(refusal)) = self.call("its launch", || self.client.launch(self.request)) {
+            ledger.frame(self.number).refusal = Some(refusal.to_string());
+            ledger.count(REFUSED);
+        } else {
+            ledger.count(ACCEPTED);
+            if let Some(kills) = plan.kills {
+                self.kill(kills);
+            }
+            self.wait_until("its report", || self.is_over());
+            self.collect_log();
+        }
+        ledger.frame(self.number).keeper = None;
+        // Or a full disk would use up the run's frames in launches that fail at once.
+        if !self.has_run() {
+            self.wait_until("room on the disks", || ledger.book().full == Full::default());
+        }
+    }
+
+    fn kill(&self, Kills { first, second, wait_for_command }: Kills) {
+        if wait_for_command {
+            self.wait_until("its command", || self.has_run() || self.is_over());
+        }
+        let kill = || {
+            let asked = Instant::now();
+            let answer = self.client.kill(self.request, first.message);
+            let mut frame = self.run.ledger.frame(self.number);
+            frame.was_kill_slow |= asked.elapsed() >= DISK_PATIENCE;
+            frame.is_kill_acknowledged |= answer.is_ok() && !frame.was_kill_slow;
+            answer
+        };
+        if let Some(Err(answer)) = self.call("its kill", kill) {
+            assert_eq!(answer.code(), Code::NotFound, "{answer}");
+        } else if self.run.ledger.frame(self.number).is_kill_acknowledged {
+            // This one is not repeated, and sent only sometimes: the first must be enough.
+            if self.number.is_multiple_of(2) {
+                let _ = self.client.kill(self.request, second.message);
+            }
+        } else {
+            // The cause may be in the memory of an agent that is about to die.
+            self.wait_until("its slow kill", || kill().is_err() && self.is_over());
+        }
+    }
+
+    /// `None` if the frame was reported before the call was answered.
+    fn call(
+        &self,
+        what: &str,
+        call: impl Fn() -> Result<(), Status>,
+    ) -> Option<Result<(), Status>> {
+        let mut answer = None;
+        self.wait_until(what, || {
+            if self.is_over() {
+                return true;
+            }
+            // Only an error that was made on this side has a source.
+            answer = Some(call()).filter(|reply| !matches!(reply, Err(e) if e.source().is_some()));
+            answer.is_some()
+        });
+        answer
+    }
+
+    fn collect_log(&self) {
+        let name = format!("{}.{}.rqlog", self.request.job_name, self.request.frame_name);
+        let path = self.run.logs().join(name);
+        let has_output = fs::read_to_string(&path).is_ok_and(|log| log.contains(plan::OUTPUT));
+        self.run.ledger.frame(self.number).has_output_in_log = has_output;
+        let _ = fs::remove_file(path);
+    }
+
+    fn is_over(&self) -> bool {
+        self.run.ledger.frame(self.number).is_over()
+    }
+
+    fn has_run(&self) -> bool {
+        !oracle::runs_of(self.run, self.number).is_empty()
+    }
+
+    #[track_caller]
+    fn wait_until(&self, what: &str, holds: impl FnMut() -> bool) {
+        self.run.wait_until(&format!("{}: {what}", self.request.frame_name), holds);
+    }
+}

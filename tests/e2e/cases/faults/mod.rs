@@ -1,0 +1,169 @@
+//! A seeded run of frames through crashes, outages and full disks. `docs/faults.md` has the method.
+
+mod dispatcher;
+mod gate;
+mod kernel;
+mod ledger;
+mod oracle;
+mod plan;
+mod regressions;
+mod saboteur;
+mod scheduler;
+mod tripwire;
+mod weather;
+
+use std::{
+    env, fs,
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use gate::Gate;
+use ledger::Ledger;
+use regressions::*;
+use scheduler::FickleScheduler;
+use tripwire::Tripwire;
+use weather::Weather;
+
+use crate::rig::{self, Agent, Setup, Site, fresh_address};
+
+crate::cases! {
+    Everywhere, Root:
+        nothing_is_lost_or_run_twice;
+    Once, Root:
+        a_full_state_disk_costs_an_accepted_frame_none_of_its_records,
+        a_keeper_holds_the_outcome_once_the_spares_are_spent,
+        a_crash_while_removing_an_attempt_leaves_nothing,
+        a_crash_while_writing_the_host_note_leaves_no_draft,
+        an_oom_kill_outlives_the_keeper_and_the_agent_that_found_it;
+    Once, Cgroups:
+        the_cgroup_of_a_finished_attempt_is_swept_up;
+}
+
+/// How many frames are under way at once.
+const SLOTS: usize = 6;
+const HISTORY: usize = 32;
+const FLAGS: &[&str] = &["--hard-limit", "enforce", "--pressure", "off", "--kill-grace", "250ms"];
+
+/// What the threads of a run share.
+struct Run {
+    seed: u64,
+    /// The run goes on until it has had at least this many frames and kills of the agent.
+    frames: usize,
+    kills: usize,
+    folder: PathBuf,
+    agent: SocketAddr,
+    gate: Gate,
+    ledger: Ledger,
+    has_failed: AtomicBool,
+}
+
+impl Run {
+    fn state(&self) -> PathBuf {
+        self.folder.join("state-disk/state")
+    }
+
+    fn logs(&self) -> PathBuf {
+        self.folder.join("log-disk")
+    }
+
+    /// Where frames say that they ran, or got a signal. It is never full.
+    fn marks(&self) -> PathBuf {
+        self.folder.join("marks")
+    }
+
+    /// Each thread and each frame has a stream of its own, so that timing changes no choice.
+    fn dice(&self, stream: u64) -> fastrand::Rng {
+        fastrand::Rng::with_seed(self.seed.rotate_left(32) ^ stream).fork()
+    }
+
+    #[track_caller]
+    fn wait_for<T>(&self, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+        rig::wait_for(what, || {
+            assert!(!self.has_failed.load(SeqCst), "another thread of the run has failed");
+            look()
+        })
+    }
+
+    #[track_caller]
+    fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
+        self.wait_for(what, || holds().then_some(()));
+    }
+}
+
+/// Stops the other threads of a run if this one panics.
+struct Alarm<'a>(&'a Run);
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        self.0.has_failed.fetch_or(thread::panicking(), SeqCst);
+    }
+}
+
+/// Moves a fault to a random moment. Nothing depends on how long it takes.
+fn dawdle(dice: &mut fastrand::Rng, most_millis: u64) {
+    thread::sleep(Duration::from_micros(dice.u64(..most_millis * 1000)));
+}
+
+fn count_entries(directory: &Path) -> usize {
+    fs::read_dir(directory).unwrap().count()
+}
+
+fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    let name = format!("FRAMEWARDEN_FAULT_{name}");
+    env::var(&name).map_or(default, |text| {
+        text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
+    })
+}
+
+fn nothing_is_lost_or_run_twice(setup: Setup) {
+    let (site, began) = (Site::new(setup), Instant::now());
+    let (state, reports) = (site.path("state-disk/state"), fresh_address());
+    let own_flags = ["--state-dir", state.to_str().unwrap(), "--history", &HISTORY.to_string()];
+    let mut agent = Agent::new(&site, "agent", reports, &[FLAGS, &own_flags].concat());
+    let run = Arc::new(Run {
+        seed: setting("SEED", 1),
+        frames: setting("FRAMES", 60),
+        kills: setting("KILLS", 1),
+        folder: site.dir().to_owned(),
+        agent: agent.address,
+        gate: Gate::default(),
+        ledger: Ledger::default(),
+        has_failed: AtomicBool::new(false),
+    });
+    fs::create_dir(run.marks()).unwrap();
+    fs::set_permissions(run.marks(), fs::Permissions::from_mode(0o777)).unwrap();
+    let mut weather = Weather::new(&site, FickleScheduler::start(reports, run.clone()));
+    let _tripwire = Tripwire::set(run.clone());
+    agent.start(&site);
+
+    let (is_sabotaged, is_calm) = (AtomicBool::new(false), AtomicBool::new(false));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let _alarm = Alarm(&run);
+            weather.rage_until(&run, || is_sabotaged.load(SeqCst));
+            is_calm.store(true, SeqCst);
+        });
+        for _ in 0..SLOTS {
+            scope.spawn(|| {
+                let _alarm = Alarm(&run);
+                dispatcher::fill_slot(&run, &site, || is_calm.load(SeqCst));
+            });
+        }
+        let _alarm = Alarm(&run);
+        saboteur::strike_all(&run, &site, &mut agent);
+        is_sabotaged.store(true, SeqCst);
+    });
+
+    oracle::check_that_nothing_is_left(&run, &site, &agent);
+    let wrongs = oracle::judge_all(&run);
+    println!("\n{setup}, seed {}, {:.0?}\n{}", run.seed, began.elapsed(), run.ledger.figures());
+    assert!(wrongs.is_empty(), "{} frames went wrong:\n{}", wrongs.len(), wrongs.join("\n"));
+}

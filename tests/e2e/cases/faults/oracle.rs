@@ -1,0 +1,94 @@
+//! What must be true of each frame and of the host, whatever was done to them.
+
+use std::{fs, path::PathBuf};
+
+use super::{
+    HISTORY, Run, count_entries,
+    gate::Step,
+    ledger::{Frame, KeeperHit, Verdict},
+    plan::{self, Behaviour, MEMORY, Reason},
+};
+use crate::rig::{Agent, Site};
+
+/// A line for each time that the frame's command ran.
+pub(super) fn runs_of(run: &Run, number: usize) -> Vec<String> {
+    let marks = fs::read_to_string(run.marks().join(plan::name_of(number) + ".ran"));
+    marks.unwrap_or_default().lines().map(String::from).collect()
+}
+
+/// Whether the frame's shell or its daemon is. A zombie has no working directory.
+pub(super) fn is_alive(run: &Run, number: usize) -> bool {
+    runs_of(run, number).iter().flat_map(|pids| pids.split(' ')).any(|pid| {
+        fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(&run.folder))
+    })
+}
+
+/// Without a restart, which could sweep up what should never have been left.
+pub(super) fn check_that_nothing_is_left(run: &Run, site: &Site, agent: &Agent) {
+    let on_shelf = |shelf| count_entries(&run.state().join(shelf));
+    run.wait_until("every attempt to be archived", || on_shelf("attempts") == 0);
+    run.wait_until("the history to be trimmed", || on_shelf("history") <= HISTORY);
+    run.wait_until("only the agent to be left", || {
+        site.processes().iter().map(|process| process.pid).eq([agent.pid()])
+    });
+    assert_eq!(site.frame_cgroups(), Vec::<PathBuf>::new(), "cgroups are left");
+    assert_eq!(on_shelf("damaged"), 0, "records were set aside");
+    assert_eq!(agent.client().booked_cores(), 0, "cores are still booked");
+}
+
+/// A line for each frame that went wrong.
+pub(super) fn judge_all(run: &Run) -> Vec<String> {
+    let count = run.ledger.book().frames.len();
+    let wrongs = (0..count).filter_map(|number| {
+        let runs = runs_of(run, number).len();
+        let frame = run.ledger.frame(number);
+        let wrong = judge(&frame, runs).err()?;
+        Some(format!("{} {wrong}, after {runs} runs: {:?}", plan::name_of(number), *frame))
+    });
+    wrongs.collect()
+}
+
+fn judge(frame: &Frame, runs: usize) -> Result<(), &'static str> {
+    let require = |holds: bool, wrong| if holds { Ok(()) } else { Err(wrong) };
+    if frame.refusal.is_some() {
+        require(runs == 0 && frame.verdicts.is_empty(), "was refused and yet taken on")?;
+        return require(frame.full.state, "was refused for no reason");
+    }
+    require(runs <= 1, "ran twice")?;
+    let verdict = frame.verdicts.first().ok_or("was never reported")?;
+    require(frame.verdicts.iter().all(|other| other == verdict), "had two outcomes")?;
+    require(!frame.was_reported_alive, "was reported while its tree was alive")?;
+    require(
+        !frame.was_signalled_without_cause || frame.was_kill_slow,
+        "was signalled before its cause was on the disk",
+    )?;
+
+    let killed_for = |reason: Reason| (reason.status, 9, reason.cause);
+    let was_hit = |how: fn(&KeeperHit) -> bool| frame.keeper_hits.iter().any(how);
+    let Verdict { status, signal, cause } = verdict;
+    match (*status, *signal, cause.as_str()) {
+        (286, 0, "lost") => require(
+            was_hit(|hit| !hit.had_cause && !matches!(hit.step, Some(Step::Log | Step::Start))),
+            "was lost with no keeper killed between its start and its cause",
+        ),
+        (256, 0, "launch_failed") => {
+            require(runs == 0, "ran, and was reported as not started")?;
+            let was_hit_early = was_hit(|hit| !hit.had_started);
+            require(frame.full.logs || was_hit_early, "failed to start for no reason")
+        }
+        (status, signal, "") => {
+            let own_exit = match frame.plan.behaviour {
+                Behaviour::Exits(code) => Some((code, 0)),
+                Behaviour::Crashes => Some((1, 11)),
+                _ => None,
+            };
+            require(runs == 1 && own_exit == Some((status, signal)), "has an exit not its own")?;
+            require(frame.has_output_in_log || frame.full.logs, "has lost its output")
+        }
+        killed => {
+            let is_hog = frame.plan.behaviour == Behaviour::OutgrowsItsLimit;
+            let reason = frame.plan.kills.map(|kills| kills.first).or(is_hog.then_some(MEMORY));
+            require(reason.map(killed_for) == Some(killed), "has the wrong cause")
+        }
+    }
+}

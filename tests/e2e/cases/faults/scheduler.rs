@@ -1,0 +1,110 @@
+//! A scheduler that enters completions in the ledger, and loses some of its replies.
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::{Arc, Mutex},
+};
+
+use framewarden_proto::report::{rqd_report_interface_server::*, *};
+use tokio::{runtime::Runtime, sync::oneshot};
+use tonic::{
+    Request, Response, Status,
+    transport::{Server, server::TcpIncoming},
+};
+
+use super::{Run, gate::Step, ledger::Verdict, oracle, plan::number_in};
+use crate::rig::{attribute, wait_for};
+
+/// One reply in this many is lost.
+const LOSS: u8 = 8;
+pub(super) const NOT_STARTED: &str = "frames reported as launch_failed";
+
+pub(super) struct FickleScheduler {
+    address: SocketAddr,
+    service: Arc<Service>,
+    /// Dropping it closes every connection, as a crash would.
+    runtime: Option<Runtime>,
+}
+
+impl FickleScheduler {
+    pub(super) fn start(address: SocketAddr, run: Arc<Run>) -> Self {
+        let service = Arc::new(Service { dice: run.dice(u64::MAX).into(), run });
+        let mut scheduler = Self { address, service, runtime: None };
+        scheduler.resume();
+        scheduler
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.runtime = None;
+    }
+
+    pub(super) fn resume(&mut self) {
+        let listener = wait_for("the scheduler's port", || TcpListener::bind(self.address).ok());
+        listener.set_nonblocking(true).unwrap();
+        let service = RqdReportInterfaceServer::from_arc(self.service.clone());
+        self.runtime.insert(Runtime::new().unwrap()).spawn(async {
+            let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener).unwrap());
+            Server::builder().serve_with_incoming(service, incoming.with_nodelay(Some(true))).await
+        });
+    }
+}
+
+struct Service {
+    run: Arc<Run>,
+    dice: Mutex<fastrand::Rng>,
+}
+
+impl Service {
+    /// Returns the frame's number.
+    fn enter(&self, report: &FrameCompleteReport) -> usize {
+        let number = number_in(&report.frame.as_ref().unwrap().frame_name).unwrap();
+        let (ledger, cause) = (&self.run.ledger, attribute(report, "cause"));
+        let is_first = ledger.frame(number).verdicts.is_empty();
+        // Later the pids may be another frame's.
+        let is_alive = is_first && oracle::is_alive(&self.run, number);
+        ledger.count(match cause {
+            _ if !is_first => "reports repeated".into(),
+            "" => "frames reported with their own exit".into(),
+            cause => format!("frames reported as {cause}"),
+        });
+        let (status, signal) = (report.exit_status, report.exit_signal);
+        let mut frame = ledger.frame(number);
+        frame.was_reported_alive |= is_alive;
+        frame.verdicts.push(Verdict { status, signal, cause: cause.into() });
+        number
+    }
+}
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl RqdReportInterface for Service {
+    async fn report_rqd_startup(
+        &self,
+        _: Request<RqdReportRqdStartupRequest>,
+    ) -> Answer<RqdReportRqdStartupResponse> {
+        Ok(Response::new(Default::default()))
+    }
+
+    async fn report_status(
+        &self,
+        _: Request<RqdReportStatusRequest>,
+    ) -> Answer<RqdReportStatusResponse> {
+        Ok(Response::new(Default::default()))
+    }
+
+    async fn report_running_frame_completion(
+        &self,
+        request: Request<RqdReportRunningFrameCompletionRequest>,
+    ) -> Answer<RqdReportRunningFrameCompletionResponse> {
+        let number = self.enter(&request.into_inner().frame_complete_report.unwrap());
+        let (hold, released) = oneshot::channel::<()>();
+        self.run.gate.pass(Step::Report, Some(number), hold);
+        let _ = released.await;
+        if self.dice.lock().unwrap().u8(..LOSS) == 0 {
+            self.run.ledger.count("replies lost");
+            return Err(Status::unavailable("the reply was lost"));
+        }
+        Ok(Response::new(Default::default()))
+    }
+}
