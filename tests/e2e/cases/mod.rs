@@ -7,6 +7,7 @@ mod cores;
 mod doctor;
 mod environment;
 mod faults;
+mod fixtures;
 mod gpus;
 mod host_control;
 mod housekeeping;
@@ -54,6 +55,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         doctor::CASES,
         environment::CASES,
         faults::CASES,
+        fixtures::CASES,
         gpus::CASES,
         host_control::CASES,
         housekeeping::CASES,
