@@ -261,6 +261,9 @@ impl Inner {
         match self.dir.outcome().read() {
             Ok(Some(outcome)) => return Found::Outcome(outcome.into()),
             Ok(None) => {}
+            Err(Error::Io { cause, .. }) if let Some(pause) = link::retry_after(&cause) => {
+                return Found::Unknown(cause, pause);
+            }
             Err(error) => {
                 self.store.set_aside(self.dir.outcome().path(), &error);
                 return Found::Nothing(Ending::Lost(
@@ -273,8 +276,12 @@ impl Inner {
         let failed = |why| {
             Found::Nothing(Ending::NotStarted(LaunchFailure::new(LaunchFault::SpawnFailed, why)))
         };
-        let Ok(Some(order)) = self.dir.order::<IgnoredAny>().read() else {
-            return lost("its records are gone from the state directory");
+        let order = match self.dir.order::<IgnoredAny>().read() {
+            Ok(Some(order)) => order,
+            Err(Error::Io { cause, .. }) if let Some(pause) = link::retry_after(&cause) => {
+                return Found::Unknown(cause, pause);
+            }
+            _ => return lost("its records are gone from the state directory"),
         };
         if order.boot_id != process::boot_id() {
             lost("the host rebooted")
