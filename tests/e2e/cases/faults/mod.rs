@@ -96,6 +96,14 @@ impl Run {
     fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         self.wait_for(what, || holds().then_some(()));
     }
+
+    /// Until `count` have been accepted, or `is_enough`. Each has the whole patience to itself.
+    fn wait_for_frames(&self, count: usize, is_enough: impl Fn() -> bool) {
+        let accepted = || self.ledger.figure(dispatcher::ACCEPTED);
+        for due in accepted()..=count {
+            self.wait_until("another frame", || is_enough() || accepted() >= due);
+        }
+    }
 }
 
 /// Stops the other threads of a run if this one panics.

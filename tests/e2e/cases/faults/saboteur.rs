@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{Run, dawdle, dispatcher::ACCEPTED, gate::Step};
+use super::{Run, dawdle, gate::Step};
 use crate::rig::{Agent, Site};
 
 const AGENT_KILLS: &str = "kills of the agent in all";
@@ -31,9 +31,7 @@ pub(super) fn strike_all(run: &Run, site: &Site, agent: &mut Agent) {
     for _ in 0..rounds {
         saboteur.dice.shuffle(&mut round);
         for &(victim, step) in &round {
-            for due in run.ledger.figure(ACCEPTED)..=run.frames * struck / strikes {
-                run.wait_until("another frame", || run.ledger.figure(ACCEPTED) >= due);
-            }
+            run.wait_for_frames(run.frames * struck / strikes, || false);
             run.wait_until("a live keeper to strike", || saboteur.strike(victim, step));
             struck += 1;
         }

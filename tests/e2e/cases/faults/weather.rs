@@ -54,9 +54,7 @@ impl Weather {
             dice.shuffle(&mut spells);
             for spell in spells {
                 let end = run.ledger.figure(ACCEPTED) + dice.usize(1..LONGEST_CALM);
-                run.wait_until("a calm to pass", || {
-                    is_enough() || run.ledger.figure(ACCEPTED) >= end
-                });
+                run.wait_for_frames(end, &is_enough);
                 self.bring(spell, run, &mut dice);
             }
             if is_enough() {
