@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Record, os};
+use super::{Record, Shelf, os, spares::Spares};
 use crate::{
     Kill, Outcome, Spec,
     containment::Site,
@@ -56,7 +56,7 @@ impl AttemptDir {
     }
 
     pub(crate) fn started(&self) -> Record<Started> {
-        Record::at(self.0.join("started.json"))
+        self.vital("started.json")
     }
 
     pub(crate) fn leader(&self) -> Record<ProcessId> {
@@ -64,16 +64,16 @@ impl AttemptDir {
     }
 
     pub(crate) fn kill(&self) -> Record<Kill> {
-        Record::at(self.0.join("kill.json"))
+        self.vital("kill.json")
     }
 
     pub(crate) fn outcome(&self) -> Record<Outcome> {
-        Record::at(self.0.join("outcome.json"))
+        self.vital("outcome.json")
     }
 
     /// The caller's own changing record.
     pub(crate) fn note<N>(&self) -> Record<N> {
-        Record::at(self.0.join("note.json"))
+        self.vital("note.json")
     }
 
     /// Whether a keeper was ever started, or about to be.
@@ -93,11 +93,24 @@ impl AttemptDir {
     }
 
     pub(crate) fn remove(&self) -> Result<(), Error> {
-        // Without its order, what a crash leaves of the rest is plainly rubbish.
-        let _ = fs::remove_file(self.order::<()>().path());
-        match fs::remove_dir_all(&self.0) {
+        // What a crash leaves is then plainly rubbish, and a keeper can add nothing to it.
+        let rubbish = self.0.with_extension(super::RUBBISH);
+        let doomed = if fs::rename(&self.0, &rubbish).is_ok() {
+            &rubbish
+        } else {
+            let _ = fs::remove_file(self.order::<()>().path());
+            &self.0
+        };
+        match fs::remove_dir_all(doomed) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed.doing("remove", &self.0),
+            removed => removed.doing("remove", doomed),
         }
+    }
+
+    /// A record without which a restart could run the command again, or report it wrongly.
+    fn vital<T>(&self, name: &str) -> Record<T> {
+        let root = self.0.ancestors().nth(2);
+        let spares = root.map(|root| Spares(root.join(Shelf::Spares.name())));
+        Record::at(self.0.join(name)).backed_by(spares)
     }
 }

@@ -5,11 +5,13 @@ mod attempt_dir;
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 mod record;
+mod spares;
 
 use std::{
     fmt,
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -17,11 +19,14 @@ use std::{
 pub(crate) use attempt_dir::{AttemptDir, Order, Started};
 pub(crate) use os::{check_owner, open_to_inspect};
 pub(crate) use record::Record;
+use spares::Spares;
 
 use crate::error::{Doing, Error};
 
 /// How long a kill waits for its cause to reach the disk.
 pub(crate) const DISK_PATIENCE: Duration = Duration::from_millis(500);
+/// The extension of an attempt's directory that is being removed.
+const RUBBISH: &str = "gone";
 
 /// Names one attempt. It is random, so a short prefix tells it from its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,13 +49,14 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// The folders that an attempt's directory moves between.
+/// The folders of a state directory.
 #[derive(Clone, Copy)]
 pub(crate) enum Shelf {
     /// Running, or ended and still wanted by the caller.
     Attempts,
     History,
     Damaged,
+    Spares,
 }
 
 impl Shelf {
@@ -59,6 +65,7 @@ impl Shelf {
             Self::Attempts => "attempts",
             Self::History => "history",
             Self::Damaged => "damaged",
+            Self::Spares => "spares",
         }
     }
 }
@@ -67,17 +74,38 @@ impl Shelf {
 pub(crate) struct Store {
     root: PathBuf,
     lock: File,
+    /// How many spares there were when they were last counted.
+    spares: Mutex<usize>,
 }
 
 impl Store {
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
         create_private(root)?;
         let root = os::resolve(root).doing("resolve", root)?;
-        let store = Self { lock: lock(&root)?, root };
+        let store = Self { lock: lock(&root)?, root, spares: Mutex::new(0) };
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;
         }
-        Ok(store)
+        store.clear_debris();
+        match store.prepare(Shelf::Spares) {
+            // An earlier version made none, and its frames must be adopted all the same.
+            Err(Error::Io { cause, .. }) if record::is_full(&cause) => Ok(store),
+            prepared => prepared.map(|()| store),
+        }
+    }
+
+    /// Sees to it that this many attempts can finish their records, however full the disk gets.
+    pub(crate) fn reserve_for(&self, attempts: usize) -> Result<(), Error> {
+        let spares = Spares(self.root.join(Shelf::Spares.name()));
+        let mut stocked = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        let wanted = attempts * spares::PER_ATTEMPT;
+        if !spares.is_intact() {
+            *stocked = 0;
+            self.prepare(Shelf::Spares)?;
+        }
+        spares.stock(*stocked..wanted)?;
+        *stocked = wanted.max(*stocked);
+        Ok(())
     }
 
     /// Tells this directory's cgroups and processes from another agent's. It depends on the path
@@ -139,6 +167,24 @@ impl Store {
         match create_private(&shelf).and_then(|()| fs::rename(path, &place).doing("move", path)) {
             Ok(()) => tracing::warn!("{why}; set aside as {}", place.display()),
             Err(error) => tracing::warn!("{why}; {error}"),
+        }
+    }
+
+    /// Removes what a crash cut short. A draft inside an attempt's directory goes when that does.
+    fn clear_debris(&self) {
+        let ending_in = |extension: &'static str, folder: &Path| {
+            let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path());
+            paths.filter(move |path| path.extension().is_some_and(|found| found == extension))
+        };
+        for draft in ending_in(record::DRAFT, &self.root) {
+            if draft.file_prefix() == self.host_note::<()>().path().file_prefix() {
+                let _ = fs::remove_file(draft);
+            }
+        }
+        for shelf in [Shelf::Attempts, Shelf::History] {
+            for rubbish in ending_in(RUBBISH, &self.root.join(shelf.name())) {
+                let _ = fs::remove_dir_all(rubbish);
+            }
         }
     }
 

@@ -9,11 +9,13 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::os;
+use super::{os, spares::Spares};
 use crate::error::{Doing, Error};
 
 /// Rises only when an older reader would misread a record. A new optional field leaves it alone.
 const FORMAT: u32 = 1;
+/// The extension of a record that is not yet in its place.
+pub(super) const DRAFT: &str = "draft";
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -23,12 +25,18 @@ struct Envelope<T> {
 
 pub(crate) struct Record<T> {
     path: PathBuf,
+    spares: Option<Spares>,
     holds: PhantomData<fn() -> T>,
 }
 
 impl<T> Record<T> {
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, holds: PhantomData }
+        Self { path, spares: None, holds: PhantomData }
+    }
+
+    /// Lets it be written on a full disk.
+    pub(super) fn backed_by(self, spares: Option<Spares>) -> Self {
+        Self { spares, ..self }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -62,15 +70,23 @@ impl<T: Serialize> Record<T> {
     fn publish(&self, record: &T, place: impl Fn(&Path) -> io::Result<()>) -> Result<(), Error> {
         let text = serde_json::to_vec(&Envelope { format: FORMAT, record });
         let text = text.doing("encode", &self.path)?;
-        let draft = self.path.with_extension(format!("{:08x}.draft", fastrand::u32(..)));
+        let draft = self.path.with_extension(format!("{:08x}.{DRAFT}", fastrand::u32(..)));
         let written = os::create_record(&draft)
             .and_then(|mut file| file.write_all(&text))
+            .or_else(|error| {
+                let spares = self.spares.as_ref().filter(|_| is_full(&error));
+                spares.and_then(|spares| spares.spend(&draft, &text)).unwrap_or(Err(error))
+            })
             .and_then(|()| place(&draft));
         if written.is_err() {
             let _ = fs::remove_file(&draft);
         }
         written.doing("write", &self.path)
     }
+}
+
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl<T: DeserializeOwned> Record<T> {

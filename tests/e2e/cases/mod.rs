@@ -11,6 +11,10 @@ mod doctor;
 #[cfg(unix)]
 mod environment;
 #[cfg(unix)]
+mod faults;
+#[cfg(unix)]
+mod fixtures;
+#[cfg(unix)]
 mod gpus;
 #[cfg(unix)]
 mod host_control;
@@ -79,6 +83,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         doctor::CASES,
         #[cfg(unix)]
         environment::CASES,
+        #[cfg(unix)]
+        faults::CASES,
+        #[cfg(unix)]
+        fixtures::CASES,
         #[cfg(unix)]
         gpus::CASES,
         #[cfg(unix)]
