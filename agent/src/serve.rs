@@ -37,9 +37,6 @@ impl Server {
         let supervisor =
             platform::open_supervisor(&settings.state_dir(), settings.containment.into(), anchor);
         let supervisor = supervisor.map_err(advise)?;
-        if !pressure::protect_this_process() {
-            tracing::debug!("no privilege to lower the agent's oom_score_adj");
-        }
         let machine = Machine::survey(&settings, anchor, supervisor.gauge())?;
 
         let listen = match &settings.listen {
@@ -51,6 +48,9 @@ impl Server {
         let address = listener.local_addr()?;
         let name = net::reported_name(&settings.identity, address, &settings.scheduler).await?;
 
+        if !pressure::protect_this_process() {
+            tracing::debug!("no privilege to lower the agent's oom_score_adj");
+        }
         let agent = Agent::start(settings, (name, address), machine, supervisor, dialer).await;
         metrics::serve(&agent).await?;
         Ok(Self { routes: routes(&agent).await, agent, listener })

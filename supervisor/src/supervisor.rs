@@ -14,6 +14,7 @@ use crate::{
     attempt::blocking,
     containment::{Home, Strays},
     host::MemoryGauge,
+    keeper::Cradle,
     log_reader::RecordedLog,
     process,
     store::{Order, Record, Shelf, Store},
@@ -27,6 +28,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(120);
 /// The owner of a state directory, and of every cgroup and process named after it.
 pub struct Supervisor {
     store: Arc<Store>,
+    cradle: Arc<Cradle>,
     home: Home,
     anchor: Option<u32>,
     boot_id: String,
@@ -97,7 +99,13 @@ impl Supervisor {
         let home = Home::settle(trial.as_deref(), anchor);
         match home.shortfall() {
             Some(why) if preference == Preference::Cgroup => Err(Error::NoCgroup(why.into())),
-            _ => Ok(Self { store, home, anchor, boot_id: process::boot_id() }),
+            _ => Ok(Self {
+                store,
+                cradle: Arc::default(),
+                home,
+                anchor,
+                boot_id: process::boot_id(),
+            }),
         }
     }
 
@@ -119,7 +127,13 @@ impl Supervisor {
     /// Names an attempt, so that it can be known and killed before it is accepted.
     pub fn new_attempt(&self) -> Attempt {
         let id = AttemptId::random();
-        Attempt::new(id, self.store.clone(), self.home.site(self.name_of(id)), None, false)
+        Attempt::new(
+            id,
+            (self.store.clone(), self.cradle.clone()),
+            self.home.site(self.name_of(id)),
+            None,
+            false,
+        )
     }
 
     /// Records an attempt. After success it runs at most once and gets exactly one outcome, from
@@ -208,7 +222,13 @@ impl Supervisor {
         // The name is derived and not read, so no record can point us at another agent's cgroups.
         site.name = self.name_of(id);
         Some(Recovered {
-            attempt: Attempt::new(id, self.store.clone(), site, kill, is_stale),
+            attempt: Attempt::new(
+                id,
+                (self.store.clone(), self.cradle.clone()),
+                site,
+                kill,
+                is_stale,
+            ),
             label,
             note: self.read(&dir.note()),
             is_waiting: !is_over && !dir.has_had_keeper(),
@@ -286,5 +306,12 @@ impl Supervisor {
 
     fn name_of(&self, id: AttemptId) -> String {
         format!("{}{id}", self.store.owner_tag())
+    }
+}
+
+impl Drop for Supervisor {
+    /// The cradle shares this process's cgroup, which is about to be put back as it was.
+    fn drop(&mut self) {
+        self.cradle.dismiss();
     }
 }

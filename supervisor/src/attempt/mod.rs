@@ -11,7 +11,6 @@ use std::{
 use serde::{Serialize, de::IgnoredAny};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::Child,
     sync::{OnceCell, watch},
     time::timeout,
 };
@@ -19,7 +18,7 @@ use tokio::{
 use crate::{
     AttemptId, Ending, Error, Kill, LaunchFailure, LaunchFault, Outcome, Spec, Status,
     containment::Site,
-    keeper::{self, Errand},
+    keeper::Cradle,
     link::{self, News, Wishes},
     pressure::Scene,
     process,
@@ -33,6 +32,7 @@ pub struct Attempt(Arc<Inner>);
 struct Inner {
     id: AttemptId,
     store: Arc<Store>,
+    cradle: Arc<Cradle>,
     dir: AttemptDir,
     site: Site,
     /// It was found unstarted, too long after anybody had looked after it.
@@ -48,9 +48,7 @@ struct Inner {
 enum Found {
     Keeper {
         stream: link::Stream,
-        /// If it was started just now. tokio reaps a child that is dropped, but by polling every
-        /// such child on each exit, so this is kept until the keeper is done.
-        child: Option<Box<Child>>,
+        is_new: bool,
     },
     Outcome(Box<Outcome>),
     Nothing(Ending),
@@ -61,7 +59,7 @@ enum Found {
 impl Attempt {
     pub(crate) fn new(
         id: AttemptId,
-        store: Arc<Store>,
+        (store, cradle): (Arc<Store>, Arc<Cradle>),
         site: Site,
         kill: Option<Kill>,
         is_stale: bool,
@@ -70,6 +68,7 @@ impl Attempt {
             id,
             dir: store.dir(Shelf::Attempts, id),
             store,
+            cradle,
             site,
             is_stale,
             first_kill: OnceCell::new_with(kill.as_ref().map(|_| ())),
@@ -105,8 +104,8 @@ impl Attempt {
                     );
                     tokio::time::sleep(pause).await;
                 }
-                Found::Keeper { stream, child } => {
-                    may_start &= child.is_none();
+                Found::Keeper { stream, is_new } => {
+                    may_start &= !is_new;
                     let tell = |status: Status| {
                         last = status.clone();
                         on_status(status);
@@ -255,7 +254,7 @@ impl Inner {
     fn find(&self, may_start: bool) -> Found {
         // In this order: a keeper writes the outcome before it stops listening.
         match link::connect(self.dir.path()) {
-            Ok(stream) => return Found::Keeper { stream, child: None },
+            Ok(stream) => return Found::Keeper { stream, is_new: false },
             Err(cause) if let Some(pause) = link::retry_after(&cause) => {
                 // A supervisor that dies while Windows creates a keeper leaves it suspended for good.
                 if link::is_unanswered(&cause) && !self.dir.started().exists() {
@@ -299,8 +298,8 @@ impl Inner {
         } else if !may_start {
             failed("the keeper died before it started the command".into())
         } else {
-            match self.start_keeper() {
-                Ok((stream, child)) => Found::Keeper { stream, child: Some(child.into()) },
+            match self.start_keeper(order.spec.tethered) {
+                Ok(stream) => Found::Keeper { stream, is_new: true },
                 Err(cause) => failed(format!("cannot start a keeper: {cause}")),
             }
         }
@@ -308,13 +307,13 @@ impl Inner {
 
     /// The socket is listening and connected before the keeper exists, so there is no moment at
     /// which a keeper is alive and cannot be found.
-    fn start_keeper(&self) -> io::Result<(link::Stream, Child)> {
+    fn start_keeper(&self, is_tethered: bool) -> io::Result<link::Stream> {
         let listener = link::listen(self.dir.path())?;
         let mut stream = link::connect(self.dir.path())?;
         // So that a kill which has already come is there before the command can start.
         stream.write_all(&link::encode(&*self.wishes.borrow()))?;
-        let child = keeper::start(Errand::Keep, &self.dir, &self.site, Some(listener))?;
-        Ok((stream, child))
+        self.cradle.start_keeper(&self.dir, &self.site, listener, is_tethered)?;
+        Ok(stream)
     }
 }
 

@@ -10,10 +10,7 @@ use tokio::time::timeout;
 
 use super::{Attempt, Inner};
 use crate::{
-    Bytes, Ending, Kill, Outcome, Stage, Status, Usage,
-    containment::Strays,
-    keeper::{self, Errand},
-    process,
+    Bytes, Ending, Kill, Outcome, Stage, Status, Usage, containment::Strays, keeper, process,
 };
 
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
@@ -62,7 +59,7 @@ pub(super) async fn rescue(
             tracing::warn!("{error}; the outcome is held in memory");
         }
         // Only the command's user may write the log, and this process cannot become that user.
-        (outcome, keeper::start(Errand::Epitaph, &inner.dir, &inner.site, None))
+        (outcome, keeper::start_epitaph(&inner.dir, &inner.site))
     });
     let (outcome, epitaph) = write.await;
     if let Ok(mut epitaph) = epitaph {

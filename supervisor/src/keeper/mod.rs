@@ -10,7 +10,7 @@ mod judge;
 mod life;
 pub(crate) mod log;
 mod meter;
-#[cfg_attr(unix, path = "linux.rs")]
+#[cfg_attr(unix, path = "linux/mod.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 mod peak;
@@ -19,31 +19,23 @@ mod sampler;
 mod spawn;
 mod watch;
 
-use std::{env, error::Error, process, sync::Arc};
+use std::{error::Error, process, sync::Arc};
 
-pub(crate) use os::start;
+pub(crate) use os::{Cradle, start_epitaph};
 
-use crate::{Label, store::AttemptDir};
+use crate::{Label, link::Listener, store::AttemptDir};
 
-/// The word of its command line that makes a process a keeper.
+/// The word of its command line that makes a process a keeper, and those that may follow it.
 const NAME: &str = "framewarden-keeper";
+const KEEP: &str = "keep";
+const EPITAPH: &str = "epitaph";
 
 /// What a keeper is started for.
-#[derive(Clone, Copy)]
-pub(crate) enum Errand {
+enum Errand {
     /// To see an attempt through.
-    Keep,
+    Keep(AttemptDir, Listener),
     /// To close the log of an attempt whose keeper died.
-    Epitaph,
-}
-
-impl Errand {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Keep => "keep",
-            Self::Epitaph => "epitaph",
-        }
-    }
+    Epitaph(AttemptDir),
 }
 
 /// If this process was started as a keeper, does that work and exits. Otherwise returns at once.
@@ -51,22 +43,16 @@ impl Errand {
 /// A program that uses a [`Supervisor`](crate::Supervisor) calls this first in `main`, before it
 /// opens a file or starts a thread, with the label type that it gives its attempts.
 pub fn run_if_asked<L: Label>() {
-    let mut args = env::args_os().skip(os::WORDS_BEFORE_NAME);
-    if args.next().is_none_or(|name| name != NAME) {
-        return;
-    }
-    let done = match (args.next(), args.next().map(|path| AttemptDir::at(path.into()))) {
-        (Some(errand), Some(dir)) if errand == Errand::Keep.word() => keep::<L>(dir),
-        (Some(errand), Some(dir)) if errand == Errand::Epitaph.word() => {
-            log::append_footer::<L>(&dir)
-        }
-        _ => Err("only a supervisor starts keepers".into()),
+    let done = match os::errand() {
+        Ok(None) => return,
+        Ok(Some(Errand::Keep(dir, listener))) => keep::<L>(dir, listener),
+        Ok(Some(Errand::Epitaph(dir))) => log::append_footer::<L>(&dir),
+        Err(error) => Err(error.into()),
     };
     process::exit(i32::from(done.is_err()));
 }
 
-fn keep<L: Label>(dir: AttemptDir) -> Result<(), Box<dyn Error>> {
-    let listener = os::become_keeper()?;
+fn keep<L: Label>(dir: AttemptDir, listener: Listener) -> Result<(), Box<dyn Error>> {
     let order = dir.order::<L>().read()?.ok_or("the order is missing")?;
     if dir.started().exists() {
         return Err("the command has already been started".into());

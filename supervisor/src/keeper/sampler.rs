@@ -17,6 +17,9 @@ use crate::{Bytes, Usage, containment::Container};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const PAUSE_WHILE_CHANGING: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// For a tree whose account has not moved by a page. The kernel keeps its peak and its limit, and a
+/// supervisor asks for a measurement when the host's memory moves.
+const PAUSE_WHILE_STILL: Duration = Duration::from_secs(5);
 /// Measuring may take one part in this many of a core.
 const THRIFT: u32 = 20;
 /// About what one core can touch in a second.
@@ -81,13 +84,18 @@ fn sample(
         };
         answers = request.unwrap_or(answers);
         let (began, before) = (Instant::now(), meter.footprint());
-        if let Some(mut sample) = meter.measure(request.is_some()) {
+        let sample = meter.measure(request.is_some());
+        let is_still = meter.has_kernel_account() && meter.footprint() == before;
+        if let Some(mut sample) = sample {
             sample.answers = answers;
             mailbox.post(Event::Sampled(sample.into()));
         }
         let headroom =
             limit.filter(|_| !meter.has_kernel_account()).map(|limit| limit - meter.used());
-        pause = next_pause(pause, (before, meter.footprint()), headroom, began.elapsed());
+        pause = match is_still && pause >= LONGEST_PAUSE {
+            true => PAUSE_WHILE_STILL,
+            false => next_pause(pause, (before, meter.footprint()), headroom, began.elapsed()),
+        };
     }
 }
 

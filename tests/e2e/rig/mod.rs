@@ -26,7 +26,7 @@ use tempfile::TempDir;
 pub(crate) use wire::{Fault, Wire};
 
 /// Long enough for an emulated guest; a test that passes never waits it out.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(60);
 const DEFAULT_CAP_MIB: u64 = 2048;
 
 #[track_caller]

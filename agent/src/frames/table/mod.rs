@@ -72,7 +72,7 @@ impl Table {
         }
     }
 
-    /// Each running attempt takes two descriptors, and an eighth of them is kept for all else.
+    /// Each running attempt takes a descriptor. Half are kept for connections, and a sixteenth for all else.
     pub(crate) fn within_descriptors(self, descriptors: usize) -> Self {
         Self { most_open: MOST_OPEN.min((descriptors - descriptors / 8) / 2), ..self }
     }

@@ -18,12 +18,11 @@ pub(crate) use dead_share::DeadShare;
 pub(crate) use disk::Disk;
 pub(crate) use hog::run_if_asked;
 pub(crate) use host::{
-    ALICE, BOB, LIGHTING, Process, User, as_user, framewarden, is_root, own_executable,
-    remove_copies,
+    ALICE, BOB, LIGHTING, Process, User, as_user, framewarden, own_executable, remove_copies,
 };
 pub(crate) use network::Network;
 pub(crate) use nix::sys::signal::Signal;
-pub(crate) use sandbox::{Sandbox, has_cgroups};
+pub(crate) use sandbox::Sandbox;
 pub(crate) use setup::{Backend, Setup, Who};
 use tempfile::TempDir;
 pub(crate) use terminal::Terminal;
