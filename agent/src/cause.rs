@@ -3,7 +3,7 @@
 use framewarden_proto::v1;
 use framewarden_supervisor::{Ending, Kill, KillCause, LaunchFault, Outcome};
 
-use crate::units::epoch_millis;
+use crate::{names, units::epoch_millis};
 
 /// The causes that a caller may ask for.
 pub(crate) const REQUESTABLE: [(v1::KillCause, KillCause); 11] = [
@@ -32,14 +32,14 @@ pub(crate) fn to_wire(cause: KillCause) -> v1::KillCause {
 
 /// As in `frame_overboard`.
 pub(crate) fn name(cause: v1::KillCause) -> String {
-    cause.as_str_name().trim_start_matches("KILL_CAUSE_").to_lowercase()
+    names::shorten(cause.as_str_name(), "KILL_CAUSE_")
 }
 
 /// As in `prolog_failed`. `None` unless the launch failed.
 pub(crate) fn launch_failure_name(cause: &v1::Cause) -> Option<String> {
     let failure =
         Some(cause.launch_failure()).filter(|kind| *kind != v1::LaunchFailure::Unspecified)?;
-    Some(failure.as_str_name().trim_start_matches("LAUNCH_FAILURE_").to_lowercase())
+    Some(names::shorten(failure.as_str_name(), "LAUNCH_FAILURE_"))
 }
 
 pub(crate) fn of_kill(kill: &Kill) -> v1::Cause {

@@ -1,4 +1,4 @@
-//! States and memory kills, told the same way in logs, status and metrics.
+//! Memory and memory kills, told the same way in logs and status.
 
 use framewarden_proto::v1;
 use framewarden_supervisor::{
@@ -10,16 +10,6 @@ use crate::{frames::Launch, text};
 
 /// What a fact is about, and the fact.
 type Fact = (&'static str, String);
-
-/// As in `running`.
-pub(crate) fn state_name(state: v1::FrameState) -> String {
-    state.as_str_name().trim_start_matches("FRAME_STATE_").to_lowercase()
-}
-
-/// As in `memory_pressure`.
-pub(crate) fn hold_name(kind: v1::HoldKind) -> String {
-    kind.as_str_name().trim_start_matches("HOLD_KIND_").to_lowercase()
-}
 
 pub(crate) fn pressure(reading: &Reading) -> v1::Pressure {
     let scope = match reading.scope {

@@ -9,6 +9,7 @@ mod explain;
 mod frames;
 mod machine;
 mod metrics;
+mod names;
 mod net;
 mod opencue;
 mod platform;

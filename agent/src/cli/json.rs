@@ -3,10 +3,7 @@
 use framewarden_proto::v1::{self, outcome::RawExit};
 use serde_json::{Value, json};
 
-use crate::{
-    cause,
-    explain::{hold_name, state_name},
-};
+use crate::{cause, names};
 
 pub(super) fn host(host: &v1::Host) -> Value {
     json!({
@@ -47,7 +44,7 @@ fn launch(frame: &v1::Frame) -> Value {
         "user_name": frame.user_name,
         "command": set(&frame.command),
         "log": frame.log_path,
-        "state": state_name(frame.state()),
+        "state": names::state(frame.state()),
         "cores": frame.cores,
         "gpus": frame.gpus,
         "cpus": frame.cpus,
@@ -108,12 +105,8 @@ pub(super) fn resources(resources: Option<v1::Resources>) -> Value {
     json!({ "cores": cores, "gpus": gpus, "memory_kib": memory_kib })
 }
 
-pub(super) fn kill_result(result: v1::KillResult) -> String {
-    result.as_str_name().trim_start_matches("KILL_RESULT_").to_lowercase()
-}
-
 fn hold(hold: &v1::Hold) -> Value {
-    json!({ "kind": hold_name(hold.kind()), "reason": hold.reason })
+    json!({ "kind": names::hold(hold.kind()), "reason": hold.reason })
 }
 
 fn gpu(gpu: &v1::Gpu) -> Value {

@@ -11,7 +11,7 @@ use super::{
     connection::{Client, Connection},
     json, show,
 };
-use crate::{cause, config::values, text};
+use crate::{cause, config::values, names, text};
 
 #[derive(Args)]
 pub(super) struct KillArgs {
@@ -81,7 +81,7 @@ pub(super) async fn kill(
     let answer = connection.target.call(wait.time, request, Client::kill_frame).await?;
     let (result, frame) = (answer.result(), answer.frame);
     let mut for_scripts = frame.as_ref().map_or(json!({}), json::frame);
-    for_scripts["result"] = json::kill_result(result).into();
+    for_scripts["result"] = names::kill_result(result).into();
     connection.print(for_scripts, || show::kill_verdict(result, frame.as_ref()))?;
     Ok(wait.exit_code(result))
 }

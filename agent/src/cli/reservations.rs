@@ -14,7 +14,7 @@ use super::{
     kill::Wait,
     show,
 };
-use crate::{api::TOKEN_VARIABLE, config::values, frames::Resources, units::Cores};
+use crate::{api::TOKEN_VARIABLE, config::values, frames::Resources, names, units::Cores};
 
 #[derive(Args)]
 pub(super) struct ReleaseArgs {
@@ -119,7 +119,7 @@ pub(super) async fn housekeeping(
         KillResult::AlreadyFinished => "It had already ended.",
         _ => "Not gone yet. Its frame's resources stay booked until it is.",
     };
-    connection.print(json!({ "result": json::kill_result(result) }), || verdict.into())?;
+    connection.print(json!({ "result": names::kill_result(result) }), || verdict.into())?;
     Ok(wait.exit_code(result))
 }
 

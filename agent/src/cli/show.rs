@@ -5,9 +5,9 @@ use framewarden_proto::v1::{self, FrameState, KillResult, outcome::RawExit};
 use framewarden_supervisor::{Bytes, Exit};
 
 use crate::{
-    cause,
-    explain::{self, state_name},
+    cause, explain,
     frames::Resources,
+    names,
     opencue::ExitReport,
     text::{self, printable},
     units::from_epoch_millis,
@@ -44,7 +44,7 @@ pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
         [
             short_id(frame),
             title(frame),
-            state_name(frame.state()),
+            names::state(frame.state()),
             frame.cores.to_string(),
             size(usage.rss_kib),
             size(usage.max_rss_kib),
@@ -78,7 +78,7 @@ pub(super) fn resources(resources: Option<v1::Resources>) -> String {
 
 pub(super) fn headline(frame: &v1::Frame) -> String {
     let within = if frame.state() == FrameState::Housekeeping { "in " } else { "" };
-    let mut line = format!("{} is {within}{}", title(frame), state_name(frame.state()));
+    let mut line = format!("{} is {within}{}", title(frame), names::state(frame.state()));
     if let Some(outcome) = &frame.outcome {
         line += &format!(
             " with {}",

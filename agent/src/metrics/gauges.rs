@@ -12,7 +12,7 @@ use prometheus_client::{
 };
 
 use super::{Labels, variants};
-use crate::{explain, units::from_epoch_millis};
+use crate::{names, units::from_epoch_millis};
 
 struct Gauges<'a>(&'a mut Registry);
 
@@ -35,7 +35,7 @@ impl Gauges<'_> {
         self.one("locked_cores", "Cores kept from new frames", host.locked_cores);
         let holds = variants().map(|kind| {
             let is_held = host.holds.iter().any(|hold| hold.kind() == kind);
-            (vec![("kind", explain::hold_name(kind))], is_held.into())
+            (vec![("kind", names::hold(kind))], is_held.into())
         });
         self.each("hold", "1 while the host takes no frames for this reason", holds);
         self.one("refused_callers", "Callers refused in the last day", host.refusals.len() as f64);
@@ -70,7 +70,7 @@ impl Gauges<'_> {
     fn of_frames(&mut self, frames: &[v1::Frame]) {
         let states = variants().filter(|state| *state != FrameState::Finished).map(|state| {
             let count = frames.iter().filter(|frame| frame.state() == state).count();
-            (vec![("state", explain::state_name(state))], count as f64)
+            (vec![("state", names::state(state))], count as f64)
         });
         self.each("frames", "Attempts that are not finished", states);
 

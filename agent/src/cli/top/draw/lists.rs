@@ -18,8 +18,7 @@ use crate::{
         show,
         top::state::{State, busy_cores, memory_kib, share_of_reservation},
     },
-    explain::state_name,
-    text,
+    names, text,
     units::from_epoch_millis,
 };
 
@@ -159,7 +158,7 @@ fn state(frame: &Frame) -> Line<'static> {
         FrameState::Stuck | FrameState::Ending => BAD,
         _ => TIGHT,
     };
-    state_name(frame.state()).fg(colour).into()
+    names::state(frame.state()).fg(colour).into()
 }
 
 fn cores(frame: &Frame) -> Line<'static> {
