@@ -12,6 +12,7 @@ mod metrics;
 mod names;
 mod net;
 mod opencue;
+mod patience;
 mod platform;
 mod serve;
 mod stub;

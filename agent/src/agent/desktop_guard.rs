@@ -2,7 +2,6 @@
 
 use std::{
     mem::discriminant,
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,6 +15,7 @@ use tokio::time::timeout;
 use super::Agent;
 use crate::{
     frames::{Desktop, Vigil},
+    patience::wait_out,
     platform::children,
 };
 
@@ -51,14 +51,8 @@ impl Agent {
             self.desktop_watched.notified().await;
             let (mut sensor, mut vigil) = (Sensor::default(), Vigil::default());
             while self.table().desktop.is_watched() {
-                let mut look = pin!(children::without_reaper(move || (sensor.look(), sensor)));
-                let looked = match timeout(PATIENCE, &mut look).await {
-                    Ok(looked) => looked,
-                    Err(_) => {
-                        self.act_on(&mut vigil, no_answer()).await;
-                        look.await
-                    }
-                };
+                let look = children::without_reaper(move || (sensor.look(), sensor));
+                let looked = wait_out(look, PATIENCE, self.act_on(&mut vigil, no_answer())).await;
                 let activity;
                 (activity, sensor) = looked.unwrap_or_else(|| (no_answer(), Sensor::default()));
                 self.act_on(&mut vigil, activity).await;

@@ -12,6 +12,7 @@ use tokio::{
 use super::Agent;
 use crate::{
     machine::{Driver, GpuReading},
+    patience::wait_out,
     text,
 };
 
@@ -51,22 +52,18 @@ impl Agent {
         loop {
             self.note_gpus(reading).await;
             sleep(self.settings().report_interval.min(LONGEST_PAUSE)).await;
-            let mut read = spawn_blocking(move || (driver.read(), driver));
-            let answer = match timeout(PATIENCE, &mut read).await {
-                Ok(answer) => answer,
-                Err(_) => {
-                    tracing::warn!(
-                        "the NVIDIA driver hangs; reporting no free GPU memory until it answers"
-                    );
-                    self.change(|table| {
-                        table.gpus.iter_mut().for_each(|gpu| gpu.free_memory = Bytes::ZERO)
-                    });
-                    read.await
-                }
+            let read = spawn_blocking(move || (driver.read(), driver));
+            let Ok(answer) = wait_out(read, PATIENCE, async { self.note_hung_driver() }).await
+            else {
+                return;
             };
-            let Ok(answer) = answer else { return };
             (reading, driver) = answer;
         }
+    }
+
+    fn note_hung_driver(&self) {
+        tracing::warn!("the NVIDIA driver hangs; reporting no free GPU memory until it answers");
+        self.change(|table| table.gpus.iter_mut().for_each(|gpu| gpu.free_memory = Bytes::ZERO));
     }
 
     async fn note_gpus(&self, GpuReading { gpus, used }: GpuReading) {

@@ -30,6 +30,7 @@ use super::{
 use crate::{
     frames::Key,
     net::{self, Address, Allowed, Dialer, Gate, LARGEST_REPORT, LARGEST_REQUEST, Listener},
+    patience::wait_out,
     text::printable,
 };
 
@@ -254,16 +255,10 @@ impl Driver {
         let (call, events) = (call(self.channels.get(host)?.clone()), self.events.clone());
         let host = host.clone();
         Some(tokio::spawn(async move {
-            let mut call = std::pin::pin!(call);
-            let answer = match tokio::time::timeout(net::DEADLINE, &mut call).await {
-                Ok(answer) => answer,
-                Err(_) => {
-                    tracing::warn!(
-                        "still trying to call {host}; check its firewall and `hostname`"
-                    );
-                    call.await
-                }
+            let complain = async {
+                tracing::warn!("still trying to call {host}; check its firewall and `hostname`");
             };
+            let answer = wait_out(call, net::DEADLINE, complain).await;
             drop(answer.map(|event| events.send(event)));
         }))
     }
