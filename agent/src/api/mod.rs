@@ -14,15 +14,13 @@ use tonic::{Request, Response, Status};
 use crate::{
     agent::{Agent, to_completion},
     frames::{self, Key, NoMatch, Phase, Report},
-    net::Caller,
+    net::{Answer, Caller},
     text::excerpt,
 };
 
 /// What a frame needs to call its agent: where that is, and proof of which frame is calling.
 pub(crate) const AGENT_VARIABLE: &str = "FRAMEWARDEN_AGENT";
 pub(crate) const TOKEN_VARIABLE: &str = "FRAMEWARDEN_TOKEN";
-
-type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Api(pub(crate) Arc<Agent>);
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use clap::Args;
 use framewarden_proto::v1::{self, agent_client::AgentClient};
-use tonic::{Code, Response, Status, transport::Channel};
+use tonic::{Code, Status, transport::Channel};
 
 use super::print;
 use crate::{
     api::AGENT_VARIABLE,
     config::AGENT_PORT,
-    net::{self, Address, ClientTls},
+    net::{self, Address, Answer, ClientTls},
     text::printable_json,
 };
 
@@ -61,7 +61,7 @@ impl Target {
         &self,
         patience: Duration,
         request: R,
-        call: impl AsyncFn(&mut Client, R) -> Result<Response<T>, Status>,
+        call: impl AsyncFn(&mut Client, R) -> Answer<T>,
     ) -> Result<T> {
         let call = |channel| async { call(&mut client_on(channel), request.clone()).await };
         self.peer(patience).call(call).await
@@ -70,7 +70,7 @@ impl Target {
     /// For a call that would count twice if it were repeated.
     pub(super) async fn call_once<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Answer<T>>,
     {
         self.peer(Duration::ZERO).try_up_to(1, call).await
     }
@@ -97,7 +97,7 @@ impl Connection {
     pub(super) async fn call<R: Clone, T>(
         &self,
         request: R,
-        call: impl AsyncFn(&mut Client, R) -> Result<Response<T>, Status>,
+        call: impl AsyncFn(&mut Client, R) -> Answer<T>,
     ) -> Result<T> {
         self.target.call(Duration::ZERO, request, call).await
     }
@@ -123,14 +123,14 @@ pub(super) struct Peer<'a> {
 impl Peer<'_> {
     pub(super) async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Answer<T>>,
     {
         self.try_up_to(TRIES, call).await
     }
 
     async fn try_up_to<T, F>(&self, tries: u32, call: impl Fn(Channel) -> F) -> Result<T>
     where
-        F: Future<Output = Result<Response<T>, Status>>,
+        F: Future<Output = Answer<T>>,
     {
         let (dialer, mut repeats) = (self.tls.dialer()?, 1..tries);
         loop {

@@ -63,12 +63,9 @@ pub(super) fn frames(frames: &[v1::Frame], all: bool) -> String {
 }
 
 pub(super) fn housekeeping(frames: &[v1::Frame]) -> String {
-    let rows = frames.iter().map(|frame| {
-        let ended =
-            frame.outcome.as_ref().and_then(|outcome| from_epoch_millis(outcome.end_time_ms));
-        let time = ended.and_then(|at| at.elapsed().ok()).unwrap_or_default();
-        [short_id(frame), title(frame), text::duration(time), resources(frame.held)]
-    });
+    let rows = frames
+        .iter()
+        .map(|frame| [short_id(frame), title(frame), time_since_end(frame), resources(frame.held)]);
     columns([["ID", "AFTER", "TIME", "HOLDING"].map(String::from)].into_iter().chain(rows))
 }
 
@@ -230,8 +227,8 @@ fn sizes<const N: usize>(sizes: [(u64, &str); N]) -> String {
 
 fn processes(heading: &str, processes: &[v1::Process]) -> Option<String> {
     let rows = processes.iter().map(|process| {
-        let command = if process.command.is_empty() { &process.name } else { &process.command };
-        [process.pid.to_string(), process.state.clone(), size(process.rss_kib), command.clone()]
+        let command = command_or_name(process).into();
+        [process.pid.to_string(), process.state.clone(), size(process.rss_kib), command]
     });
     let header = ["PID", "STATE", "RSS", "COMMAND"].map(String::from);
     (!processes.is_empty())
@@ -263,6 +260,16 @@ pub(super) fn short_id(frame: &v1::Frame) -> String {
 
 pub(super) fn title(frame: &v1::Frame) -> String {
     format!("{}.{}", frame.job_name, frame.frame_name)
+}
+
+/// A caller without full rights is shown no commands.
+pub(super) fn command_or_name(process: &v1::Process) -> &str {
+    if process.command.is_empty() { &process.name } else { &process.command }
+}
+
+pub(super) fn time_since_end(frame: &v1::Frame) -> String {
+    let ended = frame.outcome.as_ref().and_then(|outcome| from_epoch_millis(outcome.end_time_ms));
+    text::duration(ended.and_then(|at| at.elapsed().ok()).unwrap_or_default())
 }
 
 pub(super) fn size(kib: u64) -> String {

@@ -31,8 +31,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 /// Returns once the listener, if one is configured, is bound.
 pub(crate) async fn serve(agent: &Arc<Agent>) -> Result<()> {
     let Some(address) = agent.settings().metrics.clone() else { return Ok(()) };
-    let bound = async { TcpListener::bind(&*address.resolve().await?).await }.await;
-    let listener = bound.with_context(|| {
+    let listener = address.bind().await.with_context(|| {
         format!("cannot serve metrics on {address} (choose another with --metrics)")
     })?;
     tracing::info!("serving metrics at http://{}/metrics", listener.local_addr()?);

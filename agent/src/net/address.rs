@@ -4,6 +4,8 @@ use std::{
     time::Duration,
 };
 
+use tokio::net::TcpListener;
+
 /// A host, by name or IP address, and a port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address {
@@ -40,6 +42,10 @@ impl Address {
     pub(crate) async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         let lookup = tokio::net::lookup_host((self.host.as_str(), self.port));
         Ok(tokio::time::timeout(Duration::from_secs(5), lookup).await??.collect())
+    }
+
+    pub(crate) async fn bind(&self) -> io::Result<TcpListener> {
+        TcpListener::bind(&*self.resolve().await?).await
     }
 
     pub(super) fn host(&self) -> &str {

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use tonic::{Code, Status};
+use tonic::{Code, Response, Status};
 
 use crate::text::printable;
 
 /// As Cuebot's.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(10);
 const RESEND_PAUSE: Duration = Duration::from_millis(250);
+
+pub(crate) type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) async fn within<T>(
     deadline: Duration,

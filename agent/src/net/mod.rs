@@ -15,7 +15,7 @@ mod tls;
 
 pub(crate) use access::{Allowed, Caller};
 pub(crate) use address::Address;
-pub(crate) use call::{DEADLINE, describe, is_unanswered, until_answered, within};
+pub(crate) use call::{Answer, DEADLINE, describe, is_unanswered, until_answered, within};
 pub(crate) use gate::Gate;
 pub(crate) use interfaces::{Family, address_of};
 pub(crate) use local::{default_listen, from_this_host};

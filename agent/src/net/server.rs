@@ -51,8 +51,7 @@ struct Reception {
 impl Listener {
     pub(crate) async fn bind(address: &Address, tls: &Tls) -> Result<Self> {
         let tls = tls.acceptor()?;
-        let bound = async { TcpListener::bind(&*address.resolve().await?).await }.await;
-        let socket = bound.with_context(|| {
+        let socket = address.bind().await.with_context(|| {
             format!("cannot listen on {address} (choose another with --listen)")
         })?;
         Ok(Self { socket, tls })

@@ -14,12 +14,10 @@ use crate::{
     agent::{Agent, LaunchError, to_completion},
     cause,
     frames::{Departure, Leave, Refusal},
-    net::Caller,
+    net::{Answer, Caller},
     text::{excerpt, printable},
     units::Cores,
 };
-
-type Answer<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 pub(crate) struct Rqd(pub(crate) Arc<Agent>);

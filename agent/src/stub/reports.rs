@@ -15,12 +15,10 @@ use super::{
 use crate::{
     config::AGENT_PORT,
     frames::{Key, Resources},
-    net::Address,
+    net::{Address, Answer},
     opencue::extension,
     units::{Cores, from_epoch_millis, positive_kib},
 };
-
-type Answer<T> = Result<Response<T>, Status>;
 
 pub(super) struct Reports(pub(super) Events);
 

@@ -5,7 +5,7 @@ use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
 use super::driver::{self, Event, Events, JobNews};
-use crate::text::excerpt;
+use crate::{net::Answer, text::excerpt};
 
 pub(super) struct Service(pub(super) Events);
 
@@ -13,19 +13,13 @@ pub(super) struct Service(pub(super) Events);
 impl stub_server::Stub for Service {
     type SubmitJobStream = JobNews;
 
-    async fn submit_job(
-        &self,
-        request: Request<SubmitJobRequest>,
-    ) -> Result<Response<JobNews>, Status> {
+    async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Answer<JobNews> {
         let SubmitJobRequest { job, detach } = request.into_inner();
         let job = job.unwrap_or_default().try_into().map_err(Status::invalid_argument)?;
         Ok(Response::new(driver::submit(&self.0, job, detach)))
     }
 
-    async fn cancel_job(
-        &self,
-        request: Request<CancelJobRequest>,
-    ) -> Result<Response<CancelJobResponse>, Status> {
+    async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Answer<CancelJobResponse> {
         let (id, (answer, is_known)) = (request.into_inner().job_id, oneshot::channel());
         let unknown = Status::not_found(format!("there is no job {:?}", excerpt(&id, 100)));
         let _ = self.0.send(Event::Cancel(id, answer));

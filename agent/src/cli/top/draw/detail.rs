@@ -126,12 +126,11 @@ fn draw_processes(frame: &Frame, usage: &Usage, area: Rect, screen: &mut Buffer)
     let shown = &usage.processes[..usage.processes.len().min(area.height.into())];
     let pid_width = shown.iter().map(|process| process.pid.to_string().len()).max().unwrap_or(0);
     let lines = tree::arrange(shown).into_iter().map(|(branches, process)| {
-        let command = if process.command.is_empty() { &process.name } else { &process.command };
         Line::from(vec![
             plain(&format!("{:pid_width$} {}", process.pid, process.state)).dim(),
             format!(" {:>4} ", size(process.rss_kib)).into(),
             branches.dark_gray(),
-            plain(command),
+            plain(show::command_or_name(process)),
         ])
     });
     draw_lines(lines.collect(), area, screen);

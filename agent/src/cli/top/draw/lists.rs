@@ -19,7 +19,6 @@ use crate::{
         top::state::{State, busy_cores, memory_kib, share_of_reservation},
     },
     names, text,
-    units::from_epoch_millis,
 };
 
 /// The name's column, which takes what the others leave.
@@ -68,7 +67,7 @@ const FINISHED: [Column; 7] = [
     column("EXIT", 4, 70, exit_status),
     column("     PEAK", 9, 62, memory),
     Column { from: 78, ..TIME },
-    column("     AGO", 8, 50, ago),
+    column("     AGO", 8, 50, |frame| right(show::time_since_end(frame))),
 ];
 
 pub(super) fn wanted_height(state: &State) -> u16 {
@@ -198,9 +197,4 @@ fn cause(frame: &Frame) -> Line<'static> {
 
 fn exit_status(frame: &Frame) -> Line<'static> {
     right(frame.outcome.as_ref().map(|outcome| outcome.exit_status.to_string()).unwrap_or_default())
-}
-
-fn ago(frame: &Frame) -> Line<'static> {
-    let ended = frame.outcome.as_ref().and_then(|outcome| from_epoch_millis(outcome.end_time_ms));
-    right(text::duration(ended.and_then(|at| at.elapsed().ok()).unwrap_or_default()))
 }
