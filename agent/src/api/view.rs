@@ -59,17 +59,21 @@ fn hold(hold: Hold<'_>) -> v1::Hold {
     v1::Hold { kind: kind.into(), reason: hold.to_string() }
 }
 
-/// Without the details, so that a list of thousands fits in one message.
-pub(super) fn summary(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
-    let mut view = frame(table, of, caller);
+/// With its processes, its history and the scene of a memory kill.
+pub(super) fn frame(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
+    let mut view = summary(table, of, caller);
     if let Some(usage) = &mut view.usage {
-        (usage.processes, usage.history_kib) = Default::default();
+        usage.processes = processes(&of.usage().processes, caller);
+        usage.history_kib = of.usage().history.peaks.iter().map(|peak| peak.kib()).collect();
     }
-    view.outcome.iter_mut().for_each(|outcome| outcome.scene = None);
+    if let (Some(outcome), Some(ended)) = (&mut view.outcome, of.outcome()) {
+        outcome.scene = ended.scene.as_ref().map(explain::scene);
+    }
     view
 }
 
-pub(super) fn frame(
+/// Without the details, so that a list of thousands fits in one message.
+pub(super) fn summary(
     table: &Table,
     Frame { id, launch, phase, note, gpu_memory, .. }: &Frame,
     caller: &Caller,
@@ -77,7 +81,7 @@ pub(super) fn frame(
     let with_gpus = |measured| v1::Usage {
         gpu_memory_kib: gpu_memory.kib(),
         max_gpu_memory_kib: note.peak_gpu_memory.kib(),
-        ..usage(measured, caller)
+        ..usage(measured)
     };
     let common = v1::Frame {
         attempt_id: id.to_string(),
@@ -156,11 +160,11 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Report, caller: &Caller) 
         log_error: outcome.log_error.clone().unwrap_or_default(),
         settled: report == Report::Settled,
         exit_rule: ExitRule::applied(outcome).map(|(name, _)| name.into()).unwrap_or_default(),
-        scene: outcome.scene.as_ref().map(explain::scene),
+        scene: None,
     }
 }
 
-fn usage(usage: &Usage, caller: &Caller) -> v1::Usage {
+fn usage(usage: &Usage) -> v1::Usage {
     v1::Usage {
         rss_kib: usage.rss.kib(),
         max_rss_kib: usage.peak_rss.kib(),
@@ -169,8 +173,6 @@ fn usage(usage: &Usage, caller: &Caller) -> v1::Usage {
         system_seconds: usage.system_time.as_secs_f64(),
         last_output_time_ms: epoch_millis(usage.last_output),
         process_count: usage.process_count,
-        processes: processes(&usage.processes, caller),
-        history_kib: usage.history.peaks.iter().map(|peak| peak.kib()).collect(),
         history_step_seconds: usage.history.step.as_secs_f64(),
         ..v1::Usage::default()
     }
