@@ -1,14 +1,14 @@
 //! The lines that open and close a frame's log, laid out as wranglers know them from RQD.
 
-use std::{fmt::Display, io, time::SystemTime};
+use std::{fmt::Display, time::SystemTime};
 
-use framewarden_supervisor::{Account, Label, LogSink, Outcome, ProcessUsage, Spec};
+use framewarden_supervisor::{Account, Outcome, ProcessUsage, Spec};
 
-use super::{ExitReport, ExitRule, loki::Loki, run_frame::command_of};
+use super::{ExitReport, ExitRule, run_frame::command_of};
 use crate::{
     api::TOKEN_VARIABLE,
     cause, explain,
-    frames::{Launch, Purpose},
+    frames::Launch,
     text::{local_time, printable},
 };
 
@@ -32,35 +32,8 @@ impl Block {
     }
 }
 
-impl Label for Purpose {
-    fn log_header(&self, spec: &Spec, account: &Account) -> String {
-        if let Self::Frame(launch) = self {
-            launch.log_header(spec, account)
-        } else {
-            String::new()
-        }
-    }
-
-    fn log_footer(&self, outcome: &Outcome) -> String {
-        if let Self::Frame(launch) = self { launch.log_footer(outcome) } else { String::new() }
-    }
-
-    fn log_sink(&self) -> Option<io::Result<Box<dyn LogSink>>> {
-        let Self::Frame(launch) = self else { return None };
-        Some(Loki::open(launch.loki_url.as_ref()?, launch).map(|loki| Box::new(loki) as _))
-    }
-
-    fn diagnose(&self, tail: &[u8]) -> Option<String> {
-        if let Self::Frame(launch) = self {
-            ExitRule::diagnose(&launch.exit_rules, tail)
-        } else {
-            None
-        }
-    }
-}
-
 impl Launch {
-    fn log_header(&self, spec: &Spec, account: &Account) -> String {
+    pub(super) fn log_header(&self, spec: &Spec, account: &Account) -> String {
         let mut block = Block { text: RULE.into(), key_width: 21 };
         block.line("RenderQ JobSpec", ctime(SystemTime::now()) + "\n");
         block.line("proxy", format!("framewarden {}", env!("CARGO_PKG_VERSION")));
@@ -87,7 +60,7 @@ impl Launch {
         block.text + RULE
     }
 
-    fn log_footer(&self, outcome: &Outcome) -> String {
+    pub(super) fn log_footer(&self, outcome: &Outcome) -> String {
         let mut block = Block { text: format!("\n{RULE}RenderQ Job Complete\n\n"), key_width: 20 };
         let (exit, usage) = (ExitReport::of(outcome, self), &outcome.usage);
         block.line("exitStatus", exit.status);

@@ -7,6 +7,7 @@ mod exit_report;
 mod exit_rule;
 pub(crate) mod extension;
 pub(crate) mod kill_message;
+mod label;
 mod log_text;
 mod loki;
 mod report;

@@ -1,12 +1,8 @@
 //! Which launches get in, and which reservations a scheduler no longer stands behind.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use framewarden_supervisor::AttemptId;
-use serde::{Deserialize, Serialize};
 
 use super::Table;
 use crate::{
@@ -14,24 +10,8 @@ use crate::{
     units::Cores,
 };
 
-/// How many are remembered of: start times that name one attempt, kills that overtook their
-/// launches, and reasons for a drain.
+/// How many other start times are remembered for one attempt.
 const ALIASES: usize = 8;
-const CANCELLATIONS: usize = 1024;
-const DRAINS: usize = 8;
-
-/// What a restart must not forget about the host. It is stored in the state directory, so a field
-/// is never renamed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct HostNote {
-    pub(super) drains: Vec<String>,
-    /// Attempts that were killed before they were launched, oldest first.
-    cancelled: VecDeque<Key>,
-    pub(crate) scheduler_epoch: u64,
-    /// A caller switched NIMBY on, whatever the setting says.
-    pub(crate) is_nimby_requested: bool,
-}
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Admission {
@@ -69,25 +49,6 @@ pub(crate) struct Replaced {
     theirs: u64,
 }
 
-impl HostNote {
-    pub(crate) fn drain(&mut self, reason: String) {
-        if !self.drains.contains(&reason) && self.drains.len() < DRAINS {
-            self.drains.push(reason);
-        }
-    }
-
-    pub(crate) fn undrain(&mut self) {
-        self.drains.clear();
-    }
-
-    pub(crate) fn cancel(&mut self, key: Key) {
-        if !self.cancelled.contains(&key) {
-            self.cancelled.push_back(key);
-            self.cancelled.drain(..self.cancelled.len().saturating_sub(CANCELLATIONS));
-        }
-    }
-}
-
 impl Table {
     /// Every reservation so far has a sequence number up to this, and every later one a higher.
     pub(crate) fn fence(&self) -> u64 {
@@ -109,7 +70,7 @@ impl Table {
         if let Some(known) = self.named_by(key) {
             return Ok(Admission::Repeat(known.id));
         }
-        if self.host.cancelled.contains(key) {
+        if self.host.is_cancelled(key) {
             return Err(Refusal::Cancelled);
         }
         let namesakes =

@@ -2,6 +2,7 @@
 
 mod admission;
 mod hardware;
+mod host_note;
 mod index;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,9 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use admission::{Admission, HostNote, Refusal, Replaced};
+pub(crate) use admission::{Admission, Refusal, Replaced};
 use framewarden_supervisor::{AttemptId, Bytes, Kill, Outcome, Stage, Status, pressure::Reading};
+use host_note::HostNote;
 use index::Index;
 
 use super::{
