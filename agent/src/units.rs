@@ -1,9 +1,7 @@
 //! Units, and the conversions that the wire formats need.
 
 use std::{
-    fmt,
-    iter::Sum,
-    ops,
+    fmt, ops,
     str::FromStr,
     time::{Duration, SystemTime},
 };
@@ -71,12 +69,6 @@ impl ops::Sub for Cores {
     type Output = Self;
     fn sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
-    }
-}
-
-impl Sum for Cores {
-    fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
-        shares.fold(Self::ZERO, ops::Add::add)
     }
 }
 

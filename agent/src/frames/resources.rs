@@ -1,4 +1,4 @@
-use std::{fmt, iter::Sum, ops};
+use std::{fmt, ops};
 
 use framewarden_proto::v1;
 use framewarden_supervisor::Bytes;
@@ -44,7 +44,8 @@ impl ops::Sub for Resources {
     }
 }
 
-impl Sum for Resources {
+#[cfg(test)]
+impl std::iter::Sum for Resources {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), ops::Add::add)
     }

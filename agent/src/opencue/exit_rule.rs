@@ -1,15 +1,16 @@
 //! Choosing a failed frame's status by what its log ends with.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use framewarden_supervisor::Outcome;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
+/// It is stored in the state directory with each launch, so a field is never renamed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ExitRule {
-    pub(crate) name: String,
-    pub(crate) status: i16,
+    name: String,
+    status: i16,
     pattern: String,
 }
 
@@ -47,12 +48,6 @@ impl FromStr for ExitRule {
     }
 }
 
-impl fmt::Display for ExitRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}:{}", self.name, self.status, self.pattern)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
@@ -65,7 +60,8 @@ mod tests {
         #[test]
         fn what_parses_reads_back_the_same(text in "[ a=:]{0,3}=[ -]?[0-9]{0,6}:[a=:(\\[\\\\*é]{0,5}") {
             if let Ok(rule) = text.parse::<ExitRule>() {
-                prop_assert_eq!(rule.to_string().parse(), Ok(rule));
+                let written = format!("{}={}:{}", rule.name, rule.status, rule.pattern);
+                prop_assert_eq!(written.parse(), Ok(rule));
             }
         }
     }
