@@ -23,3 +23,10 @@ fn main() -> std::process::ExitCode {
     framewarden_supervisor::keeper::run_if_asked::<frames::Purpose>();
     cli::main()
 }
+
+/// Every run of a property test tries the same cases.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -107,7 +107,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn cores_read_back_or_are_refused(text in "[ +-]?[0-9]{0,8}(\\.[0-9]{0,4})?(e-?[0-9]{1,3}|é)?") {

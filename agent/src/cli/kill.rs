@@ -148,7 +148,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn an_attempt_is_two_ids_and_a_time(ids in "[aé,]{0,6}", time: i64) {

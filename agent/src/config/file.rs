@@ -98,7 +98,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn every_way_of_saving_gives_the_same_text(text in "[ -~é漢🎬\n]{0,40}") {

@@ -139,10 +139,3 @@ impl Settings {
         self.state_dir.clone().unwrap_or_else(platform::default_state_dir)
     }
 }
-
-/// Every run of a property test tries the same cases.
-#[cfg(test)]
-pub(crate) fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}

@@ -82,7 +82,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 48, ..crate::config::seeded() })]
+        #![proptest_config(ProptestConfig { cases: 48, ..crate::seeded() })]
 
         #[test]
         fn any_text_loads_back(text in r#"[0-9a]([ '"\\#\n\t\x1b\x7f\u{85}é0,=]{0,6}[0-9a])?"#) {

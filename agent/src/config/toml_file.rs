@@ -140,7 +140,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn any_text_is_read_or_refused_with_a_line(

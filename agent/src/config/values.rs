@@ -118,7 +118,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_size_is_the_same_in_any_spelling(mib in 1..1_u64 << 30, unit in " ?[mM]([iI]?[bB])? ?") {

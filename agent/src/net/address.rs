@@ -99,7 +99,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn an_address_reads_back_as_it_is_shown(ip: IpAddr, port: u16, text in r"[\[\]:a1.é /]{0,8}") {

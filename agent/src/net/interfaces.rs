@@ -90,7 +90,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_line_is_read_whatever_comes_before(noise in "[0-9a-f é\n]{0,80}", bits: u128, flags: u8) {

@@ -63,7 +63,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn every_candidate_is_the_name_in_a_domain(text in "(search |domain |r1|R1\\.|é|[.#; \n]){0,20}") {

@@ -50,12 +50,12 @@ impl FromStr for ExitRule {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn what_parses_reads_back_the_same(text in "[ a=:]{0,3}=[ -]?[0-9]{0,6}:[a=:(\\[\\\\*é]{0,5}") {

@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn resources_read_back(hundredths in 0..=i32::MAX, gpus: u32, kib in 0..1_u64 << 54) {

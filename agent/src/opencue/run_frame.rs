@@ -222,7 +222,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn any_first_line_gives_a_program_and_loses_no_text(text in "(#!)?[ \t\r\n/aé]{0,12}") {

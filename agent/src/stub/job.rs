@@ -238,7 +238,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_name_is_safe_in_a_path_and_in_shell_text(text in "[ .aé_-]{0,4}[/\\\\$'; \0]?[.a]{0,2}") {

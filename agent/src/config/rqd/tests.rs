@@ -152,7 +152,7 @@ fn the_manual_names_every_key_that_is_not_used() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, ..crate::config::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 128, ..crate::seeded() })]
 
     #[test]
     fn a_damaged_file_is_read_or_refused_with_a_line(

@@ -1,5 +1,5 @@
 use framewarden_supervisor::{Ending, Exit, KillCause};
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*};
 
 use super::*;
 use crate::{
@@ -280,7 +280,7 @@ fn play(events: Vec<Event>, mut check: impl FnMut(&Table, &[AttemptId])) -> Tabl
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn nothing_is_booked_twice_and_nothing_waits_needlessly(events in events()) {

@@ -106,7 +106,7 @@ impl Backlog {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::{collection::vec, prelude::*};
 
     use super::*;
 
@@ -118,7 +118,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn lines_come_whole_and_in_order_whatever_the_cuts_and_the_clock(

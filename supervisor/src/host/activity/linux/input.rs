@@ -75,12 +75,12 @@ fn is_from_a_person(events: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::{collection::vec, prelude::*};
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn only_the_type_of_a_whole_event_counts(

@@ -95,7 +95,7 @@ fn parse(properties: &str) -> Option<Session> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::{collection::vec, prelude::*};
 
     use super::*;
 
@@ -133,7 +133,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn no_odd_property_hides_a_session(
