@@ -20,7 +20,9 @@ pub(crate) fn systemctl(arguments: &[&str]) -> Result<String> {
 }
 
 fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
+    let mut command = Command::new(program);
+    // Newer ones would report their exit there, and systemd complain of that each time.
+    let output = command.args(arguments).env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot run {program}"))?;
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(
