@@ -9,8 +9,10 @@ mod explain;
 mod frames;
 mod machine;
 mod metrics;
+mod names;
 mod net;
 mod opencue;
+mod patience;
 mod platform;
 mod serve;
 mod stub;
@@ -20,4 +22,11 @@ mod units;
 fn main() -> std::process::ExitCode {
     framewarden_supervisor::keeper::run_if_asked::<frames::Purpose>();
     cli::main()
+}
+
+/// Every run of a property test tries the same cases.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -1,9 +1,7 @@
 //! Units, and the conversions that the wire formats need.
 
 use std::{
-    fmt,
-    iter::Sum,
-    ops,
+    fmt, ops,
     str::FromStr,
     time::{Duration, SystemTime},
 };
@@ -74,12 +72,6 @@ impl ops::Sub for Cores {
     }
 }
 
-impl Sum for Cores {
-    fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
-        shares.fold(Self::ZERO, ops::Add::add)
-    }
-}
-
 /// Memory as OpenCue counts it.
 pub(crate) fn signed_kib(bytes: Bytes) -> i64 {
     bytes.kib().cast_signed()
@@ -115,7 +107,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::config::seeded())]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn cores_read_back_or_are_refused(text in "[ +-]?[0-9]{0,8}(\\.[0-9]{0,4})?(e-?[0-9]{1,3}|é)?") {

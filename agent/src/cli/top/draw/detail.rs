@@ -20,8 +20,7 @@ use crate::{
             tree,
         },
     },
-    explain::state_name,
-    text,
+    names, text,
 };
 
 /// From this width, the graph and the processes share their rows, unless there are plenty.
@@ -34,7 +33,7 @@ const EIGHTHS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇"
 
 pub(super) fn draw(state: &State, frame: &Frame, area: Rect, screen: &mut Buffer) {
     let usage = frame.usage.clone().unwrap_or_default();
-    let inside = panel(&show::title(frame), &state_name(frame.state()), area, screen);
+    let inside = panel(&show::title(frame), &names::state(frame.state()), area, screen);
     let mut facts = facts(frame, area.width);
     facts.truncate((inside.height / 4).max(1).into());
     let [top, rest] = inside.layout(&Layout::vertical([Length(height(&facts)), Fill(1)]));
@@ -47,7 +46,7 @@ pub(super) fn draw(state: &State, frame: &Frame, area: Rect, screen: &mut Buffer
 }
 
 pub(super) fn draw_only_log(state: &State, frame: &Frame, area: Rect, screen: &mut Buffer) {
-    draw_log(state, panel(&show::title(frame), &state_name(frame.state()), area, screen), screen);
+    draw_log(state, panel(&show::title(frame), &names::state(frame.state()), area, screen), screen);
 }
 
 /// Room for the graph, the processes and the log. The log is the last to go.
@@ -127,12 +126,11 @@ fn draw_processes(frame: &Frame, usage: &Usage, area: Rect, screen: &mut Buffer)
     let shown = &usage.processes[..usage.processes.len().min(area.height.into())];
     let pid_width = shown.iter().map(|process| process.pid.to_string().len()).max().unwrap_or(0);
     let lines = tree::arrange(shown).into_iter().map(|(branches, process)| {
-        let command = if process.command.is_empty() { &process.name } else { &process.command };
         Line::from(vec![
             plain(&format!("{:pid_width$} {}", process.pid, process.state)).dim(),
             format!(" {:>4} ", size(process.rss_kib)).into(),
             branches.dark_gray(),
-            plain(command),
+            plain(show::command_or_name(process)),
         ])
     });
     draw_lines(lines.collect(), area, screen);
