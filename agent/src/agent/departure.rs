@@ -2,12 +2,12 @@
 
 use std::{future, process::Stdio, sync::Arc, time::Duration};
 
-use framewarden_supervisor::{Kill, KillCause};
+use framewarden_supervisor::{Kill, KillCause, host::activity};
 
 use super::Agent;
 use crate::{
     frames::{Departure, Leave, Table},
-    platform::{self, children, shell},
+    platform::{children, shell},
 };
 
 /// How long killed frames get to die, beyond their grace period, and then to be reported.
@@ -80,6 +80,8 @@ impl Agent {
         };
         let mut reboot = shell::command(&settings.frames.shell, command);
         match children::status(reboot.stdin(Stdio::null())).await {
+            // Windows would wait for this service to stop.
+            Ok(status) if status.success() && cfg!(windows) => return leave,
             Ok(status) if status.success() => future::pending().await,
             Ok(status) => tracing::error!("`{command}` did not reboot the host: {status}"),
             Err(error) => tracing::error!("cannot run `{command}`: {error}"),
@@ -113,5 +115,5 @@ impl Agent {
 }
 
 async fn desktop_user() -> Option<String> {
-    children::without_reaper(platform::desktop_user).await?
+    children::without_reaper(activity::desktop_user).await?
 }

@@ -4,14 +4,13 @@ use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use framewarden_proto::v1::{self, agent_client::AgentClient};
-use framewarden_supervisor::{Account, Bytes, Supervisor};
+use framewarden_supervisor::{Account, Bytes, Supervisor, host::DiskSpace};
 use tonic::Code;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{print, serve::Args, show};
 use crate::{
     config::{AGENT_PORT, Identity, RunAs, Settings},
-    machine,
     net::{self, Address, Dialer, Name},
     platform,
 };
@@ -193,7 +192,7 @@ fn state(settings: &Settings) -> Result<Finding> {
     let dir = std::path::absolute(settings.state_dir())?;
     let (shown, nearest) =
         (dir.display(), dir.ancestors().find(|part| part.exists()).unwrap_or(&dir));
-    let usable = tempfile::tempfile_in(nearest).and_then(|_| machine::disk_space(nearest));
+    let usable = tempfile::tempfile_in(nearest).and_then(|_| DiskSpace::at(nearest));
     let space = usable.with_context(|| {
         format!("{shown} cannot be written (be its owner, or set another `state-dir`)")
     })?;

@@ -33,6 +33,14 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
         }
         _ => {}
     }
+    for (key, text) in
+        [("prolog", &settings.hooks.prolog), ("reboot-command", &settings.reboot_command)]
+    {
+        ensure!(
+            cfg!(unix) || text.as_ref().is_none_or(|text| !text.trim().contains('\n')),
+            "{key} takes one line on Windows; put the rest in a .cmd file, and `call` that"
+        );
+    }
     if let Some(name) = &settings.frames.fallback_user {
         ensure!(
             cfg!(unix),

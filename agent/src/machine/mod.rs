@@ -12,19 +12,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::{
     Bytes,
-    host::{self, Memory, MemoryGauge, topology::Topology},
+    host::{DiskSpace, Memory, MemoryGauge, topology::Topology},
 };
 pub(crate) use nvml::{Driver, GpuReading};
 use sysinfo::System;
 use tokio::sync::watch;
 
 use crate::{config::Settings, units::Cores};
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct DiskSpace {
-    pub(crate) total: Bytes,
-    pub(crate) free: Bytes,
-}
 
 pub(crate) struct Machine {
     /// What is on offer, which may be more or less than there is.
@@ -54,7 +48,7 @@ impl Machine {
             std::path::absolute(settings.frames.scratch_dir.as_ref().unwrap_or(&usual))?;
         let unusable =
             || format!("cannot use {} (choose another scratch-dir)", scratch_dir.display());
-        let space = disk_space(&scratch_dir).with_context(unusable)?;
+        let space = DiskSpace::at(&scratch_dir).with_context(unusable)?;
         ensure!(scratch_dir.is_dir(), "{}: it is not a directory", unusable());
 
         let scratch_space = Arc::new(watch::Sender::new(space));
@@ -97,7 +91,7 @@ impl Machine {
 fn probe_space(dir: &Path, reading: &Weak<watch::Sender<DiskSpace>>) {
     while let Some(reading) = reading.upgrade() {
         // No space at all is what makes Cuebot rest a host whose scratch disk has gone.
-        reading.send_replace(disk_space(dir).unwrap_or_default());
+        reading.send_replace(DiskSpace::at(dir).unwrap_or_default());
         drop(reading);
         thread::sleep(Duration::from_secs(5));
     }
@@ -106,12 +100,10 @@ fn probe_space(dir: &Path, reading: &Weak<watch::Sender<DiskSpace>>) {
 /// Raises the limit on open files as far as it goes, and returns it.
 pub(crate) fn claim_descriptors() -> usize {
     #[cfg(unix)]
-    if let Some(limit) = host::descriptors::raise_limit().and_then(|limit| limit.try_into().ok()) {
+    if let Some(limit) = framewarden_supervisor::host::descriptors::raise_limit()
+        .and_then(|limit| limit.try_into().ok())
+    {
         return limit;
     }
     usize::MAX
-}
-
-pub(crate) fn disk_space(dir: &Path) -> std::io::Result<DiskSpace> {
-    host::disk_space(dir).map(|(total, free)| DiskSpace { total, free })
 }

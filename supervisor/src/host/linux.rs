@@ -1,5 +1,6 @@
 use std::{io, path::Path};
 
+use super::DiskSpace;
 use crate::{Bytes, kernel_file::KernelFile};
 
 /// The cgroup controllers that the kernel has enabled, in any hierarchy.
@@ -15,9 +16,8 @@ pub fn cgroup_controllers() -> Vec<String> {
     }
 }
 
-/// The size of the volume that `directory` leads to, and what an ordinary user may still use of it.
-pub fn disk_space(directory: &Path) -> io::Result<(Bytes, Bytes)> {
+pub(super) fn disk_space(directory: &Path) -> io::Result<DiskSpace> {
     let space = nix::sys::statvfs::statvfs(directory)?;
     let block = Bytes(space.fragment_size());
-    Ok((block * space.blocks(), block * space.blocks_available()))
+    Ok(DiskSpace { total: block * space.blocks(), free: block * space.blocks_available() })
 }

@@ -1,14 +1,32 @@
 use std::{io, path::Path};
 
+use super::DiskSpace;
 use crate::{
-    Bytes,
     store::{self, open_to_inspect},
-    win32::{security::Descriptor, system, token::Sid},
+    win32::{
+        security::{self, Descriptor},
+        system,
+        token::{self, Sid},
+    },
 };
 
-/// The size of the volume that `directory` leads to, and what this account may still use of it.
-pub fn disk_space(directory: &Path) -> io::Result<(Bytes, Bytes)> {
-    system::disk_space(directory)
+pub(super) fn disk_space(directory: &Path) -> io::Result<DiskSpace> {
+    system::disk_space(directory).map(|(total, free)| DiskSpace { total, free })
+}
+
+/// Every service has this right, with which a command of any job could make itself the system.
+pub fn give_up_impersonation() -> io::Result<()> {
+    token::remove_impersonation()
+}
+
+/// Fails unless `path` belongs to this account, the system or the administrators.
+pub fn check_owner(path: &Path) -> io::Result<()> {
+    store::check_owner(path, &open_to_inspect(path)?).map_err(io::Error::other)
+}
+
+/// `account` is a name or a SID.
+pub fn is_owned_by(path: &Path, account: &str) -> io::Result<bool> {
+    Ok(security::owner(&open_to_inspect(path)?)? == Sid::by_name(account)?)
 }
 
 /// What an account may do in a directory that [`reserve_directory`] has made.
@@ -34,7 +52,7 @@ pub fn reserve_directory(path: &Path, account: Option<(&str, Access)>) -> io::Re
     match rights.create_directory(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             // Any user can make a folder in ProgramData, and its owner can always let themselves in.
-            store::check_owner(path, &open_to_inspect(path)?).map_err(io::Error::other)?;
+            check_owner(path)?;
             rights.apply_to(path)
         }
         created => created,

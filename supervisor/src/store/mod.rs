@@ -82,6 +82,9 @@ impl Store {
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
         create_private(root)?;
         let root = os::resolve(root).doing("resolve", root)?;
+        // There, the owner of a folder can replace what another account has put in it.
+        #[cfg(windows)]
+        check_owner(&root, &open_to_inspect(&root).doing("inspect", &root)?)?;
         let store = Self { lock: lock(&root)?, root, spares: Mutex::new(0) };
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;

@@ -7,8 +7,8 @@ use windows_sys::{
         Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation},
         System::{
             Console::{
-                CTRL_BREAK_EVENT, CTRL_CLOSE_EVENT, CTRL_SHUTDOWN_EVENT, GenerateConsoleCtrlEvent,
-                GetStdHandle, STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetConsoleCP,
+                CTRL_BREAK_EVENT, CTRL_CLOSE_EVENT, GenerateConsoleCtrlEvent, GetStdHandle,
+                STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetConsoleCP,
                 SetConsoleCtrlHandler, SetConsoleOutputCP,
             },
             Diagnostics::Debug::{
@@ -21,11 +21,11 @@ use windows_sys::{
 
 static ON_CLOSING: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
-/// From here on this process ignores CTRL_C, CTRL_BREAK and log-offs. When its console is closed
-/// or the machine shuts down it calls `on_closing`, and has a few seconds left.
+/// From here on this process ignores CTRL_C and CTRL_BREAK. When its console is closed it
+/// calls `on_closing`, and has a few seconds left.
 pub(crate) fn handle_events(on_closing: impl Fn() + Send + Sync + 'static) -> io::Result<()> {
     extern "system" fn handle(event: u32) -> BOOL {
-        if let (CTRL_CLOSE_EVENT | CTRL_SHUTDOWN_EVENT, Some(tell)) = (event, ON_CLOSING.get()) {
+        if let (CTRL_CLOSE_EVENT, Some(tell)) = (event, ON_CLOSING.get()) {
             tell();
             // Windows ends the process as soon as this thread of its own returns.
             loop {

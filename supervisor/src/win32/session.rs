@@ -35,8 +35,12 @@ pub(crate) fn active() -> io::Result<Vec<u32>> {
             .filter(|session| session.State == WTSActive)
             .map(|session| session.SessionId)
             .collect();
+        // One that this account may not query is left out, with no error.
+        let console = WTSGetActiveConsoleSessionId();
+        let is_whole =
+            console == u32::MAX || sessions.iter().any(|session| session.SessionId == console);
         WTSFreeMemory(list.cast());
-        Ok(ids)
+        if is_whole { Ok(ids) } else { Err(io::ErrorKind::PermissionDenied.into()) }
     }
 }
 

@@ -175,6 +175,29 @@ pub(crate) fn show_own_account() -> io::Result<()> {
     security::grant(token.0.as_raw_handle(), TOKEN_QUERY, &authenticated_users)
 }
 
+/// For this process and its children, for good. Not having the privilege is no error.
+pub(crate) fn remove_impersonation() -> io::Result<()> {
+    let token = Token::open(this_process(), TOKEN_ADJUST_PRIVILEGES)?;
+    let mut list = TOKEN_PRIVILEGES { PrivilegeCount: 1, ..Default::default() };
+    list.Privileges[0].Attributes = SE_PRIVILEGE_REMOVED;
+    // SAFETY: the name is a constant, the list has its one entry, and the old state is not asked for.
+    unsafe {
+        check(LookupPrivilegeValueW(
+            ptr::null(),
+            SE_IMPERSONATE_NAME,
+            &raw mut list.Privileges[0].Luid,
+        ))?;
+        check(AdjustTokenPrivileges(
+            token.0.as_raw_handle(),
+            0,
+            &raw const list,
+            0,
+            null_mut(),
+            null_mut(),
+        ))
+    }
+}
+
 fn this_process() -> HANDLE {
     // SAFETY: it returns a constant, which is never closed.
     unsafe { GetCurrentProcess() }

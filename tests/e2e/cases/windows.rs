@@ -235,7 +235,10 @@ fn a_command_that_cannot_start_is_a_failed_launch(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let mut elsewhere = rig.frame("true");
     elsewhere.attributes.insert("framewarden.directory".into(), r"C:\no\such".into());
+    let mut shared = rig.frame("true");
+    shared.attributes.insert("framewarden.directory".into(), r"\\server\share".into());
     for (frame, why) in [
+        (shared, "cmd.exe cannot start in"),
         (rig.frame("#!absent\n"), "cannot run absent"),
         (elsewhere, r"working directory C:\no\such"),
     ] {

@@ -89,7 +89,15 @@ fn frames_outlive_a_restart_a_crash_and_an_upgrade_but_not_an_uninstall(setup: S
         },
         &|| {
             let pid = service.pid();
-            Process::signal_pid(pid, Signal::SIGKILL);
+            // It takes the privilege to end another account's process.
+            assert!(
+                Command::new("taskkill")
+                    .args(["/F", "/PID", &pid.to_string()])
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
             wait_until("the manager to notice", || {
                 !site.output(&["service", "status"]).out.contains(&format!("(pid {pid})"))
             });
@@ -110,6 +118,7 @@ fn frames_outlive_a_restart_a_crash_and_an_upgrade_but_not_an_uninstall(setup: S
     site.touch("go");
     assert_eq!(exit(&scheduler.completion(&finite)), (7, 0));
 
+    assert_eq!(site.running("sleep 600").len(), 1);
     service.ask(&["uninstall"], 0);
     assert_eq!(
         (exit(&scheduler.completion(&endless)), site.running("sleep 600").len()),

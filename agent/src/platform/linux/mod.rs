@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Result, bail};
 use framewarden_supervisor::{Account, Error, Preference, Supervisor};
 pub(crate) use signals::{Orders, StopSignals};
-pub(crate) use systemd::{FRAMES_UNIT, notify, sessions::desktop_user};
+pub(crate) use systemd::{FRAMES_UNIT, notify};
 use systemd::{anchor, files, user_scope};
 
 pub(crate) const OS: &str = "Linux";

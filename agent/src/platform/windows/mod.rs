@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-pub(crate) use framewarden_supervisor::host::activity::desktop_user;
 use framewarden_supervisor::{Account, Error, Preference, Supervisor};
 pub(crate) use service::session as notify;
 pub(crate) use signals::{Orders, StopSignals};

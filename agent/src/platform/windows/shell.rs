@@ -8,13 +8,13 @@ use tokio::process::Command;
 /// No AutoRun, no `!NAME!`, and exactly one pair of quotes comes off the text.
 const SWITCHES: [&str; 4] = ["/d", "/v:off", "/s", "/c"];
 
-/// `cmd.exe` reads one line from its command line, so several are chained.
+/// `cmd.exe` reads only one line from its command line.
 pub(crate) fn args(shell: &Path, text: String) -> Vec<String> {
     if !is_cmd(shell) {
         return vec!["-c".into(), text];
     }
-    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-    SWITCHES.into_iter().map(String::from).chain([lines.join("& ")]).collect()
+
+    SWITCHES.into_iter().map(String::from).chain([text.trim().into()]).collect()
 }
 
 /// Has the shell that `spec.program` names run `text`. One line needs no batch file, in which
@@ -67,8 +67,7 @@ fn batch_file(text: &str) -> String {
     let mut file = String::from("@echo off\r\n");
     for mut rest in text.lines() {
         while let Some((before, after)) = rest.split_once('%') {
-            let closing =
-                after.find('%').filter(|_| !after.starts_with(|next: char| next.is_ascii_digit()));
+            let closing = after.find('%').filter(|at| is_variable(&after[..*at]));
             let (variable, later) = closing.map_or(("%", after), |at| after.split_at(at + 1));
             file.extend([before, "%", variable]);
             rest = later;
@@ -76,6 +75,13 @@ fn batch_file(text: &str) -> String {
         file.extend([rest, "\r\n"]);
     }
     file
+}
+
+/// What stands between two `%`. A batch file would drop the `%d.png b_%` of two patterns as unset.
+fn is_variable(text: &str) -> bool {
+    let name = text.split(':').next().unwrap_or_default();
+    !name.starts_with(|first: char| first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_()".contains(c))
 }
 
 /// A batch file is read in the console's code page, which any program in it may change. Variables
@@ -103,10 +109,10 @@ mod tests {
 
     #[test]
     fn a_batch_file_keeps_patterns_and_expands_variables() {
-        let file = batch_file("a_%06d b_%04d %A%1 100%\nfor %%i in (x) do echo %%i");
+        let file = batch_file("a_%06d b_%d.png c_%V %A%1 100%\nfor %%i in (x) do echo %%i");
         assert_eq!(
             file,
-            "@echo off\r\na_%%06d b_%%04d %A%1 100%%\r\nfor %%i in (x) do echo %%i\r\n"
+            "@echo off\r\na_%%06d b_%%d.png c_%%V %A%1 100%%\r\nfor %%i in (x) do echo %%i\r\n"
         );
     }
 

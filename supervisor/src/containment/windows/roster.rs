@@ -61,6 +61,8 @@ impl Book {
 
     /// The keeper's console is this tree's alone, so no other can get the event.
     pub(super) fn send_break(&self) {
-        self.leaders.iter().for_each(|leader| console::send_break(leader.id.pid));
+        // A console never forgets a group that was signalled after its end.
+        let leaders = self.leaders.iter().filter(|leader| !leader.is_zombie());
+        leaders.for_each(|leader| console::send_break(leader.id.pid));
     }
 }

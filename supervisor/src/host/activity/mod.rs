@@ -6,7 +6,6 @@ mod os;
 
 use std::time::Duration;
 
-#[cfg(windows)]
 pub use os::desktop_user;
 
 /// What one look found. Its texts are for people.

@@ -25,9 +25,12 @@ impl Sensor {
     }
 }
 
-/// A user with a desktop, locked or not.
+/// A user with a desktop, locked or not. In doubt, there is one.
 pub fn desktop_user() -> Option<String> {
-    let id = *session::active().ok()?.first()?;
+    let Ok(ids) = session::active() else {
+        return Some("somebody, for all that this account can see,".into());
+    };
+    let id = *ids.first()?;
     Some(session::describe(id).map_or("somebody".into(), |session| session.user))
 }
 
@@ -43,7 +46,7 @@ fn judge(activity: &mut Activity, session: io::Result<Session>) {
         }
         Err(cause) => {
             activity.blind = Some(format!(
-                "cannot ask who is logged on: {cause}; run the agent under an account that may query sessions"
+                "cannot ask who is logged on: {cause}; run the agent as NT AUTHORITY\\NetworkService"
             ));
         }
     }

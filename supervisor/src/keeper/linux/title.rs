@@ -21,9 +21,10 @@ impl Title {
     pub(super) unsafe fn take() -> io::Result<Self> {
         let stat = Stat::from_file("/proc/self/stat").map_err(io::Error::other)?;
         let name = CString::new(MARKER)?;
+        let address = |address: Option<u64>| usize::try_from(address?).ok();
         // SAFETY: the kernel put both strings on the first stack, which is writable and never goes.
         unsafe {
-            match (stat.arg_start, stat.arg_end, libc::getenv(name.as_ptr())) {
+            match (address(stat.arg_start), address(stat.arg_end), libc::getenv(name.as_ptr())) {
                 (Some(start @ 1..), Some(end), marker) if start < end && !marker.is_null() => {
                     Ok(Self {
                         command_line: slice::from_raw_parts_mut(

@@ -51,6 +51,13 @@ impl Launch {
         let is_cmd = Path::new(command.get_program())
             .file_stem()
             .is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"));
+        // It would say so, and carry on in the Windows folder.
+        if is_cmd && spec.directory.to_string_lossy().replace('/', r"\").starts_with(r"\\") {
+            let directory = spec.directory.display();
+            return Err(io::Error::other(format!(
+                "cmd.exe cannot start in {directory}; choose a local folder, and `pushd` there"
+            )));
+        }
         match (is_cmd, script, args) {
             // It has quoting of its own: after `/s /c` it takes off one pair of quotes, and no more.
             (true, Some(script), _) => {

@@ -18,7 +18,8 @@ pub(crate) use dead_share::DeadShare;
 pub(crate) use disk::Disk;
 pub(crate) use hog::run_if_asked;
 pub(crate) use host::{
-    ALICE, BOB, LIGHTING, Process, User, as_user, framewarden, own_executable, remove_copies,
+    ALICE, BOB, LIGHTING, Process, User, as_user, framewarden, is_root, own_executable,
+    remove_copies,
 };
 pub(crate) use network::Network;
 pub(crate) use nix::sys::signal::Signal;

@@ -45,7 +45,7 @@ impl File {
 }
 
 pub(crate) fn config(schedulers: &[Address]) -> File {
-    File::new(CONFIG, config::sample(schedulers, "systemctl reboot"))
+    File::new(CONFIG, config::sample(schedulers, Some("systemctl reboot")))
 }
 
 /// Everything but the config, with `prefix` being `/usr` or `/usr/local`.

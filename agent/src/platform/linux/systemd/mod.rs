@@ -4,7 +4,6 @@ pub(crate) mod anchor;
 pub(crate) mod files;
 pub(crate) mod journal;
 pub(crate) mod notify;
-pub(crate) mod sessions;
 pub(crate) mod user_scope;
 
 use std::process::{Command, Stdio};

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use framewarden_supervisor::host::{Access, reserve_directory};
+use framewarden_supervisor::host::{self, Access, reserve_directory};
 
 use super::OWN_ACCOUNT;
 use crate::{
@@ -20,6 +20,7 @@ use crate::{
 /// That of [`OWN_ACCOUNT`], which has no name until the service exists. Its numbers are the SHA-1
 /// of the service's name, as `sc showsid framewarden` shows.
 const OWN_SID: &str = "S-1-5-80-2566965251-987736629-668174944-2049015424-223163239";
+const SYSTEM_SID: &str = "S-1-5-18";
 
 /// Frames run as the account too, so it can read the config and not change it.
 pub(super) fn prepare_data(account: &str) -> Result<()> {
@@ -28,6 +29,18 @@ pub(super) fn prepare_data(account: &str) -> Result<()> {
         _ if account.eq_ignore_ascii_case("LocalSystem") => None,
         _ => Some(account.trim_start_matches(r".\")),
     };
+    let (state, owner) = (data_dir().join("state"), known_as.unwrap_or(SYSTEM_SID));
+    if host::is_owned_by(&state.join("attempts"), owner).is_ok_and(|is_its_own| !is_its_own) {
+        ensure!(
+            !has_attempts(),
+            "frames of another account remain in {}; let them end first",
+            state.display()
+        );
+        fs::rename(&state, state.with_extension(format!("{:08x}.old", fastrand::u32(..))))
+            .with_context(|| {
+                format!("cannot move {} aside; stop the agent that uses it", state.display())
+            })?;
+    }
     let folders = [
         (data_dir(), Access::Read),
         (data_dir().join("state"), Access::Full),
@@ -47,9 +60,9 @@ pub(super) fn write_config(schedulers: &[Address]) -> Result<()> {
             "{} exists and is never overwritten; set `scheduler` there",
             path.display()
         );
-        return Ok(());
+        return host::check_owner(&path).context("the config is not an administrator's; remove it");
     }
-    let text = config::sample(schedulers, "shutdown /r /t 0").replace('\n', "\r\n");
+    let text = config::sample(schedulers, None).replace('\n', "\r\n");
     fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -111,7 +111,11 @@ impl Installed {
     /// Has the agent kill and report its frames first.
     pub(super) fn remove(self) -> Result<()> {
         let evacuate = UserEventCode::from_raw(session::EVACUATE)?;
-        self.stop_by(|service| service.notify(evacuate))?;
+        let permit = session::permit_file();
+        fs::write(&permit, "").with_context(|| format!("cannot write {}", permit.display()))?;
+        let stopped = self.stop_by(|service| service.notify(evacuate));
+        let _ = fs::remove_file(permit);
+        stopped?;
         self.0.delete().context("cannot remove the service")
     }
 

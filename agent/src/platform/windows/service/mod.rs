@@ -15,7 +15,7 @@ use super::{data_dir, installed_config};
 use crate::{cli::print, config::SCHEDULER_PORT, net::Address};
 
 const NAME: &str = "framewarden";
-/// Windows makes it with the service. It has no password, and no more rights than any user.
+/// Windows makes it with the service. It has no password, and is no administrator.
 const OWN_ACCOUNT: &str = r"NT SERVICE\framewarden";
 
 #[derive(Subcommand)]
@@ -74,13 +74,13 @@ fn install(Install { scheduler, account, password_stdin }: Install) -> Result<u8
     let password = password.context("cannot read the password")?;
     let old = Installed::open()?;
     let account = account.or_else(|| old.is_none().then(|| OWN_ACCOUNT.into()));
+    if let Some(old) = &old {
+        old.stop()?;
+    }
     if let Some(account) = &account {
         files::prepare_data(account)?;
     }
     files::write_config(&scheduler)?;
-    if let Some(old) = &old {
-        old.stop()?;
-    }
     Installed::register(old, files::copy_program()?, account, password)?.start()?;
     print(&format!(
         "The service is running, with the settings in {}. `framewarden doctor` checks the host.",

@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use framewarden_supervisor::host;
 use tokio::sync::Notify;
 use windows_service::{
     define_windows_service,
@@ -62,6 +63,11 @@ pub(super) fn failure_file() -> PathBuf {
     crate::platform::os::service_log_dir().join("failure.txt")
 }
 
+/// Any user may send a service a control of its own, but only an administrator can make this file.
+pub(super) fn permit_file() -> PathBuf {
+    crate::platform::os::data_dir().join("uninstalling")
+}
+
 pub(crate) async fn next_order() -> Order {
     loop {
         if let Some(order) = ORDERS.lock().unwrap_or_else(PoisonError::into_inner).pop_front() {
@@ -94,7 +100,9 @@ fn live(_arguments: Vec<OsString>) {
     STATUS.get_or_init(|| status);
     tell(ServiceState::StartPending, ServiceExitCode::NO_ERROR);
     let _ = fs::remove_file(failure_file());
-    let exit = program().map_or_else(
+    let unprivileged =
+        host::give_up_impersonation().context("cannot give up the right to impersonate");
+    let exit = unprivileged.and_then(|()| program()).map_or_else(
         |error| {
             let _ = fs::write(failure_file(), format!("{error:#}"));
             ServiceExitCode::ServiceSpecific(1)
@@ -111,7 +119,9 @@ fn hear(control: ServiceControl) -> ServiceControlHandlerResult {
         ServiceControl::ParamChange => Order::Reload,
         // Otherwise Windows would end the frames, and they would pass for having failed.
         ServiceControl::Preshutdown => Order::Evacuate,
-        ServiceControl::UserEvent(code) if code.to_raw() == EVACUATE => Order::Evacuate,
+        ServiceControl::UserEvent(code) if code.to_raw() == EVACUATE && permit_file().exists() => {
+            Order::Evacuate
+        }
         _ => return ServiceControlHandlerResult::NotImplemented,
     };
     if order != Order::Reload {

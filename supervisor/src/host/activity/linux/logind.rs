@@ -34,17 +34,33 @@ pub(super) enum Presence {
 pub(super) fn sessions() -> Result<Vec<Session>, String> {
     let mut tries = 0;
     loop {
-        let list = loginctl(&["list-sessions", "--no-legend"])?;
-        let ids: Vec<_> = list.lines().filter_map(|line| line.split_whitespace().next()).collect();
+        let ids = session_ids()?;
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        match loginctl(&[&["show-session", "--"], &ids[..]].concat()) {
+        match show(&ids) {
             // A session may have ended between the two calls.
             Err(_) if tries < 2 => tries += 1,
             shown => return Ok(shown?.split("\n\n").filter_map(parse).collect()),
         }
     }
+}
+
+/// A user with a desktop, locked or not. A host without logind has none.
+pub fn desktop_user() -> Option<String> {
+    // One at a time, so that a session which has just ended hides no other.
+    let ids = session_ids().ok()?;
+    ids.chunks(1).find_map(|id| user_if_desktop(&show(id).ok()?).map(String::from))
+}
+
+fn session_ids() -> Result<Vec<String>, String> {
+    let list = loginctl(&["list-sessions", "--no-legend"])?;
+    Ok(list.lines().filter_map(|line| line.split_whitespace().next()).map(String::from).collect())
+}
+
+fn show(ids: &[String]) -> Result<String, String> {
+    let ids = ids.iter().map(String::as_str);
+    loginctl(&["show-session", "--"].into_iter().chain(ids).collect::<Vec<_>>())
 }
 
 fn loginctl(arguments: &[&str]) -> Result<String, String> {
@@ -59,21 +75,37 @@ fn loginctl(arguments: &[&str]) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// `None` for a session that is no person's: a login screen, a cron job, or leftover processes.
+fn property<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
+    let value = properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    value.filter(|value| !value.is_empty())
+}
+
+/// A login screen, a cron job and leftover processes have sessions too.
+fn is_a_persons(properties: &str) -> bool {
+    property(properties, "Class").is_some_and(|class| class.starts_with("user"))
+        && property(properties, "State") != Some("closing")
+}
+
+fn is_graphical(properties: &str) -> bool {
+    matches!(property(properties, "Type"), Some("x11" | "wayland" | "mir"))
+}
+
+fn user_if_desktop(properties: &str) -> Option<&str> {
+    property(properties, "Name").filter(|_| is_a_persons(properties) && is_graphical(properties))
+}
+
+/// `None` for a session that is no person's.
 fn parse(properties: &str) -> Option<Session> {
-    let property = |name| {
-        let value = properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
-        value.filter(|value| !value.is_empty())
-    };
-    let is = |name, value| property(name) == Some(value);
-    if !property("Class")?.starts_with("user") || is("State", "closing") {
+    if !is_a_persons(properties) {
         return None;
     }
+    let property = |name| property(properties, name);
+    let is = |name, value| property(name) == Some(value);
     // Zero until the desktop first sets the hint.
     let hinted = property("IdleSinceHint").and_then(|micros| micros.parse().ok());
     let hinted = hinted.filter(|micros| *micros > 0).map(Duration::from_micros);
     let hinted = hinted.and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since));
-    let is_graphical = matches!(property("Type"), Some("x11" | "wayland" | "mir"));
+    let is_graphical = is_graphical(properties);
     let is_local = property("Seat").is_some() && !is("Remote", "yes");
 
     let presence = if !is_graphical && !is_local {
@@ -95,7 +127,7 @@ fn parse(properties: &str) -> Option<Session> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*};
+    use proptest::{collection::vec, prelude::*, sample::select};
 
     use super::*;
 
@@ -140,6 +172,23 @@ mod tests {
             words in vec("(Type|TTY|Leader|Seat|Idle(Since)?Hint|Classy|é)=?([0-9]{0,22}|yes|\\PC{0,4})", 0..8),
         ) {
             prop_assert!(presence(&words.join(" ")).is_some());
+        }
+
+        #[test]
+        fn only_a_persons_open_desktop_counts_whatever_else_is_listed(
+            name in "[a-z= é]{1,8}",
+            (kind, is_graphical) in select(&[("x11", true), ("wayland", true), ("tty", false)][..]),
+            (class, is_a_person) in select(&[("user", true), ("greeter", false)][..]),
+            (state, is_open) in select(&[("active", true), ("online", true), ("closing", false)][..]),
+            mut lines in vec("(Name|Type|Class|State)?[ sé](Name|Type)?=?(tty|\\PC{0,4})", 0..8),
+            places: [prop::sample::Index; 4],
+        ) {
+            let facts = [("Name", &*name), ("Type", kind), ("Class", class), ("State", state)];
+            for ((key, value), place) in facts.into_iter().zip(places) {
+                lines.insert(place.index(lines.len() + 1), format!("{key}={value}"));
+            }
+            let (shown, counts) = (lines.join("\n"), is_graphical && is_a_person && is_open);
+            prop_assert_eq!(user_if_desktop(&shown), counts.then_some(&*name));
         }
     }
 }

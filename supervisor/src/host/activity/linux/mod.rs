@@ -11,6 +11,7 @@ use std::{
 };
 
 use input::Devices;
+pub use logind::desktop_user;
 use logind::{Presence, Session};
 use procfs::{FromRead, process::Stat};
 
