@@ -158,8 +158,11 @@ fn a_full_state_disk_blocks_no_kill_or_report(setup: Setup) {
     assert_has(refusal.message(), "No space left on device");
     assert_eq!(exit(&rig.killed(&killed, OVERBOARD)), (33, 9));
 
-    // The keeper holds the outcome for the next agent.
-    wait_until("the first keeper to leave", || rig.site.keepers().len() == 1);
+    // Until then, the next agent would rightly report it again.
+    let unarchived = || std::fs::read_dir(rig.agent.state.join("attempts")).unwrap().count();
+    wait_until("the first frame to be archived", || {
+        unarchived() == 1 && rig.site.keepers().len() == 1
+    });
     rig.crash();
     disk.make_room();
     disk.fill();
