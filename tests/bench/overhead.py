@@ -13,7 +13,9 @@ from rig import Rig, scratch, timed, wait_for
 
 OURS, THEIRS, NONE = "framewarden", "python-rqd", "no agent"
 SLOTS = 16
-# For what start-up or a burst of launches leaves to settle.
+# Two more host reports, so that all the code that an idle agent uses is in memory.
+IDLE_SECONDS = 12
+# For what a burst of launches leaves to settle.
 SETTLE_SECONDS = 3
 LINE_BYTES, STAMP_BYTES = 100, len("[00:00:00] ")
 # An agent may keep this much of a log in its buffer until the frame ends.
@@ -51,7 +53,7 @@ def throughput(rig, options):
 
 
 def footprint(rig, options):
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(IDLE_SECONDS)
     idle = rig.own_mib()
     with contextlib.ExitStack() as cleanup:
         for _ in range(options.bystanders):

@@ -26,6 +26,8 @@ impl Agent {
             }
             pauses.wait().await;
         };
+        #[cfg(unix)]
+        let mut tidied_at = None;
         loop {
             // Cuebot takes a host's capacity only from a boot report, and GPUs can be found late.
             if self.table().ledger.total() != announced {
@@ -34,9 +36,23 @@ impl Agent {
             // The first goes out at once: it lists the adopted frames.
             let sent = self.uplink.send_status(opencue::host_report(&self)).await;
             note_contact(&mut is_heard, &sent);
+            #[cfg(unix)]
+            self.tidy_memory(&mut tidied_at);
             // Hosts that started together drift apart.
             let pause = self.settings().report_interval.mul_f64(0.95 + fastrand::f64() / 10.0);
             let _ = tokio::time::timeout(pause, self.report_now.notified()).await;
+        }
+    }
+
+    /// Start-up is over with the first host report. `tidied_at` is a revision of the table.
+    #[cfg(unix)]
+    fn tidy_memory(&self, tidied_at: &mut Option<u64>) {
+        use framewarden_supervisor::pressure::{return_free_memory, shed_start_up};
+        let revision = self.table().revision();
+        match tidied_at.replace(revision) {
+            None => shed_start_up(),
+            Some(earlier) if earlier != revision => return_free_memory(),
+            Some(_) => {}
         }
     }
 

@@ -77,7 +77,10 @@ mod tests {
             ("rqd.conf", include_str!("../../../tests/fixtures/rqd.conf")),
             ("rqd.yaml", include_str!("../../../tests/fixtures/rqd.yaml")),
         ] {
-            assert_loads_back(load(&File::of(name, text), &[], &[]).unwrap());
+            // On Windows a whole path starts with a drive.
+            let text = text
+                .replace("/var/log/openrqd/", if cfg!(windows) { r"C:\logs\" } else { "/logs/" });
+            assert_loads_back(load(&File::of(name, &text), &[], &[]).unwrap());
         }
     }
 

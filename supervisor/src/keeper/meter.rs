@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// How stale CPU times and the process list may get while the kernel's account stands still.
-const RELIST: Duration = Duration::from_secs(15);
+const RELIST: Duration = Duration::from_secs(30);
 
 pub(super) struct Sample {
     pub(super) usage: Usage,

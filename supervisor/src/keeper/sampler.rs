@@ -19,7 +19,7 @@ const PAUSE_WHILE_CHANGING: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// For a tree whose account has not moved by a page. The kernel keeps its peak and its limit, and a
 /// supervisor asks for a measurement when the host's memory moves.
-const PAUSE_WHILE_STILL: Duration = Duration::from_secs(5);
+const PAUSE_WHILE_STILL: Duration = Duration::from_secs(10);
 /// Measuring may take one part in this many of a core.
 const THRIFT: u32 = 20;
 /// About what one core can touch in a second.

@@ -5,14 +5,11 @@ use std::{
     future,
     io::Write,
     os::fd::OwnedFd,
-    ptr::{self, NonNull},
 };
 
-use nix::sys::mman::{MlockAllFlags, MmapAdvise, madvise, mlockall};
-use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::Headroom;
+use super::{Headroom, footprint};
 use crate::host::MemoryGauge;
 
 /// 100 ms of stall in 2 s, the shortest window that takes no privilege.
@@ -66,39 +63,11 @@ async fn edge(source: Option<&AsyncFd<OwnedFd>>, interest: Interest) {
     }
 }
 
-/// Unmaps the program's code and constants, most of which only start-up has used. What is used
-/// again comes back from the page cache.
-fn shed_program() -> Option<()> {
-    let program = fs::read_link("/proc/self/exe").ok()?;
-    let maps = procfs::process::Process::myself().and_then(|own| own.smaps()).ok()?;
-    let is_clean = |map: &&MemoryMap| {
-        map.extension.map.get("Anonymous") == Some(&0) && !map.perms.contains(MMPermissions::WRITE)
-    };
-    for map in
-        maps.iter().filter(|map| map.pathname == MMapPath::Path(program.clone())).filter(is_clean)
-    {
-        let (start, end) =
-            (usize::try_from(map.address.0).ok()?, usize::try_from(map.address.1).ok()?);
-        // SAFETY: every page there is the file's own and cannot be written, so it reads the same after.
-        let _ = unsafe {
-            madvise(
-                NonNull::new(ptr::without_provenance_mut(start))?,
-                end - start,
-                MmapAdvise::MADV_DONTNEED,
-            )
-        };
-    }
-    Some(())
-}
-
 /// Keeps this process and its future keepers from the OOM killer, and its code from being paged
 /// out just when it is needed. Commands inherit neither. Both take privileges; returns whether
-/// the first was had. Call it when start-up is over.
+/// the first was had.
 pub fn protect_this_process() -> bool {
-    // Or all of that would be locked in too.
-    shed_program();
-    let on_fault = MlockAllFlags::from_bits_retain(nix::libc::MCL_ONFAULT);
-    let _ = mlockall(MlockAllFlags::MCL_CURRENT | on_fault);
+    footprint::lock();
     // One short of immunity, so that the kernel still has a last resort.
     fs::write("/proc/self/oom_score_adj", "-999").is_ok()
 }

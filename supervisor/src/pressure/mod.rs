@@ -3,6 +3,8 @@
 //! A [`Sensor`] reads the host, a [`Tracker`] turns readings into a [`Need`], and
 //! [`choose_victim`] answers the need. Only the first does I/O.
 
+#[cfg(unix)]
+mod footprint;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
@@ -12,6 +14,8 @@ mod victim;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(unix)]
+pub use footprint::{return_free_memory, shed_start_up};
 pub use os::{Alarm, protect_this_process};
 pub use sensor::Sensor;
 pub use tracker::{Headroom, Need, Reach, Tracker};

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
+    sync::OnceLock,
     time::{Duration, SystemTime},
 };
 
@@ -222,7 +223,8 @@ pub(crate) fn own_descendants() -> Vec<Process> {
 
 /// Names this boot of the machine.
 pub(crate) fn boot_id() -> String {
-    procfs::sys::kernel::random::boot_id().unwrap_or_default()
+    static ID: OnceLock<String> = OnceLock::new();
+    ID.get_or_init(|| procfs::sys::kernel::random::boot_id().unwrap_or_default()).clone()
 }
 
 fn numbered_entries(directory: &str) -> Vec<u32> {

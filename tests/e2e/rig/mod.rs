@@ -142,7 +142,7 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        drop(self.sandbox.take());
+        self.sandbox = None;
         for process in self.processes() {
             process.signal(Signal::SIGKILL);
         }

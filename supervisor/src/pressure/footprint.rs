@@ -1,0 +1,57 @@
+//! This process's own memory, which is taken from the trees.
+
+use std::{
+    fs,
+    ptr::{self, NonNull},
+};
+
+use nix::{
+    libc,
+    sys::mman::{MlockAllFlags, MmapAdvise, madvise, mlockall, munlockall},
+};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
+
+/// Keeps each page in memory from when it is first used.
+pub(super) fn lock() {
+    let _ =
+        mlockall(MlockAllFlags::MCL_CURRENT | MlockAllFlags::from_bits_retain(libc::MCL_ONFAULT));
+}
+
+/// Lets go of the code that only start-up needed, and that
+/// [`protect_this_process`](super::protect_this_process) would hold for good. What is used again
+/// comes back from the page cache, and is held from then on.
+pub fn shed_start_up() {
+    let _ = munlockall();
+    return_free_memory();
+    unmap_program();
+    lock();
+}
+
+/// Gives the kernel back what a burst of work has left free in the heap.
+pub fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes a number, and the allocator's own lock.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+fn unmap_program() -> Option<()> {
+    let program = MMapPath::Path(fs::read_link("/proc/self/exe").ok()?);
+    let maps = Process::myself().and_then(|own| own.smaps()).ok()?;
+    let is_clean = |map: &MemoryMap| {
+        map.extension.map.get("Anonymous") == Some(&0) && !map.perms.contains(MMPermissions::WRITE)
+    };
+    let ranges: Vec<_> = maps
+        .into_iter()
+        .filter(|map| map.pathname == program && is_clean(map))
+        .map(|map| map.address)
+        .collect();
+    for (start, end) in ranges {
+        let (start, end) = (usize::try_from(start).ok()?, usize::try_from(end).ok()?);
+        let address = NonNull::new(ptr::without_provenance_mut(start))?;
+        // SAFETY: every page there is the file's own and cannot be written, so it reads the same after.
+        let _ = unsafe { madvise(address, end - start, MmapAdvise::MADV_DONTNEED) };
+    }
+    Some(())
+}
