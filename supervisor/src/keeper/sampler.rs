@@ -92,6 +92,10 @@ fn sample(
         }
         let headroom =
             limit.filter(|_| !meter.has_kernel_account()).map(|limit| limit - meter.used());
+        #[cfg(unix)]
+        if is_still && pause == LONGEST_PAUSE {
+            crate::pressure::return_free_memory();
+        }
         pause = match is_still && pause >= LONGEST_PAUSE {
             true => PAUSE_WHILE_STILL,
             false => next_pause(pause, (before, meter.footprint()), headroom, began.elapsed()),

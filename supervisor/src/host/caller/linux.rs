@@ -1,6 +1,6 @@
 use std::net::SocketAddr;
 
-use nix::unistd::{Gid, Group, Uid};
+use nix::unistd::{Gid, Group, Uid, User};
 use procfs::net::{self, TcpState};
 
 use super::LocalUser;
@@ -10,15 +10,15 @@ impl LocalUser {
     /// Who connected `from` with `to`. This may wait on a directory server.
     pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<Self> {
         let uid = tcp_socket_owner(from, to)?;
-        let account = Account::by_uid(uid).ok().flatten();
+        let is_privileged = [0, Uid::effective().as_raw()].contains(&uid);
+        let account = (!is_privileged).then(|| Account::by_uid(uid).ok()?).flatten();
         let gids = account.iter().flat_map(|account| &account.groups);
         let groups = gids.filter_map(|gid| Group::from_gid(Gid::from_raw(*gid)).ok().flatten());
-        Some(Self {
-            id: uid.to_string(),
-            groups: groups.map(|group| group.name).collect(),
-            name: account.map(|account| account.name),
-            is_privileged: [0, Uid::effective().as_raw()].contains(&uid),
-        })
+        let groups = groups.map(|group| group.name).collect();
+        let name = account
+            .map(|account| account.name)
+            .or_else(|| Some(User::from_uid(uid.into()).ok()??.name));
+        Some(Self { id: uid.to_string(), name, groups, is_privileged })
     }
 
     /// Lets an unprivileged process find this one's account. Linux tells anybody.

@@ -15,7 +15,8 @@ pub struct LocalUser {
     pub id: String,
     /// Its name, if it has one. On Windows this is `DOMAIN\name`.
     pub name: Option<String>,
-    /// The names of its groups, likewise.
+    /// The names of its groups, likewise. They may be left out if it is privileged, since finding
+    /// them loads every directory service.
     pub groups: Vec<String>,
     /// It is root, the system or an elevated administrator, or else this process's own account.
     pub is_privileged: bool,
