@@ -144,18 +144,10 @@ impl Supervisor {
         spec: Spec,
         label: &L,
     ) -> Result<(), Error> {
-        let dir = self.store.dir(Shelf::Attempts, attempt.id());
         let (site, boot_id) = (attempt.site().clone(), self.boot_id.clone());
         let order =
             Order { spec, label: label.clone(), site, boot_id, accepted: SystemTime::now() };
-        // Besides this supervisor, each attempt that is in hand holds the store.
-        let (in_hand, store) = (Arc::strong_count(&self.store) - 1, self.store.clone());
-        blocking(move || {
-            store.reserve_for(in_hand)?;
-            let written = dir.create().and_then(|()| dir.order().write(&order));
-            written.inspect_err(|_| drop(dir.remove()))
-        })
-        .await
+        attempt.record(order).await
     }
 
     /// Reads the state directory, before any new attempt. What is damaged is set aside with a

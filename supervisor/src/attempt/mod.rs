@@ -16,13 +16,13 @@ use tokio::{
 };
 
 use crate::{
-    AttemptId, Ending, Error, Kill, LaunchFailure, LaunchFault, Outcome, Spec, Status,
+    AttemptId, Ending, Error, Kill, Label, LaunchFailure, LaunchFault, Outcome, Spec, Status,
     containment::Site,
     keeper::Cradle,
     link::{self, News, Wishes},
     pressure::Scene,
     process,
-    store::{AttemptDir, DISK_PATIENCE, Shelf, Store},
+    store::{AttemptDir, DISK_PATIENCE, Order, Shelf, Store},
 };
 
 /// One run of one command. Dropping this leaves the tree running, unless it is tethered.
@@ -84,6 +84,15 @@ impl Attempt {
 
     pub(crate) fn site(&self) -> &Site {
         &self.0.site
+    }
+
+    pub(crate) async fn record<L: Label>(&self, order: Order<L>) -> Result<(), Error> {
+        self.blocking(move |Inner { store, dir, .. }| {
+            store.reserve()?;
+            let written = dir.create().and_then(|()| dir.order().write(&order));
+            written.inspect_err(|_| drop(dir.remove()))
+        })
+        .await
     }
 
     /// Starts the keeper or finds it again, passes on its news, and returns once no process of
@@ -197,6 +206,7 @@ impl Attempt {
     /// Moves a finished attempt into the history, where recovery no longer takes it for work.
     pub async fn archive(&self) -> Result<(), Error> {
         self.blocking(|inner| {
+            inner.store.thin_reserve();
             if !inner.dir.outcome().exists() {
                 // A keeper that is holding the outcome for a full disk takes this as its leave.
                 return inner.dir.remove();

@@ -11,7 +11,7 @@ use std::{
     fmt,
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant, SystemTime},
 };
@@ -97,11 +97,9 @@ impl Store {
         }
     }
 
-    /// Sees to it that this many attempts can finish their records, however full the disk gets.
-    pub(crate) fn reserve_for(&self, attempts: usize) -> Result<(), Error> {
-        let spares = Spares(self.root.join(Shelf::Spares.name()));
-        let mut stocked = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        let wanted = attempts * spares::PER_ATTEMPT;
+    /// Sees to it that each attempt in hand can finish its records, however full the disk gets.
+    pub(crate) fn reserve(self: &Arc<Self>) -> Result<(), Error> {
+        let (spares, mut stocked, wanted) = self.take_stock();
         if !spares.is_intact() {
             *stocked = 0;
             self.prepare(Shelf::Spares)?;
@@ -109,6 +107,24 @@ impl Store {
         spares.stock(*stocked..wanted)?;
         *stocked = wanted.max(*stocked);
         Ok(())
+    }
+
+    /// Gives back what a busier time put by.
+    pub(crate) fn thin_reserve(self: &Arc<Self>) {
+        let (spares, mut stocked, wanted) = self.take_stock();
+        if spares.is_intact() {
+            let kept = spares::worth_keeping(wanted);
+            spares.remove_from(kept);
+            *stocked = kept.min(*stocked);
+        }
+    }
+
+    /// The spares, how many there were, and how many are wanted now.
+    fn take_stock(self: &Arc<Self>) -> (Spares, MutexGuard<'_, usize>, usize) {
+        let stocked = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        // Besides the supervisor, each attempt that is in hand holds the store.
+        let wanted = (Arc::strong_count(self) - 1) * spares::PER_ATTEMPT;
+        (Spares(self.root.join(Shelf::Spares.name())), stocked, wanted)
     }
 
     /// Tells this directory's cgroups and processes from another agent's. It depends on the path

@@ -18,6 +18,11 @@ use crate::error::{Doing, Error};
 pub(super) const PER_ATTEMPT: usize = 4;
 const SIZE: usize = 8 << 10;
 
+/// Enough more than are wanted that a steady load neither makes nor removes any.
+pub(super) fn worth_keeping(wanted: usize) -> usize {
+    (2 * wanted).max(8 * PER_ATTEMPT)
+}
+
 /// A folder of numbered spares. Number 0 is taken first and replaced last.
 pub(super) struct Spares(pub(super) PathBuf);
 
@@ -40,6 +45,13 @@ impl Spares {
                 .doing("reserve space in", &self.0)?;
         }
         Ok(())
+    }
+
+    /// Removes that one, and each that follows it.
+    pub(super) fn remove_from(&self, mut number: usize) {
+        while fs::remove_file(self.numbered(number)).is_ok() {
+            number += 1;
+        }
     }
 
     /// Turns a spare into the file `draft`, holding `text`. `None` if there is none that fits.
