@@ -21,6 +21,11 @@ mod units;
 
 fn main() -> std::process::ExitCode {
     framewarden_supervisor::keeper::run_if_asked::<frames::Purpose>();
+    #[cfg(unix)]
+    if std::env::args_os().nth(1).is_some_and(|command| command == "serve" || command == "stub") {
+        // SAFETY: no thread has been started.
+        unsafe { framewarden_supervisor::pressure::restart_with_one_heap() };
+    }
     cli::main()
 }
 

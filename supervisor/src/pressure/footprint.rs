@@ -1,7 +1,9 @@
 //! This process's own memory, which is taken from the trees.
 
 use std::{
-    fs,
+    env, fs,
+    os::unix::process::CommandExt,
+    process::Command,
     ptr::{self, NonNull},
 };
 
@@ -10,6 +12,36 @@ use nix::{
     sys::mman::{MlockAllFlags, MmapAdvise, madvise, mlockall, munlockall},
 };
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process};
+
+/// By default glibc gives each thread an arena and a cache of freed blocks, which scatter what lives
+/// long over more than twice the pages that it needs. It reads these only as a program starts.
+pub(crate) const ONE_HEAP: [(&str, &str); 2] =
+    [("MALLOC_ARENA_MAX", "1"), ("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")];
+
+/// Has all threads share one heap, by starting the program again under the same pid. It returns if
+/// that has been done or cannot be, or if the environment has other settings for the allocator.
+///
+/// # Safety
+/// There must be no other thread, since this changes the environment.
+pub unsafe fn restart_with_one_heap() {
+    if ONE_HEAP.iter().all(|(name, value)| env::var_os(name).is_some_and(|set| set == *value)) {
+        // Other programs must not inherit them.
+        for (name, _) in ONE_HEAP {
+            // SAFETY: there is one thread.
+            unsafe { env::remove_var(name) };
+        }
+        return;
+    }
+    // SAFETY: it takes a number. The loader drops both variables for a program with file capabilities.
+    let would_loop = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    if would_loop || ONE_HEAP.iter().any(|(name, _)| env::var_os(name).is_some()) {
+        return;
+    }
+    let mut args = env::args_os();
+    if let (Ok(program), Some(name)) = (env::current_exe(), args.next()) {
+        let _ = Command::new(program).arg0(name).args(args).envs(ONE_HEAP).exec();
+    }
+}
 
 /// Keeps each page in memory from when it is first used.
 pub(super) fn lock() {

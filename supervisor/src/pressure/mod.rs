@@ -15,7 +15,9 @@ mod victim;
 use serde::{Deserialize, Serialize};
 
 #[cfg(unix)]
-pub use footprint::{return_free_memory, shed_start_up};
+pub(crate) use footprint::ONE_HEAP;
+#[cfg(unix)]
+pub use footprint::{restart_with_one_heap, return_free_memory, shed_start_up};
 pub use os::{Alarm, protect_this_process};
 pub use sensor::Sensor;
 pub use tracker::{Headroom, Need, Reach, Tracker};

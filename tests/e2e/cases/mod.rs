@@ -15,6 +15,8 @@ mod faults;
 #[cfg(unix)]
 mod fixtures;
 #[cfg(unix)]
+mod footprint;
+#[cfg(unix)]
 mod gpus;
 #[cfg(unix)]
 mod host_control;
@@ -87,6 +89,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static crate::Case> {
         faults::CASES,
         #[cfg(unix)]
         fixtures::CASES,
+        #[cfg(unix)]
+        footprint::CASES,
         #[cfg(unix)]
         gpus::CASES,
         #[cfg(unix)]

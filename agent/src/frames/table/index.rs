@@ -1,6 +1,6 @@
 //! What the table is often asked, kept up to date so that no answer takes a scan.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use framewarden_supervisor::{AttemptId, Stage};
 
@@ -8,7 +8,7 @@ use crate::frames::{Frame, Phase, Report};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Index {
-    by_frame_id: HashMap<String, BTreeSet<AttemptId>>,
+    by_frame_id: BTreeMap<String, BTreeSet<AttemptId>>,
     pub(super) by_revision: BTreeMap<u64, AttemptId>,
     /// Finished and reported, by revision.
     pub(super) done: BTreeMap<u64, AttemptId>,

@@ -8,7 +8,7 @@ mod index;
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Bound,
     sync::Arc,
 };
@@ -42,7 +42,8 @@ pub(crate) struct Table {
     pub(crate) desktop: Desktop,
     /// Those on offer that the driver shows, as last read.
     pub(crate) gpus: Vec<Gpu>,
-    frames: HashMap<AttemptId, Frame>,
+    /// A hash table would double as attempts come and go, and never shrink.
+    frames: BTreeMap<AttemptId, Box<Frame>>,
     index: Index,
     /// The waiting attempts that may start, oldest first.
     queue: VecDeque<AttemptId>,
@@ -63,7 +64,7 @@ impl Table {
             departure: None,
             desktop: Desktop::Unwatched,
             gpus: Vec::new(),
-            frames: HashMap::new(),
+            frames: BTreeMap::new(),
             index: Index::default(),
             queue: VecDeque::new(),
             stuck: BTreeSet::new(),
@@ -84,12 +85,12 @@ impl Table {
     }
 
     pub(crate) fn get(&self, id: AttemptId) -> Option<&Frame> {
-        self.frames.get(&id)
+        self.frames.get(&id).map(Box::as_ref)
     }
 
     /// In no order.
     pub(crate) fn frames(&self) -> impl Iterator<Item = &Frame> {
-        self.frames.values()
+        self.frames.values().map(Box::as_ref)
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &Frame> {
@@ -175,7 +176,7 @@ impl Table {
         let frame = Frame { id, launch, phase, note, gpu_memory: Bytes::ZERO, revision: 0 };
         self.remove(id);
         self.index.insert(&frame);
-        self.frames.insert(id, frame);
+        self.frames.insert(id, frame.into());
         self.change(id, |_| ());
     }
 

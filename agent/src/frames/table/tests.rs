@@ -334,7 +334,7 @@ proptest! {
 
     #[test]
     fn no_order_of_events_gives_an_attempt_two_starts_or_two_outcomes(events in events()) {
-        let (mut starts, mut outcomes) = (Vec::new(), HashMap::new());
+        let (mut starts, mut outcomes) = (Vec::new(), BTreeMap::new());
         play(events, |table, started| {
             for launch in started.iter().map(|id| &table.get(*id).unwrap().launch) {
                 assert!(!starts.contains(&launch.key));

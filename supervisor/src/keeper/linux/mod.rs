@@ -17,6 +17,7 @@ use super::{EPITAPH, Errand, NAME};
 use crate::{
     containment::{MARKER, Site},
     host::descriptors,
+    pressure::ONE_HEAP,
     store::AttemptDir,
 };
 
@@ -52,7 +53,6 @@ fn this_program([name, word]: [&str; 2], dir: &Path, marker: &str) -> Command {
     let needed = ["TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"]
         .map(|name| Some((name, env::var_os(name)?)));
     command.env_clear().envs(needed.into_iter().flatten()).env(MARKER, marker);
-    // An arena for each thread would cost more memory than the keeper uses.
-    command.env("MALLOC_ARENA_MAX", "1").envs(descriptors::variable_for_keeper());
+    command.envs(ONE_HEAP).envs(descriptors::variable_for_keeper());
     command
 }
