@@ -150,7 +150,7 @@ impl Peer<'_> {
                 anyhow!("{address} is not a framewarden {kind}, or is too old for this command")
             }
             _ if net::is_unanswered(status) => anyhow!(
-                "cannot reach the {kind} at {address}: {why}; start one with `framewarden {command}`, name another with --{kind}, or check --tls-ca"
+                "cannot reach the {kind} at {address}: {why}; start one with `framewarden {command}`, name another with --{kind}, or check --tls-ca and --tls-cert"
             ),
             _ => anyhow!("{address}: {why}"),
         }
