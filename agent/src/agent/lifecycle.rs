@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use framewarden_supervisor::{Attempt, Ending, Outcome, Status};
+use framewarden_supervisor::{Attempt, AttemptId, Ending, Outcome, Status};
 
 use super::{Agent, Handle};
 use crate::{
@@ -29,13 +29,19 @@ impl Agent {
             Some(Phase::Housekeeping(outcome) | Phase::Finished(outcome)) => outcome,
             _ => self.supervise(&handle, &launch).await,
         };
+        // Boxed, or a running frame's task would hold room for all of it.
+        Box::pin(self.wind_up(&handle, &launch, &outcome)).await;
+    }
 
+    async fn wind_up(self: &Arc<Self>, handle: &Handle, launch: &Launch, outcome: &Outcome) {
+        let id = handle.attempt.id();
         let housekeeping = async {
-            if let (Some(job), Some(Phase::Housekeeping(_))) = (&handle.housekeeping, phase()) {
-                self.keep_house(job, id, &launch, &outcome).await;
+            if let Some(job) = handle.housekeeping.as_ref().filter(|_| self.is_in_housekeeping(id))
+            {
+                self.keep_house(job, id, launch, outcome).await;
             }
         };
-        tokio::join!(self.settle(&handle, &launch, &outcome), housekeeping);
+        tokio::join!(self.settle(handle, launch, outcome), housekeeping);
 
         let no_more_notes = handle.saving.lock().await;
         if let Err(error) = handle.attempt.archive().await {
@@ -103,9 +109,13 @@ impl Agent {
         }
         self.change(|table| table.advance_report(id, Report::Settled));
         // Otherwise archiving, which comes next, says the same.
-        if self.table().get(id).is_some_and(|frame| matches!(frame.phase, Phase::Housekeeping(_))) {
+        if self.is_in_housekeeping(id) {
             self.save_note(id).await;
         }
+    }
+
+    fn is_in_housekeeping(&self, id: AttemptId) -> bool {
+        self.table().get(id).is_some_and(|frame| matches!(frame.phase, Phase::Housekeeping(_)))
     }
 
     /// Returns when a scheduler has acknowledged the completion, however long that takes.

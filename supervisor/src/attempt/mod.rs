@@ -104,7 +104,8 @@ impl Attempt {
             match self.blocking(move |inner| inner.find(may_start)).await {
                 Found::Outcome(outcome) => return *outcome,
                 Found::Nothing(ending) => {
-                    return rescue::rescue(self, ending, last, on_status).await;
+                    // Boxed, since it is rare and large.
+                    return Box::pin(rescue::rescue(self, ending, last, on_status)).await;
                 }
                 Found::Unknown(cause, pause) => {
                     tracing::warn!(
