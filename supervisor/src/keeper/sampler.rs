@@ -71,6 +71,8 @@ fn sample(
     mailbox: &Mailbox,
 ) -> Usage {
     let (mut pause, mut answers) = (FIRST_PAUSE, 0);
+    #[cfg(unix)]
+    let start_up = std::sync::Once::new();
     loop {
         let request = match asked.recv_timeout(pause) {
             Ok(Request::Spawn(launch)) => {
@@ -93,8 +95,11 @@ fn sample(
         let headroom =
             limit.filter(|_| !meter.has_kernel_account()).map(|limit| limit - meter.used());
         #[cfg(unix)]
-        if is_still && pause == LONGEST_PAUSE {
-            crate::pressure::return_free_memory();
+        if pause == LONGEST_PAUSE {
+            start_up.call_once(crate::pressure::shed_unused);
+            if is_still {
+                crate::pressure::return_free_memory();
+            }
         }
         pause = match is_still && pause >= LONGEST_PAUSE {
             true => PAUSE_WHILE_STILL,

@@ -1,7 +1,7 @@
 //! This process's own memory, which is taken from the trees.
 
 use std::{
-    env, fs,
+    env,
     os::unix::process::CommandExt,
     process::Command,
     ptr::{self, NonNull},
@@ -54,9 +54,14 @@ pub(super) fn lock() {
 /// comes back from the page cache, and is held from then on.
 pub fn shed_start_up() {
     let _ = munlockall();
-    return_free_memory();
-    unmap_program();
+    shed_unused();
     lock();
+}
+
+/// Lets go of free heap and of all code, for a process that locks nothing.
+pub(crate) fn shed_unused() {
+    unmap_code();
+    return_free_memory();
 }
 
 /// Gives the kernel back what a burst of work has left free in the heap.
@@ -68,15 +73,15 @@ pub fn return_free_memory() {
     };
 }
 
-fn unmap_program() -> Option<()> {
-    let program = MMapPath::Path(fs::read_link("/proc/self/exe").ok()?);
+fn unmap_code() -> Option<()> {
     let maps = Process::myself().and_then(|own| own.smaps()).ok()?;
     let is_clean = |map: &MemoryMap| {
-        map.extension.map.get("Anonymous") == Some(&0) && !map.perms.contains(MMPermissions::WRITE)
+        map.extension.map.get("Anonymous") == Some(&0)
+            && !map.perms.intersects(MMPermissions::WRITE | MMPermissions::SHARED)
     };
     let ranges: Vec<_> = maps
         .into_iter()
-        .filter(|map| map.pathname == program && is_clean(map))
+        .filter(|map| matches!(map.pathname, MMapPath::Path(_)) && is_clean(map))
         .map(|map| map.address)
         .collect();
     for (start, end) in ranges {

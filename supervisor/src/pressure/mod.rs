@@ -15,7 +15,7 @@ mod victim;
 use serde::{Deserialize, Serialize};
 
 #[cfg(unix)]
-pub(crate) use footprint::ONE_HEAP;
+pub(crate) use footprint::{ONE_HEAP, shed_unused};
 #[cfg(unix)]
 pub use footprint::{restart_with_one_heap, return_free_memory, shed_start_up};
 pub use os::{Alarm, protect_this_process};
