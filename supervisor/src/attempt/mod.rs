@@ -136,14 +136,18 @@ impl Attempt {
         let record = async || {
             let copy = kill.clone();
             let write = self.blocking(move |inner| inner.dir.kill().write_first(&copy));
-            match timeout(DISK_PATIENCE, write).await {
-                Ok(Ok(())) => {}
+            let written = timeout(DISK_PATIENCE, write).await;
+            match &written {
+                Ok(Ok(_)) => {}
                 Ok(Err(error)) => tracing::warn!("{error}; killing with the cause in memory"),
                 Err(_) => {
                     tracing::warn!("the state disk is slow; killing with the cause in memory")
                 }
             }
-            self.0.wishes.send_modify(|wishes| wishes.kill = Some(kill));
+            self.0.wishes.send_modify(|wishes| {
+                wishes.kill = Some(kill);
+                wishes.is_kill_recorded = matches!(written, Ok(Ok(true)));
+            });
         };
         self.0.first_kill.get_or_init(record).await;
         self.0

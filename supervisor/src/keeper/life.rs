@@ -3,16 +3,18 @@
 use std::{
     io,
     sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
 use super::{
-    inbox::{Event, Inbox},
+    inbox::{Event, Inbox, Mailbox},
     log::{Log, Opened},
     watch,
 };
 use crate::{
     Ending, Label, LaunchFailure, LaunchFault, LogSpec, Outcome,
+    containment::{Container, Sign},
     link::Listener,
     pressure::Scene,
     store::{AttemptDir, Order},
@@ -37,15 +39,23 @@ pub(super) fn live<L: Label>(
     }
     let log = Log::start(order.clone(), inbox.mailbox())?;
 
-    let mut outcome = match prepare(&mut inbox, &dir, &order.spec.log) {
-        Ok(opened) => watch::watch(&mut inbox, &dir, &order, &log, opened),
-        Err(ending) => Outcome::new(*ending),
+    // The container comes while the log opens, and goes while it closes.
+    let container = contain(&order, inbox.mailbox());
+    let mut outcome = match (prepare(&mut inbox, &dir, &order.spec.log), container.clone()) {
+        (Ok(opened), Ok(container)) => {
+            watch::watch(&mut inbox, &dir, &order, &log, opened, container)
+        }
+        (Ok(_), Err(failure)) => Outcome::new(Ending::NotStarted(failure)),
+        (Err(ending), _) => Outcome::new(*ending),
     };
 
     if outcome.ending.is_memory_kill() {
         outcome.scene = wait_for_scene(&mut inbox);
     }
     log.close(outcome.clone());
+    if let Ok(container) = container {
+        remove(&*container);
+    }
     let closed = log.is_closed() || wait_for_log(&mut inbox, &log, Instant::now() + LOG_PATIENCE);
     (outcome.log_error, outcome.diagnosis) = (log.error(), log.diagnosis());
     if !closed {
@@ -57,6 +67,25 @@ pub(super) fn live<L: Label>(
     // The share or the sink may come back, and then the log can still be finished.
     while !log.is_finished() && !matches!(inbox.next(None), Some(Event::Kill { .. })) {}
     Ok(())
+}
+
+fn contain<L>(order: &Order<L>, mailbox: Mailbox) -> Result<Arc<dyn Container>, LaunchFailure> {
+    let call = move |sign| match sign {
+        Sign::MemberEnded => mailbox.post(Event::ChildEnded),
+        Sign::OomAlarm => mailbox.post(Event::OomAlarm),
+    };
+    let container = order.site.create(order.spec.memory_limit, call);
+    container.map(Arc::from).map_err(|error| LaunchFailure::new(LaunchFault::SpawnFailed, error))
+}
+
+/// A member that was not our child can take a moment more to leave.
+fn remove(container: &dyn Container) {
+    for _ in 0..100 {
+        match container.remove() {
+            Ok(()) => break,
+            Err(_) => thread::sleep(Duration::from_millis(10)),
+        }
+    }
 }
 
 /// Waits until the command can start, or says why it never will.

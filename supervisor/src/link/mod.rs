@@ -19,6 +19,8 @@ use crate::{Kill, Outcome, Status, pressure::Scene};
 #[serde(default)]
 pub(crate) struct Wishes {
     pub(crate) kill: Option<Kill>,
+    /// That kill is the one in `kill.json`.
+    pub(crate) is_kill_recorded: bool,
     /// Cut short the grace period of that kill.
     pub(crate) hurry: bool,
     /// Each new number asks for a measurement now.

@@ -59,15 +59,15 @@ impl<T: Serialize> Record<T> {
         self.publish(record, |draft| os::rename(draft, &self.path))
     }
 
-    /// Writes the record unless there is one.
-    pub(crate) fn write_first(&self, record: &T) -> Result<(), Error> {
+    /// Writes the record unless there is one, and says whether it did.
+    pub(crate) fn write_first(&self, record: &T) -> Result<bool, Error> {
         self.publish(record, |draft| match fs::hard_link(draft, &self.path) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => fs::remove_file(draft),
+            linked => fs::remove_file(draft).map(|()| linked.is_ok()),
         })
     }
 
-    fn publish(&self, record: &T, place: impl Fn(&Path) -> io::Result<()>) -> Result<(), Error> {
+    fn publish<R>(&self, record: &T, place: impl Fn(&Path) -> io::Result<R>) -> Result<R, Error> {
         let text = serde_json::to_vec(&Envelope { format: FORMAT, record });
         let text = text.doing("encode", &self.path)?;
         let draft = self.path.with_extension(format!("{:08x}.{DRAFT}", fastrand::u32(..)));
@@ -122,8 +122,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let record = Record::at(dir.path().join("kill.json"));
         assert_eq!(record.read().unwrap(), None);
-        record.write_first(&1).unwrap();
-        record.write_first(&2).unwrap();
+        assert!(record.write_first(&1).unwrap());
+        assert!(!record.write_first(&2).unwrap());
         assert_eq!(record.read().unwrap(), Some(1));
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
     }

@@ -49,6 +49,8 @@ pub(super) struct Inbox {
     pub(super) control: os::Control,
     /// The first that a supervisor sent.
     pub(super) scene: Option<Scene>,
+    /// The kill that a supervisor says it has put on the disk.
+    pub(super) recorded: Option<Kill>,
     senses: os::Senses,
     dir: AttemptDir,
     tethered: bool,
@@ -59,7 +61,8 @@ impl Inbox {
     /// It must come before any other thread.
     pub(super) fn new(listener: Listener, dir: AttemptDir, tethered: bool) -> io::Result<Self> {
         let (senses, control) = os::Senses::new(listener)?;
-        Ok(Self { control, scene: None, senses, dir, tethered, queue: VecDeque::new() })
+        let queue = VecDeque::new();
+        Ok(Self { control, scene: None, recorded: None, senses, dir, tethered, queue })
     }
 
     pub(super) fn mailbox(&self) -> Mailbox {
@@ -90,7 +93,10 @@ impl Inbox {
     fn take_in(&mut self, heard: Heard) {
         match heard {
             Heard::Event(event) => self.queue.push_back(event),
-            Heard::Wishes(Wishes { kill, hurry, measurement, oom_score_adj, scene }) => {
+            Heard::Wishes(wishes) => {
+                let Wishes { kill, is_kill_recorded, hurry, measurement, oom_score_adj, scene } =
+                    wishes;
+                self.recorded = kill.clone().filter(|_| is_kill_recorded);
                 self.queue.extend(kill.map(|kill| Event::Kill { kill, hurry }));
                 self.queue.extend([Event::OomScore(oom_score_adj), Event::Measure(measurement)]);
                 self.scene = self.scene.take().or(scene);

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Ending, Kill, KillCause, LaunchFailure, LaunchFault, Outcome, ProcessUsage, Spec, Stage,
-    containment::{Container, OomWatch, Seen, Sign},
+    containment::{Container, OomWatch, Seen},
     process::{self, Process},
     store::{AttemptDir, DISK_PATIENCE, Order, Started},
 };
@@ -37,29 +37,12 @@ pub(super) fn watch<L>(
     order: &Order<L>,
     log: &Log,
     opened: Opened,
+    container: Arc<dyn Container>,
 ) -> Outcome {
-    let not_started = |failure| Outcome::new(Ending::NotStarted(failure));
-    let mailbox = inbox.mailbox();
-    let call = move |sign| match sign {
-        Sign::MemberEnded => mailbox.post(Event::ChildEnded),
-        Sign::OomAlarm => mailbox.post(Event::OomAlarm),
-    };
-    let container: Arc<dyn Container> = match order.site.create(order.spec.memory_limit, call) {
-        Ok(container) => container.into(),
-        Err(error) => return not_started(LaunchFailure::new(LaunchFault::SpawnFailed, error)),
-    };
-    let outcome = match Watch::start(inbox, dir, order, log, opened, container.clone()) {
+    match Watch::start(inbox, dir, order, log, opened, container) {
         Ok(watch) => watch.until_empty(),
-        Err(failure) => not_started(failure),
-    };
-    // A member that was not our child can take a moment more to leave.
-    for _ in 0..100 {
-        match container.remove() {
-            Ok(()) => break,
-            Err(_) => thread::sleep(Duration::from_millis(10)),
-        }
+        Err(failure) => Outcome::new(Ending::NotStarted(failure)),
     }
-    outcome
 }
 
 /// Puts the cause on the disk before any signal. A disk that is full or hung does not stop the kill.
@@ -261,7 +244,9 @@ impl<'a> Watch<'a> {
     fn decide(&mut self, kill: Kill, hurry: bool) {
         let now = Instant::now();
         let Some(kill) = self.judge.handle_kill(kill, hurry, now).cloned() else { return };
-        record(self.dir.clone(), kill.clone());
+        if self.inbox.recorded.as_ref() != Some(&kill) {
+            record(self.dir.clone(), kill.clone());
+        }
         self.note_output();
         let status = &mut self.inbox.control.news_mut().status;
         (status.kill, status.stage) = (Some(kill), Stage::Ending);
