@@ -10,9 +10,7 @@ use framewarden_proto::rqd::RunFrame;
 use tonic::{Code, Status, transport::Endpoint};
 
 use super::{
-    Run,
-    ledger::Full,
-    oracle,
+    Run, oracle,
     plan::{self, Kills, Plan},
 };
 use crate::rig::{Client, Site, block_on};
@@ -65,7 +63,7 @@ impl Booking<'_> {
         ledger.frame(self.number).keeper = None;
         // Or a full disk would use up the run's frames in launches that fail at once.
         if !self.has_run() {
-            self.wait_until("room on the disks", || ledger.book().full == Full::default());
+            self.wait_until("room on the disks", || !ledger.book().may_rest);
         }
     }
 

@@ -74,6 +74,8 @@ pub(super) struct Book {
     /// By number.
     pub(super) frames: Vec<Frame>,
     pub(super) full: Full,
+    /// A full disk has done its harm, so slots may wait for room. Before that it needs launches.
+    pub(super) may_rest: bool,
 }
 
 #[derive(Default)]
@@ -119,7 +121,7 @@ impl Ledger {
     /// Call it before a disk is filled, and after it is emptied.
     pub(super) fn set_full(&self, full: Full) {
         let mut book = self.book();
-        book.full = full;
+        (book.full, book.may_rest) = (full, false);
         for frame in book.frames.iter_mut().filter(|frame| !frame.is_over()) {
             frame.full.state |= full.state;
             frame.full.logs |= full.logs;

@@ -94,7 +94,9 @@ impl Weather {
         let mut ballast = File::create(disk.path.join("ballast")).unwrap();
         run.wait_until(&format!("the full {name} disk to fail a launch"), || {
             while ballast.write_all(&[0; 1 << 16]).is_ok() {}
-            began.elapsed() > length && (harm.is_none() || harm_done() > before)
+            let has_harmed = harm.is_none() || harm_done() > before;
+            run.ledger.book().may_rest = has_harmed;
+            has_harmed && began.elapsed() > length
         });
         // A child that is being forked could keep the file, and so its space, a moment longer.
         ballast.set_len(0).unwrap();
