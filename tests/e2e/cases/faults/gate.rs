@@ -21,7 +21,7 @@ pub(super) enum Step {
     Command,
     /// The cause of a kill is being written.
     Cause,
-    /// The cause is on the disk, and is read before the signal.
+    /// The cause is on the disk, and the keeper has not acted on it.
     Caused,
     /// The command has had SIGTERM.
     Signal,
@@ -73,8 +73,29 @@ impl Gate {
 impl Run {
     /// Holds the next frame that reaches `step`, and fails the run if none does.
     pub(super) fn intercept(&self, step: Step) -> Held {
+        if step == Step::Caused {
+            return self
+                .wait_for("the agent to write a live keeper's cause", || self.hold_caused());
+        }
         let (waiter, arrivals) = mpsc::channel();
         *self.gate.wanted.lock().unwrap() = Some((step, waiter));
         self.wait_for(&format!("a frame to reach the step {step:?}"), || arrivals.try_recv().ok())
+    }
+
+    /// No file is opened between the cause and the signal, so this stops the keeper while the agent
+    /// writes. `None` if the next cause is a keeper's own, or its keeper is gone.
+    fn hold_caused(&self) -> Option<Held> {
+        let writing = self.intercept(Step::Cause);
+        let number = writing.frame?;
+        let stopped = {
+            let frame = self.ledger.frame(number);
+            frame.keeper.as_ref().filter(|keeper| Some(keeper.pid) != frame.cause_writer)?.stop()?
+        };
+        drop(writing);
+        self.wait_until("the cause to reach the disk", || {
+            let frame = self.ledger.frame(number);
+            frame.has_record("kill.json") || frame.is_over()
+        });
+        Some(Held { frame: Some(number), _hold: Box::new(stopped) })
     }
 }

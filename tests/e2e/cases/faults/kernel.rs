@@ -1,4 +1,4 @@
-//! Two tools of the kernel's: fanotify to pause an `open`, and a pidfd to kill the right process.
+//! Two tools of the kernel's: fanotify to pause an `open`, and a pidfd to signal the right process.
 
 use std::{
     ffi::CString,
@@ -82,24 +82,44 @@ impl Drop for PausedOpen {
 
 /// A process, whoever gets its number next.
 #[derive(Debug)]
-pub(super) struct Pidfd(OwnedFd);
+pub(super) struct Pidfd {
+    pub(super) pid: u32,
+    handle: OwnedFd,
+}
+
+/// A process that goes on when this is dropped.
+pub(super) struct Stopped(Pidfd);
 
 impl Pidfd {
     pub(super) fn open(pid: u32) -> Option<Self> {
         // SAFETY: the call takes no pointers, and returns a new descriptor or -1.
         unsafe { adopt(libc::syscall(libc::SYS_pidfd_open, pid, 0).try_into().ok()?) }
             .ok()
-            .map(Self)
+            .map(|handle| Self { pid, handle })
     }
 
     /// False if it had already ended.
     pub(super) fn kill(&self) -> bool {
-        let (process, no_info) = (self.0.as_raw_fd(), ptr::null::<libc::siginfo_t>());
+        self.send(libc::SIGKILL)
+    }
+
+    pub(super) fn stop(&self) -> Option<Stopped> {
+        let copy = Self { pid: self.pid, handle: self.handle.try_clone().unwrap() };
+        self.send(libc::SIGSTOP).then(|| Stopped(copy))
+    }
+
+    fn send(&self, signal: i32) -> bool {
+        let (process, no_info) = (self.handle.as_raw_fd(), ptr::null::<libc::siginfo_t>());
         // SAFETY: the only pointer is null, which the call allows.
-        let send = || unsafe {
-            libc::syscall(libc::SYS_pidfd_send_signal, process, libc::SIGKILL, no_info, 0)
-        };
-        !is_readable(&self.0, 0) && send() == 0
+        let send =
+            || unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process, signal, no_info, 0) };
+        !is_readable(&self.handle, 0) && send() == 0
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        self.0.send(libc::SIGCONT);
     }
 }
 

@@ -39,6 +39,8 @@ pub(super) struct Frame {
     pub(super) attempt: Option<PathBuf>,
     pub(super) keeper: Option<Pidfd>,
     pub(super) keeper_hits: Vec<KeeperHit>,
+    /// The process that last began to write a cause.
+    pub(super) cause_writer: Option<u32>,
     pub(super) full: Full,
     pub(super) refusal: Option<String>,
     pub(super) is_kill_acknowledged: bool,
@@ -106,6 +108,7 @@ impl Ledger {
             attempt: None,
             keeper: None,
             keeper_hits: Vec::new(),
+            cause_writer: None,
             full,
             refusal: None,
             is_kill_acknowledged: false,

@@ -72,7 +72,7 @@ impl StepReader<'_> {
         let (path, attempts) = (open.path(), self.run.state().join("attempts"));
         let name = path.file_name()?.to_str()?;
         if let Some(attempt) = path.ancestors().find(|dir| dir.parent() == Some(&attempts)) {
-            return self.in_attempt(attempt, name);
+            return self.in_attempt(attempt, name, open.pid);
         }
         let number = number_in(name)?;
         let mut frame = self.run.ledger.frame(number);
@@ -94,7 +94,12 @@ impl StepReader<'_> {
         Some((step, Some(number)))
     }
 
-    fn in_attempt(&mut self, attempt: &Path, name: &str) -> Option<(Step, Option<usize>)> {
+    fn in_attempt(
+        &mut self,
+        attempt: &Path,
+        name: &str,
+        opener: u32,
+    ) -> Option<(Step, Option<usize>)> {
         let draft_of = name.split('.').next().filter(|_| name.ends_with(".draft"));
         if draft_of == Some("order") {
             return Some((Step::Record, None));
@@ -108,8 +113,10 @@ impl StepReader<'_> {
         let step = match draft_of {
             Some("started") => Step::Start,
             Some("leader") => Step::Spawn,
-            Some("kill") => Step::Cause,
-            None if name == "kill.json" => Step::Caused,
+            Some("kill") => {
+                self.run.ledger.frame(number).cause_writer = Some(opener);
+                Step::Cause
+            }
             Some("outcome") => Step::Outcome,
             Some("note") if attempt.join("outcome.json").exists() => Step::Note,
             _ => return None,
