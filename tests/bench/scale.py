@@ -41,8 +41,9 @@ def crowd(options, count):
     ):
         idle_mib, before = rig.own_mib(), rig.cgroup.cpu_seconds()
         frames = rig.sleep(count)
-        starting = rig.cgroup.cpu_seconds() - before
+        # Otherwise the keepers' first samples would count only in a crowd that is slow to start.
         time.sleep(SETTLE_SECONDS)
+        starting = rig.cgroup.cpu_seconds() - before
         figures = {
             "CPU to start a frame, ms": starting * 1000 / count,
             "CPU for each running frame, %": rig.cgroup.cpu_percent(options.cpu_seconds) / count,
@@ -181,7 +182,7 @@ def main():
     add_size(parser, "--few", 100, "frames at once")
     add_size(parser, "--many", 1000, "frames at once")
     add_size(parser, "--laps", 50, "launches and status calls among them")
-    add_size(parser, "--cpu-seconds", 20, "over which their CPU is measured")
+    add_size(parser, "--cpu-seconds", 60, "over which their CPU is measured")
     add_size(parser, "--early", 1000, "frames before the first look")
     add_size(parser, "--late", 100_000, "frames before the second")
     add_size(parser, "--job", 1_000_000, "frames in the large job")
