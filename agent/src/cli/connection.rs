@@ -104,10 +104,14 @@ impl Connection {
 
     pub(super) fn print(
         &self,
-        for_scripts: serde_json::Value,
+        for_scripts: impl FnOnce() -> serde_json::Value,
         for_people: impl FnOnce() -> String,
     ) -> Result<u8> {
-        print(&if self.json { printable_json(&format!("{for_scripts:#}")) } else { for_people() })
+        print(&if self.json {
+            printable_json(&format!("{:#}", for_scripts()))
+        } else {
+            for_people()
+        })
     }
 }
 

@@ -82,7 +82,7 @@ pub(super) async fn kill(
     let (result, frame) = (answer.result(), answer.frame);
     let mut for_scripts = frame.as_ref().map_or(json!({}), json::frame);
     for_scripts["result"] = names::kill_result(result).into();
-    connection.print(for_scripts, || show::kill_verdict(result, frame.as_ref()))?;
+    connection.print(|| for_scripts, || show::kill_verdict(result, frame.as_ref()))?;
     Ok(wait.exit_code(result))
 }
 
@@ -102,9 +102,10 @@ pub(super) async fn reconcile(
     }
     let released = connection.call(request, Client::reconcile).await?.released;
     let key = |key: &v1::AttemptKey| json!({ "resource_id": key.resource_id, "frame_id": key.frame_id, "dispatch_time_ms": key.dispatch_time_ms });
-    connection.print(json!({ "released": released.iter().map(key).collect::<Vec<_>>() }), || {
-        format!("Killing {}.", text::count(released.len(), "frame"))
-    })
+    connection.print(
+        || json!({ "released": released.iter().map(key).collect::<Vec<_>>() }),
+        || format!("Killing {}.", text::count(released.len(), "frame")),
+    )
 }
 
 impl Wait {

@@ -40,6 +40,6 @@ impl Args {
 
     async fn show_cores(&self) -> Result<u8> {
         let host = self.connection.target.host().await?;
-        self.connection.print(json::host(&host), || show::locks(&host))
+        self.connection.print(|| json::host(&host), || show::locks(&host))
     }
 }

@@ -97,7 +97,7 @@ pub(super) async fn release(
     let answer = connection.call(request, Client::release).await?;
     let for_scripts = json!({ "left": json::resources(answer.left), "is_anything_left": answer.is_anything_left });
     connection
-        .print(for_scripts, || format!("The frame has {} left.", show::resources(answer.left)))
+        .print(|| for_scripts, || format!("The frame has {} left.", show::resources(answer.left)))
 }
 
 pub(super) async fn housekeeping(
@@ -109,7 +109,7 @@ pub(super) async fn housekeeping(
             .await?
             .frames;
         return connection
-            .print(frames.iter().map(json::frame).collect(), || show::housekeeping(&frames));
+            .print(|| frames.iter().map(json::frame).collect(), || show::housekeeping(&frames));
     };
     let request = v1::KillHousekeepingRequest { id, wait_ms: wait.millis() };
     let result =
@@ -119,7 +119,7 @@ pub(super) async fn housekeeping(
         KillResult::AlreadyFinished => "It had already ended.",
         _ => "Not gone yet. Its frame's resources stay booked until it is.",
     };
-    connection.print(json!({ "result": names::kill_result(result) }), || verdict.into())?;
+    connection.print(|| json!({ "result": names::kill_result(result) }), || verdict.into())?;
     Ok(wait.exit_code(result))
 }
 
@@ -129,11 +129,11 @@ pub(super) async fn drain(DrainArgs { reason, connection }: DrainArgs) -> Result
         .await?
         .host
         .unwrap_or_default();
-    connection.print(json::host(&host), || show::host(&host))
+    connection.print(|| json::host(&host), || show::host(&host))
 }
 
 pub(super) async fn undrain(connection: Connection) -> Result<u8> {
     let host =
         connection.call(v1::UndrainRequest {}, Client::undrain).await?.host.unwrap_or_default();
-    connection.print(json::host(&host), || show::host(&host))
+    connection.print(|| json::host(&host), || show::host(&host))
 }

@@ -37,14 +37,14 @@ pub(super) async fn ps(PsArgs { running, all, connection }: PsArgs) -> Result<u8
         .call(v1::ListFramesRequest { include_finished: !running }, Client::list_frames)
         .await?
         .frames;
-    connection.print(frames.iter().map(json::frame).collect(), || show::frames(&frames, all))
+    connection.print(|| frames.iter().map(json::frame).collect(), || show::frames(&frames, all))
 }
 
 pub(super) async fn status(StatusArgs { id, connection }: StatusArgs) -> Result<u8> {
     let Some(id) = id else {
         let host = connection.target.host().await?;
-        return connection.print(json::host(&host), || show::host(&host));
+        return connection.print(|| json::host(&host), || show::host(&host));
     };
     let frame = connection.target.frame(id).await?;
-    connection.print(json::frame(&frame), || show::frame(&frame))
+    connection.print(|| json::frame(&frame), || show::frame(&frame))
 }
