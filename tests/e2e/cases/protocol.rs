@@ -63,6 +63,7 @@ fn a_retry_supersedes_an_unacknowledged_completion(setup: Setup) {
         ..first.clone()
     });
     wait_until("the old report to be dropped", || rig.client.own_host().undelivered_reports == 0);
+    wait_until("the retry to run", || rig.sleepers() == 1);
     rig.crash();
     rig.scheduler.heard().refuse.clear();
     rig.restart();
