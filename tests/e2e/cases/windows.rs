@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     os::windows::fs::OpenOptionsExt,
     path::Path,
+    process::Command,
 };
 
 use framewarden_proto::{rqd::RunFrame, v1::HoldKind};
@@ -20,6 +21,7 @@ crate::cases! {
     Everywhere, Nothing:
         the_demo_is_killed_for_memory_and_passes_on_retry,
         a_kill_reaches_the_whole_tree_and_no_other,
+        a_kill_spares_an_orphan_whose_parents_id_has_gone_to_the_frame,
         ctrl_break_reaches_one_frame_alone,
         a_crash_ends_the_frame_with_a_status_that_cuebot_can_store,
         the_memory_of_every_process_is_added_up;
@@ -67,6 +69,22 @@ fn a_kill_reaches_the_whole_tree_and_no_other(setup: Setup) {
     wait_until("four sleepers", || rig.sleepers() == 4);
     assert_eq!((exit(&rig.killed(&frame, "")), rig.sleepers()), ((1, 9), 1));
     rig.client.status(&neighbour).unwrap();
+}
+
+fn a_kill_spares_an_orphan_whose_parents_id_has_gone_to_the_frame(setup: Setup) {
+    // The more there are, the sooner one of the ids comes round.
+    const ORPHANS: usize = 16;
+    let rig = Rig::start(setup, &[]);
+    let parents = [(); ORPHANS].map(|()| {
+        let mut daemon = Command::new(rig.site.path("daemon.exe"));
+        let mut parent = daemon.args(["sleep", "600"]).current_dir(rig.site.dir()).spawn().unwrap();
+        parent.wait().unwrap();
+        parent.id().to_string()
+    });
+    wait_until("the orphans", || rig.sleepers() == ORPHANS);
+    let frame = rig.launch(&format!("heir of {}", parents.join(" ")));
+    rig.wait_for_output(&frame, "inherited");
+    assert_eq!((exit(&rig.killed(&frame, "")), rig.sleepers()), ((1, 9), ORPHANS));
 }
 
 fn ctrl_break_reaches_one_frame_alone(setup: Setup) {

@@ -88,10 +88,8 @@ impl Container for Lineage {
     fn kill(&self) {
         // Holding these keeps their ids from going to strangers until `taskkill` is done.
         let members = self.members();
-        let is_root = |member: &&Process| members.iter().all(|other| other.id.pid != member.parent);
-        let roots: Vec<_> = members.iter().filter(is_root).map(|root| root.id.pid).collect();
-        if !roots.is_empty() {
-            let _ = taskkill(&roots);
+        if !members.is_empty() {
+            let _ = taskkill(&members);
         }
     }
 
@@ -104,10 +102,12 @@ impl Container for Lineage {
     }
 }
 
-fn taskkill(roots: &[u32]) -> io::Result<()> {
+/// Never with `/T`, which also kills any orphan whose dead parent had a member's id.
+fn taskkill(members: &[Process]) -> io::Result<()> {
     let system = env::var_os("SystemRoot").unwrap_or_else(|| r"C:\Windows".into());
     let mut command = Command::new(Path::new(&system).join(r"System32\taskkill.exe"));
-    command.args(["/F", "/T"]).args(roots.iter().flat_map(|pid| ["/PID".into(), pid.to_string()]));
+    let ids = members.iter().flat_map(|member| ["/PID".into(), member.id.pid.to_string()]);
+    command.arg("/F").args(ids);
     let mut child = command.env_remove(MARKER).stdin(Stdio::null()).spawn()?;
     if Handle::of_child(&child)?.ends_within(TASKKILL_PATIENCE) { Ok(()) } else { child.kill() }
 }

@@ -20,12 +20,13 @@ use windows_sys::{
     core::BOOL,
 };
 
-pub(super) const NAMES: [&str; 12] = [
+pub(super) const NAMES: [&str; 13] = [
     "args",
     "await",
     "crash",
     "daemon",
     "env",
+    "heir",
     "placement",
     "saver",
     "seq",
@@ -52,6 +53,10 @@ pub(crate) fn run_if_asked() {
             drop(Command::new(program).args(rest).creation_flags(CREATE_NO_WINDOW).spawn())
         }
         ("env", _) => env::vars().for_each(|(name, value)| println!("{name}={value}")),
+        ("heir", ["of", ids @ ..]) => loop {
+            Command::new(&own).args(ids).status().unwrap();
+        },
+        ("heir", ids) => stay_if_among(ids),
         ("placement", _) => println!("{}", placement()),
         ("saver", _) => save_on_break(),
         ("seq", [last]) => (1..=last.parse().unwrap()).for_each(|number: u32| println!("{number}")),
@@ -79,6 +84,14 @@ pub(crate) fn run_if_asked() {
 
 fn sleep(seconds: &str) {
     thread::sleep(Duration::from_secs_f64(seconds.parse().unwrap()));
+}
+
+/// Nobody can ask for a process id, so `heir of IDS` starts these until one has got one.
+fn stay_if_among(ids: &[&str]) {
+    if ids.contains(&process::id().to_string().as_str()) {
+        println!("inherited");
+        sleep("600");
+    }
 }
 
 /// How many processors this process may use, and its priority class.
