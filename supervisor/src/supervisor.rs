@@ -158,6 +158,9 @@ impl Supervisor {
         let history = self.store.list(Shelf::History).into_iter();
         let history: Vec<_> = history.filter_map(|id| self.recover_archived(id)).collect();
 
+        if cfg!(windows) {
+            self.kill_unborn_keepers(attempts.iter().map(|found| found.attempt.id())).await;
+        }
         let known = attempts.iter().map(|found| found.attempt.id());
         let unfinished = attempts.iter().filter(|found| found.outcome.is_none());
         self.sweep(
@@ -261,6 +264,15 @@ impl Supervisor {
             Err(why) => self.store.set_aside(dir.path(), &why),
         }
         None
+    }
+
+    /// One that Windows was creating when its supervisor died stays suspended for good.
+    async fn kill_unborn_keepers(&self, attempts: impl Iterator<Item = AttemptId>) {
+        let keeperless =
+            attempts.filter(|id| !self.store.dir(Shelf::Attempts, *id).has_had_keeper());
+        let names: HashSet<String> = keeperless.map(|id| self.name_of(id)).collect();
+        let is_ours = Box::new(move |marker: &str| names.contains(marker));
+        blocking(|| Strays { is_ours, leader: None, containers: Vec::new() }.kill()).await;
     }
 
     /// A finished attempt may still have a keeper, closing its log, but has no use for a container.

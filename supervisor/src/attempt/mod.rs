@@ -2,11 +2,7 @@
 
 mod rescue;
 
-use std::{
-    io::{self, Write},
-    sync::Arc,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use serde::{Serialize, de::IgnoredAny};
 use tokio::{
@@ -271,10 +267,6 @@ impl Inner {
         match link::connect(self.dir.path()) {
             Ok(stream) => return Found::Keeper { stream, is_new: false },
             Err(cause) if let Some(pause) = link::retry_after(&cause) => {
-                // A supervisor that dies while Windows creates a keeper leaves it suspended for good.
-                if link::is_unanswered(&cause) && !self.dir.started().exists() {
-                    self.remains().0.kill();
-                }
                 return Found::Unknown(cause, pause);
             }
             Err(_) => {}
@@ -320,15 +312,12 @@ impl Inner {
         }
     }
 
-    /// The socket is listening and connected before the keeper exists, so there is no moment at
-    /// which a keeper is alive and cannot be found.
     fn start_keeper(&self, is_tethered: bool) -> io::Result<link::Stream> {
-        let listener = link::listen(self.dir.path())?;
-        let mut stream = link::connect(self.dir.path())?;
         // So that a kill which has already come is there before the command can start.
-        stream.write_all(&link::encode(&*self.wishes.borrow()))?;
-        self.cradle.start_keeper(&self.dir, &self.site, listener, is_tethered)?;
-        Ok(stream)
+        let first_wishes = link::encode(&*self.wishes.borrow());
+        link::establish(self.dir.path(), &first_wishes, |listener| {
+            self.cradle.start_keeper(&self.dir, &self.site, listener, is_tethered)
+        })
     }
 }
 

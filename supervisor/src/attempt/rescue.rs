@@ -70,7 +70,7 @@ pub(super) async fn rescue(
 
 impl Inner {
     /// What is left of the tree, and the kernel's record of any kill in it.
-    pub(super) fn remains(&self) -> (Strays, Option<Kill>) {
+    fn remains(&self) -> (Strays, Option<Kill>) {
         let order = self.dir.order::<IgnoredAny>().read().ok().flatten();
         let order = order.filter(|order| order.boot_id == process::boot_id());
         let name = self.site.name.clone();

@@ -3,7 +3,7 @@
 pub(crate) use std::os::unix::net::UnixStream as Stream;
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::net::UnixListener,
@@ -18,22 +18,25 @@ pub(crate) const ADDRESS: &str = "keeper.sock";
 
 pub(crate) type Listener = OwnedFd;
 
-/// Makes the socket that a keeper will listen on.
-pub(crate) fn listen(dir: &Path) -> io::Result<Listener> {
-    with_socket_path(dir, |path| {
+/// The socket is listening and connected before the keeper exists, so there is no moment at which
+/// a keeper is alive and cannot be found.
+pub(crate) fn establish(
+    dir: &Path,
+    first_wishes: &[u8],
+    start_keeper: impl FnOnce(Listener) -> io::Result<()>,
+) -> io::Result<Stream> {
+    let listener = with_socket_path(dir, |path| {
         let _ = fs::remove_file(path);
-        UnixListener::bind(path).map(OwnedFd::from)
-    })
+        UnixListener::bind(path)
+    })?;
+    let mut stream = connect(dir)?;
+    stream.write_all(first_wishes)?;
+    start_keeper(listener.into()).map(|()| stream)
 }
 
 /// Succeeds only while a keeper holds the socket, so no pid has to be trusted.
 pub(crate) fn connect(dir: &Path) -> io::Result<Stream> {
     with_socket_path(dir, |path| Stream::connect(path))
-}
-
-/// Never: a socket takes connections without its holder's help.
-pub(crate) fn is_unanswered(_error: &io::Error) -> bool {
-    false
 }
 
 /// `Some` for an error that says nothing about the keeper, and so must not cost the tree its life.

@@ -7,9 +7,7 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-pub(crate) use os::{
-    ADDRESS, Listener, Stream, connect, into_async, is_unanswered, listen, retry_after,
-};
+pub(crate) use os::{ADDRESS, Listener, Stream, connect, establish, into_async, retry_after};
 use serde::{Deserialize, Serialize};
 
 use crate::{Kill, Outcome, Status, pressure::Scene};

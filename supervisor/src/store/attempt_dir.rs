@@ -76,7 +76,7 @@ impl AttemptDir {
         self.vital("note.json")
     }
 
-    /// Whether a keeper was ever started, or about to be.
+    /// Whether a keeper may have been set to work.
     pub(crate) fn has_had_keeper(&self) -> bool {
         self.0.join(link::ADDRESS).exists() || self.started().exists()
     }

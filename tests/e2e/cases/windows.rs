@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::windows::fs::OpenOptionsExt,
+    os::windows::{fs::OpenOptionsExt, process::CommandExt},
     path::Path,
     process::Command,
 };
@@ -11,6 +11,7 @@ use framewarden_proto::{rqd::RunFrame, v1::HoldKind};
 use serde_json::json;
 use windows_sys::Win32::{
     Storage::FileSystem::{FILE_SHARE_READ, FILE_SHARE_WRITE},
+    System::Threading::CREATE_SUSPENDED,
     UI::Input::KeyboardAndMouse::{KEYEVENTF_KEYUP, VK_SHIFT, keybd_event},
 };
 
@@ -26,6 +27,7 @@ crate::cases! {
         a_crash_ends_the_frame_with_a_status_that_cuebot_can_store,
         the_memory_of_every_process_is_added_up;
     Once, Nothing:
+        a_keeper_that_was_left_suspended_is_replaced,
         arguments_arrive_intact,
         a_jobs_words_arrive_intact,
         the_environment_has_the_systems_variables_and_no_case,
@@ -85,6 +87,28 @@ fn a_kill_spares_an_orphan_whose_parents_id_has_gone_to_the_frame(setup: Setup) 
     let frame = rig.launch(&format!("heir of {}", parents.join(" ")));
     rig.wait_for_output(&frame, "inherited");
     assert_eq!((exit(&rig.killed(&frame, "")), rig.sleepers()), ((1, 9), ORPHANS));
+}
+
+fn a_keeper_that_was_left_suspended_is_replaced(setup: Setup) {
+    let mut rig = Rig::start(setup, &[]);
+    let frame = rig.launch(&format!("echo $FRAMEWARDEN_ATTEMPT; {}; exit 7", await_file("go")));
+    let marker = wait_for("the marker", || rig.output(&frame).pop());
+    let record = rig.record(&frame);
+
+    // Back to the moment after Windows has created the keeper, and before it has resumed it.
+    rig.crash();
+    rig.site.processes().iter().for_each(|process| process.signal(Signal::SIGKILL));
+    wait_until("the first keeper to go", || rig.site.processes().is_empty());
+    let files = fs::read_dir(record).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|file| !file.ends_with("order.json")).try_for_each(fs::remove_file).unwrap();
+    let mut keeper = rig.site.command(&["framewarden-keeper", "keep"]);
+    keeper.arg(rig.site.dir()).env("FRAMEWARDEN_ATTEMPT", marker).creation_flags(CREATE_SUSPENDED);
+    let mut unborn = keeper.spawn().unwrap();
+
+    rig.restart();
+    wait_until("its end", || unborn.try_wait().unwrap().is_some());
+    rig.site.touch("go");
+    assert_eq!(exit(&rig.done(&frame)), (7, 0));
 }
 
 fn ctrl_break_reaches_one_frame_alone(setup: Setup) {

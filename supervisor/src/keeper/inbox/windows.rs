@@ -52,7 +52,10 @@ impl Senses {
         let speaker = thread::Builder::new().spawn(move || speak(&lines, &to))?.thread().clone();
         let ears = mailbox.clone();
         thread::Builder::new().spawn(move || listen(&pipe, &ears))?;
-        let first = mail.recv().ok();
+        // Without them the pipe's name may be unrecorded, and another keeper will be started.
+        let first @ Some(Heard::Wishes(_)) = mail.recv().ok() else {
+            return Err(io::Error::other("the supervisor left before it spoke"));
+        };
 
         let control = Control {
             news: News::default(),
@@ -148,5 +151,21 @@ fn listen(pipe: &Pipe, mailbox: &Mailbox) {
         }
         mailbox.pass_on(Heard::HungUp);
         pipe.disconnect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{link::Wishes, win32::pipe};
+
+    #[test]
+    fn a_keeper_lives_only_if_its_supervisor_spoke_before_leaving() {
+        for words in [Vec::new(), link::encode(&Wishes::default())] {
+            let name = format!("framewarden-test-{:x}", fastrand::u128(..));
+            let listener = Pipe::create(&name).unwrap();
+            pipe::open(&name, false).unwrap().write_all(&words).unwrap();
+            assert_eq!(Senses::new(listener.0).is_err(), words.is_empty());
+        }
     }
 }
