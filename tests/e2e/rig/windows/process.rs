@@ -27,6 +27,8 @@ pub(crate) struct Process {
     /// As on Linux: the program has no folder or extension, and a keeper goes by its name.
     pub(crate) command: String,
     directory: PathBuf,
+    /// Keeps the id from going to another test's process.
+    _handle: OwnedHandle,
 }
 
 impl Process {
@@ -85,6 +87,7 @@ impl Process {
             pid,
             command: words.chain(rest.split_whitespace()).collect::<Vec<_>>().join(" "),
             directory,
+            _handle: process,
         })
     }
 
