@@ -18,9 +18,9 @@ mod cases;
 mod hog;
 mod rig;
 
-use std::process::ExitCode;
+use std::{env, panic, process::ExitCode, sync::mpsc, thread, time::Duration};
 
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use rig::Setup;
 
 /// What a case takes, besides what its [`Setup`] does.
@@ -88,12 +88,25 @@ fn main() -> ExitCode {
 fn trial(name: String, case: &'static Case, setup: Setup) -> Trial {
     Trial::ignorable_test(name, move || {
         let Some(lack) = setup.lack(case.needs) else {
-            (case.run)(setup);
-            return Ok(Completion::Completed);
+            return run_in_time(case, setup).map(|()| Completion::Completed);
         };
-        match std::env::var_os("FRAMEWARDEN_TEST_NO_SKIP") {
+        match env::var_os("FRAMEWARDEN_TEST_NO_SKIP") {
             Some(_) => Err(format!("{lack}, and may not be skipped").into()),
             None => Ok(Completion::ignored_with(lack)),
         }
     })
+}
+
+/// A case that hangs is left behind, so that the suite still ends and names it.
+fn run_in_time(case: &'static Case, setup: Setup) -> Result<(), Failed> {
+    let seconds = env::var("FRAMEWARDEN_TEST_CASE_SECONDS").map_or(Ok(u64::MAX), |s| s.parse())?;
+    let (running, watch) = mpsc::channel::<()>();
+    let thread = thread::Builder::new().name(case.name.into()).spawn(move || {
+        let _running = running;
+        (case.run)(setup);
+    })?;
+    if watch.recv_timeout(Duration::from_secs(seconds)) == Err(mpsc::RecvTimeoutError::Timeout) {
+        return Err(format!("it did not end within {seconds} s").into());
+    }
+    thread.join().map_err(|why| panic::resume_unwind(why))
 }
