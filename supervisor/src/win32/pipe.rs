@@ -82,8 +82,17 @@ impl Pipe {
         unsafe { DisconnectNamedPipe(self.0.as_raw_handle()) };
     }
 
-    pub(crate) fn read_within(&self, into: &mut [u8], limits: Limits<'_>) -> io::Result<usize> {
-        let (length, into) = (size(into), into.as_mut_ptr());
+    /// Replaces what `chunk` holds, up to its capacity. A short read costs nothing for the rest.
+    pub(crate) fn refill(&self, chunk: &mut Vec<u8>, limits: Limits<'_>) -> io::Result<()> {
+        chunk.clear();
+        let room = size(chunk.spare_capacity_mut());
+        // SAFETY: the room is the vector's own, and Windows has written as much of it as it says.
+        unsafe { self.read_to(chunk.as_mut_ptr(), room, limits).map(|read| chunk.set_len(read)) }
+    }
+
+    /// # Safety
+    /// `into` must have room for `length` bytes.
+    unsafe fn read_to(&self, into: *mut u8, length: u32, limits: Limits<'_>) -> io::Result<usize> {
         // SAFETY: `complete` returns only when the operation has ended, so `into` outlives it.
         self.complete(limits, |pipe, request| unsafe {
             ReadFile(pipe, into, length, ptr::null_mut(), request)
@@ -126,7 +135,8 @@ impl Pipe {
 
 impl Read for &Pipe {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.read_within(into, None)
+        // SAFETY: the slice is at least that long.
+        unsafe { self.read_to(into.as_mut_ptr(), size(into), None) }
     }
 }
 

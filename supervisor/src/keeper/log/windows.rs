@@ -30,13 +30,10 @@ impl Output {
 
     /// Fills `chunk` anew, up to its capacity.
     pub(super) fn read(&self, chunk: &mut Vec<u8>, limits: Option<(&Bell, Duration)>) -> Flow {
-        chunk.resize(chunk.capacity(), 0);
-        let read = self.0.read_within(chunk, limits);
-        chunk.truncate(*read.as_ref().unwrap_or(&0));
-        match read {
+        match self.0.refill(chunk, limits) {
             // A program may write no bytes, and that is not the end.
-            Ok(0) => Flow::Nothing,
-            Ok(_) => Flow::Output,
+            Ok(()) if chunk.is_empty() => Flow::Nothing,
+            Ok(()) => Flow::Output,
             Err(error) if win32::has_code(&error, &[ERROR_OPERATION_ABORTED]) => Flow::Nothing,
             Err(_) => Flow::Ended,
         }
