@@ -165,11 +165,7 @@ fn an_outage_keeps_the_latest_lines_until_it_ends(setup: Setup) {
     let (rig, loki) = (Rig::start(setup, &[]), Loki::start(Some(503)));
     let numbers: Vec<_> = (0..12_000).map(|number| format!("{number:01000}")).collect();
     std::fs::write(rig.site.path("text"), numbers.join("\n")).unwrap();
-    let frame = launch(
-        &rig,
-        format!("http://{}", loki.address),
-        if cfg!(windows) { "type text" } else { "cat text" },
-    );
+    let frame = launch(&rig, format!("http://{}", loki.address), "cat text");
     assert_has(&log_error(&rig, &frame), "Loki has yet to take");
     wait_until("a second try", || loki.received().refused > 1);
 

@@ -85,7 +85,11 @@ fn a_kill_spares_an_orphan_whose_parents_id_has_gone_to_the_frame(setup: Setup) 
     });
     wait_until("the orphans", || rig.sleepers() == ORPHANS);
     let frame = rig.launch(&format!("heir of {}", parents.join(" ")));
-    rig.wait_for_output(&frame, "inherited");
+    // How many it takes is luck, so each has the whole patience to itself.
+    let mut heirs = Vec::new();
+    while heirs.last().is_none_or(|said| said != "inherited") {
+        heirs = wait_for("another heir", || Some(rig.output(&frame)).filter(|now| *now != heirs));
+    }
     assert_eq!((exit(&rig.killed(&frame, "")), rig.sleepers()), ((1, 9), ORPHANS));
 }
 

@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     hint::black_box,
+    io::{self, Write},
     os::windows::process::CommandExt,
     path::Path,
     process::{self, Command},
@@ -20,9 +21,10 @@ use windows_sys::{
     core::BOOL,
 };
 
-pub(super) const NAMES: [&str; 13] = [
+pub(super) const NAMES: [&str; 14] = [
     "args",
     "await",
+    "cat",
     "crash",
     "daemon",
     "env",
@@ -46,6 +48,7 @@ pub(crate) fn run_if_asked() {
                 sleep("0.05");
             }
         }
+        ("cat", [name]) => print_at_once(&fs::read_to_string(name).unwrap()),
         // SAFETY: it is not: the access violation is what is wanted.
         ("crash", _) => unsafe { ptr::without_provenance_mut::<u8>(8).write_volatile(1) },
         // With a console of its own, and no parent.
@@ -59,7 +62,10 @@ pub(crate) fn run_if_asked() {
         ("heir", ids) => stay_if_among(ids),
         ("placement", _) => println!("{}", placement()),
         ("saver", _) => save_on_break(),
-        ("seq", [last]) => (1..=last.parse().unwrap()).for_each(|number: u32| println!("{number}")),
+        ("seq", [last]) => {
+            let lines = (1..=last.parse().unwrap()).map(|number: u32| format!("{number}\n"));
+            print_at_once(&lines.collect::<String>());
+        }
         ("sleep", [seconds]) => sleep(seconds),
         ("touch", [name]) => fs::write(name, "").unwrap(),
         ("true", _) => {}
@@ -82,6 +88,11 @@ pub(crate) fn run_if_asked() {
     process::exit(0);
 }
 
+/// Each write is a trip to Wine's server, so small ones would take most of a case's patience.
+fn print_at_once(text: &str) {
+    io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()).unwrap();
+}
+
 fn sleep(seconds: &str) {
     thread::sleep(Duration::from_secs_f64(seconds.parse().unwrap()));
 }
@@ -92,6 +103,7 @@ fn stay_if_among(ids: &[&str]) {
         println!("inherited");
         sleep("600");
     }
+    println!("not mine");
 }
 
 /// How many processors this process may use, and its priority class.
