@@ -142,6 +142,9 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("--- processes\n{}", describe_processes(self.dir()));
+        }
         self.sandbox = None;
         for process in self.processes() {
             process.signal(Signal::SIGKILL);

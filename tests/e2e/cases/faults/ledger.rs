@@ -4,10 +4,17 @@ use std::{
     collections::BTreeMap,
     ops::{Deref, DerefMut},
     path::PathBuf,
-    sync::{Mutex, MutexGuard},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::{gate::Step, kernel::Pidfd, plan::Plan};
+use super::{
+    gate::Step,
+    kernel::Pidfd,
+    plan::{self, Plan},
+};
+
+const RECORDS: [&str; 6] =
+    ["order.json", "keeper.sock", "started.json", "leader.json", "kill.json", "outcome.json"];
 
 /// What a completion says.
 #[derive(Clone, Debug, PartialEq)]
@@ -137,6 +144,17 @@ impl Ledger {
 
     pub(super) fn figure(&self, name: &str) -> usize {
         self.figures.lock().unwrap().get(name).copied().unwrap_or(0)
+    }
+
+    /// Each frame that is not over, and its records.
+    pub(super) fn unfinished(&self) -> String {
+        let book = self.book.lock().unwrap_or_else(PoisonError::into_inner);
+        let frames = book.frames.iter().enumerate().filter(|(_, frame)| !frame.is_over());
+        let describe = |(number, frame): (usize, &Frame)| {
+            let records = RECORDS.iter().filter(|name| frame.has_record(name));
+            format!("{} {:?} {frame:?}\n", plan::name_of(number), records.collect::<Vec<_>>())
+        };
+        frames.map(describe).collect()
     }
 
     pub(super) fn figures(&self) -> String {

@@ -111,7 +111,11 @@ struct Alarm<'a>(&'a Run);
 
 impl Drop for Alarm<'_> {
     fn drop(&mut self) {
-        self.0.has_failed.fetch_or(thread::panicking(), SeqCst);
+        if thread::panicking() && !self.0.has_failed.swap(true, SeqCst) {
+            // Before the paused opens are let go.
+            let processes = rig::describe_processes(&self.0.folder);
+            eprintln!("--- processes\n{processes}--- frames\n{}", self.0.ledger.unfinished());
+        }
     }
 }
 

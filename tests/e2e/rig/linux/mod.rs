@@ -1,5 +1,6 @@
 //! Cgroups, users, mounts and signals.
 
+mod autopsy;
 mod dead_share;
 mod disk;
 mod hog;
@@ -14,6 +15,7 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
+pub(crate) use autopsy::describe_processes;
 pub(crate) use dead_share::DeadShare;
 pub(crate) use disk::Disk;
 pub(crate) use hog::run_if_asked;

@@ -74,6 +74,11 @@ pub(crate) fn shell(text: &str) -> String {
     regex::Regex::new(r"\$(\w+)").unwrap().replace_all(&text, "%$1%").into()
 }
 
+pub(crate) fn describe_processes(folder: &Path) -> String {
+    let ours = Process::all().filter(|process| process.belongs_to(folder));
+    ours.map(|process| format!("{} {:.200}\n", process.pid, process.command)).collect()
+}
+
 pub(super) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace("\r\n", "\n")
 }
