@@ -12,9 +12,14 @@ use std::{
     time::Duration,
 };
 
-use nix::libc::{EINTR, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+use nix::{
+    libc::{self, EINTR, EMFILE, ENFILE, ENOBUFS, ENOMEM},
+    sys::socket::{self, UnixAddr},
+};
 
 pub(crate) const ADDRESS: &str = "keeper.sock";
+/// Over twice as many as a keeper has. The kernel always gives out the lowest that is free.
+const KEEPERS_DESCRIPTORS: i32 = 64;
 
 pub(crate) type Listener = OwnedFd;
 
@@ -37,6 +42,22 @@ pub(crate) fn establish(
 /// Succeeds only while a keeper holds the socket, so no pid has to be trusted.
 pub(crate) fn connect(dir: &Path) -> io::Result<Stream> {
     with_socket_path(dir, |path| Stream::connect(path))
+}
+
+/// For a keeper's child, which could hang before `exec` and pass for its keeper once that is dead.
+/// It only makes system calls.
+///
+/// # Safety
+/// The process must go on to `exec` or `_exit`, and drop nothing that owns a link.
+pub(crate) unsafe fn close_after_fork() {
+    for descriptor in 3..KEEPERS_DESCRIPTORS {
+        // A connection has the address of the socket that accepted it.
+        let address = socket::getsockname::<UnixAddr>(descriptor);
+        if address.is_ok_and(|address| address.path().is_some_and(|path| path.ends_with(ADDRESS))) {
+            // SAFETY: the caller's promise.
+            unsafe { libc::close(descriptor) };
+        }
+    }
 }
 
 /// `Some` for an error that says nothing about the keeper, and so must not cost the tree its life.

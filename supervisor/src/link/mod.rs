@@ -7,6 +7,8 @@
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
+#[cfg(unix)]
+pub(crate) use os::close_after_fork;
 pub(crate) use os::{ADDRESS, Listener, Stream, connect, establish, into_async, retry_after};
 use serde::{Deserialize, Serialize};
 

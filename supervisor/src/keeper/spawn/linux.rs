@@ -33,7 +33,7 @@ use rustix::{
 use super::Launcher;
 use crate::{
     Account, Exit, LaunchFailure, LaunchFault, account::Credentials, keeper::inbox::Mailbox,
-    kernel_file::KernelFile,
+    kernel_file::KernelFile, link,
 };
 
 /// The variables that come from the account.
@@ -98,8 +98,13 @@ impl Launch {
             tethered: spec.tethered,
         };
         // SAFETY: `set_up` only makes system calls, on data prepared here. It neither allocates
-        // nor takes a lock that another thread may have held at the fork.
-        unsafe { command.pre_exec(move || child.set_up()) };
+        // nor takes a lock that another thread may have held at the fork. `exec` comes next.
+        unsafe {
+            command.pre_exec(move || {
+                link::close_after_fork();
+                child.set_up()
+            })
+        };
 
         let steps = [
             format!("run {} as {}", command.get_program().display(), account.name),

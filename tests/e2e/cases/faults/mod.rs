@@ -42,7 +42,9 @@ crate::cases! {
         a_keeper_holds_the_outcome_once_the_spares_are_spent,
         a_crash_while_removing_an_attempt_leaves_nothing,
         a_crash_while_writing_the_host_note_leaves_no_draft,
-        an_oom_kill_outlives_the_keeper_and_the_agent_that_found_it;
+        an_oom_kill_outlives_the_keeper_and_the_agent_that_found_it,
+        a_second_keeper_does_not_inherit_a_frozen_cgroup,
+        a_command_that_hangs_before_exec_does_not_pass_for_its_dead_keeper;
     Once, Cgroups:
         the_cgroup_of_a_finished_attempt_is_swept_up;
 }

@@ -1,7 +1,14 @@
 //! Narrow windows, each hit on purpose.
 
-use std::{fs, path::Path, process::Stdio, thread};
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    thread,
+};
 
+use framewarden_proto::rqd::RunFrame;
 use nix::sys::signal::Signal;
 
 use super::{
@@ -162,4 +169,49 @@ pub(super) fn the_cgroup_of_a_finished_attempt_is_swept_up(setup: Setup) {
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     rig.restart();
     assert_eq!(rig.site.frame_cgroups().len(), 0);
+}
+
+/// Runs `check` on each kind of cgroup, with a frame whose keeper is paused at its log and whose
+/// cgroup is frozen, as a kill that was cut short leaves it.
+fn with_frozen_cgroup(setup: Setup, check: impl Fn(Rig, RunFrame, PausedOpen)) {
+    for backend in Backend::all().filter(|backend| *backend != Backend::ProcessGroup) {
+        let rig = Rig::start(Setup { backend, ..setup }, &[]);
+        let (frame, opens) = (rig.frame("echo x >> runs"), Fanotify::new());
+        fs::create_dir(&frame.log_dir).unwrap();
+        fs::set_permissions(&frame.log_dir, fs::Permissions::from_mode(0o777)).unwrap();
+        opens.watch_files_in(frame.log_dir.as_ref());
+        let frame = rig.send(frame);
+        let keeper = wait_for("the log's opening", || opens.next());
+        drop(opens);
+        wait_until("a cgroup to freeze", || {
+            let switches = [("freezer.state", "FROZEN"), ("cgroup.freeze", "1")];
+            let freeze = |cgroup: &PathBuf| {
+                switches.iter().any(|(file, word)| fs::write(cgroup.join(file), word).is_ok())
+            };
+            rig.site.frame_cgroups().iter().any(freeze)
+        });
+        check(rig, frame, keeper);
+    }
+}
+
+pub(super) fn a_second_keeper_does_not_inherit_a_frozen_cgroup(setup: Setup) {
+    with_frozen_cgroup(setup, |mut rig, frame, keeper| {
+        rig.crash();
+        kill_keepers(&rig);
+        drop(keeper);
+        rig.restart();
+        assert_eq!((exit(&rig.done(&frame)), &*rig.site.read("runs")), ((0, 0), "x\n"));
+    });
+}
+
+pub(super) fn a_command_that_hangs_before_exec_does_not_pass_for_its_dead_keeper(setup: Setup) {
+    with_frozen_cgroup(setup, |rig, frame, keeper| {
+        let pid = keeper.pid;
+        drop(keeper);
+        // Until `exec`, the command has its keeper's name.
+        wait_until("the command's fork", || rig.site.keepers().len() == 2);
+        Process::signal_pid(pid, Signal::SIGKILL);
+        assert_eq!(attribute(&rig.done(&frame), "cause"), "lost");
+        assert_eq!((rig.site.keepers().len(), &*rig.site.read("runs")), (0, ""));
+    });
 }

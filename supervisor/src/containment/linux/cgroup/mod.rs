@@ -59,6 +59,10 @@ pub(crate) struct Cgroup(Parents);
 
 impl Cgroup {
     pub(crate) fn create(self, limit: Option<Bytes>) -> Result<Self, Error> {
+        // An earlier keeper's, which a kill that was cut short may have left frozen.
+        if self.0.dirs().any(|(dir, _)| dir.exists()) {
+            self.remove()?;
+        }
         let made = (self.0.dirs())
             .try_for_each(|(dir, _)| fs::create_dir_all(dir).doing("create the cgroup", dir))
             .and_then(|()| self.0.memory.iter().try_for_each(|memory| memory.configure(limit)));
