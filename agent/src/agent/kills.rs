@@ -15,11 +15,14 @@ impl Agent {
             _ => return,
         };
         let Some(handle) = self.handle(id) else { return };
-        if kill.cause.is_memory() {
-            handle.attempt.explain(|| self.scene_around(id, None));
-        }
         self.change(|table| table.leave_queue(id));
-        handle.attempt.kill(kill.clone()).await;
+        // The host is read while the cause is being written, and so before any memory is back.
+        let explain = async {
+            if kill.cause.is_memory() {
+                handle.attempt.explain(|| self.scene_around(id, None));
+            }
+        };
+        tokio::join!(biased; handle.attempt.kill(kill.clone()), explain);
         self.change(|table| table.begin_ending(id, kill));
         if is_waiting {
             self.save_note(id).await;

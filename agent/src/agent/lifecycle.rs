@@ -126,13 +126,13 @@ impl Agent {
                 .await;
         }
         self.change(|table| table.advance_report(attempt.id(), Report::Sent));
+        let compose = async || opencue::completion_report(self, attempt.id(), launch, outcome);
         // From here on the same ids with a new time are a retry, to a successor as well.
-        self.save_note(attempt.id()).await;
+        let ((), mut report) = tokio::join!(biased; self.save_note(attempt.id()), compose());
 
         let mut pauses = self.uplink.pauses();
         let mut is_synced = false;
         loop {
-            let report = opencue::completion_report(self, attempt.id(), launch, outcome);
             let Err(why) = self.uplink.send_completion(report).await else { return };
             if !std::mem::replace(&mut is_synced, true) {
                 tracing::warn!(attempt = %attempt.id(), "cannot report {} yet: {why}", launch.title());
@@ -141,6 +141,7 @@ impl Agent {
                 }
             }
             pauses.wait().await;
+            report = compose().await;
         }
     }
 

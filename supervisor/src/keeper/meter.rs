@@ -111,9 +111,10 @@ impl Meter {
         Some(Sample { usage: self.usage.clone(), members, answers: 0 })
     }
 
-    pub(super) fn finish(mut self) -> Usage {
+    pub(super) fn finish(&mut self) -> Usage {
         self.measure(true);
-        Usage { rss: Bytes::ZERO, swap: Bytes::ZERO, processes: self.largest.1, ..self.usage }
+        let processes = self.largest.1.clone();
+        Usage { rss: Bytes::ZERO, swap: Bytes::ZERO, processes, ..self.usage.clone() }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::{
     io,
-    sync::{Arc, mpsc},
-    thread::{self, JoinHandle},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -32,7 +32,7 @@ enum Request {
 
 pub(super) struct Sampler {
     requests: mpsc::Sender<Request>,
-    thread: JoinHandle<Usage>,
+    meter: Arc<Mutex<Meter>>,
 }
 
 impl Sampler {
@@ -42,9 +42,10 @@ impl Sampler {
         mailbox: Mailbox,
     ) -> io::Result<Self> {
         let (requests, asked) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .spawn(move || sample(Meter::new(container), limit, &asked, &mailbox))?;
-        Ok(Self { requests, thread })
+        let meter = Arc::new(Mutex::new(Meter::new(container)));
+        let shared = meter.clone();
+        thread::Builder::new().spawn(move || sample(&shared, limit, &asked, &mailbox))?;
+        Ok(Self { requests, meter })
     }
 
     /// Posts [`Event::Spawned`].
@@ -57,19 +58,22 @@ impl Sampler {
         let _ = self.requests.send(Request::Measure(number));
     }
 
-    /// The totals. The tree must be gone, and its container not yet.
+    /// The totals. The tree must be gone, so that measuring cannot block, and its container not yet.
     pub(super) fn finish(self) -> Usage {
-        drop(self.requests);
-        self.thread.join().unwrap_or_default()
+        lock(&self.meter).finish()
     }
 }
 
+fn lock(meter: &Mutex<Meter>) -> MutexGuard<'_, Meter> {
+    meter.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn sample(
-    mut meter: Meter,
+    meter: &Mutex<Meter>,
     limit: Option<Bytes>,
     asked: &mpsc::Receiver<Request>,
     mailbox: &Mailbox,
-) -> Usage {
+) {
     let (mut pause, mut answers) = (FIRST_PAUSE, 0);
     #[cfg(unix)]
     let start_up = std::sync::Once::new();
@@ -82,9 +86,10 @@ fn sample(
             }
             Ok(Request::Measure(number)) => Some(number),
             Err(mpsc::RecvTimeoutError::Timeout) => None,
-            Err(mpsc::RecvTimeoutError::Disconnected) => return meter.finish(),
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
         };
         answers = request.unwrap_or(answers);
+        let mut meter = lock(meter);
         let (began, before) = (Instant::now(), meter.footprint());
         let sample = meter.measure(request.is_some());
         let is_still = meter.has_kernel_account() && meter.footprint() == before;

@@ -1,11 +1,12 @@
 use std::{path::PathBuf, time::Duration};
 
-use procfs::{Current, FromRead, Meminfo, MemoryPressure};
+use procfs::{FromRead, MemoryPressure};
 
 use super::Memory;
 use crate::{
     Bytes,
     containment::cgroup::{MemoryCgroup, own_memory_cgroup, own_pressure_file},
+    kernel_file::KernelFile,
     pressure::Scope,
 };
 
@@ -37,12 +38,13 @@ impl MemoryGauge {
 
     /// The machine, then each cgroup with a limit below the machine's memory.
     pub(crate) fn bounds(&self) -> Vec<(Scope, Memory)> {
-        let Ok(info) = Meminfo::current() else { return Vec::new() };
+        let Some(info) = KernelFile::read("/proc/meminfo") else { return Vec::new() };
+        let available = info.number("MemAvailable").or_else(|| info.number("MemFree"));
         let machine = Memory {
-            total: Bytes(info.mem_total),
-            available: Bytes(info.mem_available.unwrap_or(info.mem_free)),
-            total_swap: Bytes(info.swap_total),
-            free_swap: Bytes(info.swap_free),
+            total: info.kib(&["MemTotal"]),
+            available: Bytes::from_kib(available.unwrap_or(0)),
+            total_swap: info.kib(&["SwapTotal"]),
+            free_swap: info.kib(&["SwapFree"]),
         };
         let cgroups = self.cgroups.iter().filter_map(|cgroup| {
             let total = cgroup.limit().filter(|limit| *limit < machine.total)?;
