@@ -2,7 +2,11 @@
 
 mod rescue;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use serde::{Serialize, de::IgnoredAny};
 use tokio::{
@@ -18,7 +22,7 @@ use crate::{
     link::{self, News, Wishes},
     pressure::Scene,
     process,
-    store::{AttemptDir, DISK_PATIENCE, Order, Shelf, Store},
+    store::{AttemptDir, Claim, DISK_PATIENCE, Order, Shelf, Store},
 };
 
 /// One run of one command. Dropping this leaves the tree running, unless it is tethered.
@@ -28,6 +32,8 @@ pub struct Attempt(Arc<Inner>);
 struct Inner {
     id: AttemptId,
     store: Arc<Store>,
+    /// Until it is archived or discarded.
+    claim: Mutex<Option<Claim>>,
     cradle: Arc<Cradle>,
     dir: AttemptDir,
     site: Site,
@@ -63,6 +69,7 @@ impl Attempt {
         Self(Arc::new(Inner {
             id,
             dir: store.dir(Shelf::Attempts, id),
+            claim: Mutex::new(Some(store.claim())),
             store,
             cradle,
             site,
@@ -196,7 +203,11 @@ impl Attempt {
 
     /// Removes a finished attempt without a trace.
     pub async fn discard(&self) -> Result<(), Error> {
-        self.blocking(|inner| inner.dir.remove()).await
+        self.blocking(|inner| {
+            inner.release_claim();
+            inner.dir.remove()
+        })
+        .await
     }
 
     /// Makes the outcome survive a power cut. Without this it survives any process's crash.
@@ -207,7 +218,7 @@ impl Attempt {
     /// Moves a finished attempt into the history, where recovery no longer takes it for work.
     pub async fn archive(&self) -> Result<(), Error> {
         self.blocking(|inner| {
-            inner.store.thin_reserve();
+            inner.release_claim();
             if !inner.dir.outcome().exists() {
                 // A keeper that is holding the outcome for a full disk takes this as its leave.
                 return inner.dir.remove();
@@ -309,6 +320,12 @@ impl Inner {
                 Ok(stream) => Found::Keeper { stream, is_new: true },
                 Err(cause) => failed(format!("cannot start a keeper: {cause}")),
             }
+        }
+    }
+
+    fn release_claim(&self) {
+        if let Some(claim) = self.claim.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            self.store.release(claim);
         }
     }
 

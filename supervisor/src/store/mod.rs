@@ -76,6 +76,13 @@ pub(crate) struct Store {
     lock: File,
     /// How many spares there were when they were last counted.
     spares: Mutex<usize>,
+    /// Each [`Claim`] is a copy.
+    claims: Arc<()>,
+}
+
+/// An attempt's share of the spares, for as long as it may have records to write.
+pub(crate) struct Claim {
+    _counted: Arc<()>,
 }
 
 impl Store {
@@ -85,7 +92,7 @@ impl Store {
         // There, the owner of a folder can replace what another account has put in it.
         #[cfg(windows)]
         check_owner(&root, &open_to_inspect(&root).doing("inspect", &root)?)?;
-        let store = Self { lock: lock(&root)?, root, spares: Mutex::new(0) };
+        let store = Self { lock: lock(&root)?, root, spares: Mutex::new(0), claims: Arc::new(()) };
         for shelf in [Shelf::Attempts, Shelf::History, Shelf::Damaged] {
             store.prepare(shelf)?;
         }
@@ -97,8 +104,12 @@ impl Store {
         }
     }
 
-    /// Sees to it that each attempt in hand can finish its records, however full the disk gets.
-    pub(crate) fn reserve(self: &Arc<Self>) -> Result<(), Error> {
+    pub(crate) fn claim(&self) -> Claim {
+        Claim { _counted: self.claims.clone() }
+    }
+
+    /// Sees to it that each attempt with a claim can finish its records, however full the disk gets.
+    pub(crate) fn reserve(&self) -> Result<(), Error> {
         let (spares, mut stocked, wanted) = self.take_stock();
         if !spares.is_intact() {
             *stocked = 0;
@@ -109,8 +120,9 @@ impl Store {
         Ok(())
     }
 
-    /// Gives back what a busier time put by.
-    pub(crate) fn thin_reserve(self: &Arc<Self>) {
+    /// Ends a claim, and gives back what a busier time put by.
+    pub(crate) fn release(&self, claim: Claim) {
+        drop(claim);
         let (spares, mut stocked, wanted) = self.take_stock();
         if spares.is_intact() {
             let kept = spares::worth_keeping(wanted);
@@ -120,10 +132,9 @@ impl Store {
     }
 
     /// The spares, how many there were, and how many are wanted now.
-    fn take_stock(self: &Arc<Self>) -> (Spares, MutexGuard<'_, usize>, usize) {
+    fn take_stock(&self) -> (Spares, MutexGuard<'_, usize>, usize) {
         let stocked = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        // Besides the supervisor, each attempt that is in hand holds the store.
-        let wanted = (Arc::strong_count(self) - 1) * spares::PER_ATTEMPT;
+        let wanted = (Arc::strong_count(&self.claims) - 1) * spares::PER_ATTEMPT;
         (Spares(self.root.join(Shelf::Spares.name())), stocked, wanted)
     }
 

@@ -12,7 +12,7 @@ crate::cases! {
 }
 
 fn space_put_by_for_a_crowd_is_given_back(setup: Setup) {
-    let rig = Rig::start(setup, &["--cores", "20"]);
+    let mut rig = Rig::start(setup, &["--cores", "20"]);
     let spares = || fs::read_dir(rig.agent.state.join("spares")).unwrap().count();
     let frames: Vec<_> = (0..20).map(|_| rig.launch("sleep 300")).collect();
     assert_eq!(spares(), 4 * 20);
@@ -22,9 +22,12 @@ fn space_put_by_for_a_crowd_is_given_back(setup: Setup) {
     ended.iter().for_each(|frame| rig.wait_until_settled(frame));
     assert_eq!(spares(), 4 * 20);
 
-    running.iter().for_each(|frame| drop(rig.killed(frame, "enough")));
-    // Attempts that end together each see the others still in hand.
-    wait_until("the spares to go", || rig.run("true").exit_status == 0 && spares() == 4 * 8);
+    // Their reports are all acknowledged at once.
+    rig.scheduler.stop();
+    running.iter().for_each(|frame| rig.client.kill(frame, "enough").unwrap());
+    wait_until("their ends", || rig.client.booked_cores() == 0);
+    rig.scheduler.resume();
+    wait_until("the spares to go", || spares() == 4 * 8);
 }
 
 fn the_agents_heap_settings_reach_no_frame(setup: Setup) {
