@@ -24,6 +24,8 @@ use crate::{
 const SWEEP_PATIENCE: Duration = Duration::from_secs(5);
 /// An attempt that nobody looked after for longer than this may have been given to another host.
 const SHELF_LIFE: Duration = Duration::from_secs(120);
+/// In the place of an attempt's id, for what is made only to see whether it can be.
+const TRIAL: &str = "trial";
 
 /// The owner of a state directory, and of every cgroup and process named after it.
 pub struct Supervisor {
@@ -95,7 +97,7 @@ impl Supervisor {
         anchor: Option<u32>,
     ) -> Result<Self, Error> {
         let store = Arc::new(Store::open(state_dir)?);
-        let trial = (preference != Preference::ProcessGroup).then(|| store.owner_tag() + "trial");
+        let trial = (preference != Preference::ProcessGroup).then(|| store.owner_tag() + TRIAL);
         let home = Home::settle(trial.as_deref(), anchor);
         match home.shortfall() {
             Some(why) if preference == Preference::Cgroup => Err(Error::NoCgroup(why.into())),
@@ -159,7 +161,7 @@ impl Supervisor {
         let history: Vec<_> = history.filter_map(|id| self.recover_archived(id)).collect();
 
         if cfg!(windows) {
-            self.kill_unborn_keepers(attempts.iter().map(|found| found.attempt.id())).await;
+            self.kill_unborn(attempts.iter().map(|found| found.attempt.id())).await;
         }
         let known = attempts.iter().map(|found| found.attempt.id());
         let unfinished = attempts.iter().filter(|found| found.outcome.is_none());
@@ -266,11 +268,13 @@ impl Supervisor {
         None
     }
 
-    /// One that Windows was creating when its supervisor died stays suspended for good.
-    async fn kill_unborn_keepers(&self, attempts: impl Iterator<Item = AttemptId>) {
+    /// A keeper that Windows was creating when its supervisor died stays suspended for good, and so
+    /// does the process of a trial.
+    async fn kill_unborn(&self, attempts: impl Iterator<Item = AttemptId>) {
         let keeperless =
             attempts.filter(|id| !self.store.dir(Shelf::Attempts, *id).has_had_keeper());
-        let names: HashSet<String> = keeperless.map(|id| self.name_of(id)).collect();
+        let trial = self.store.owner_tag() + TRIAL;
+        let names: HashSet<String> = keeperless.map(|id| self.name_of(id)).chain([trial]).collect();
         let is_ours = Box::new(move |marker: &str| names.contains(marker));
         blocking(|| Strays { is_ours, leader: None, containers: Vec::new() }.kill()).await;
     }

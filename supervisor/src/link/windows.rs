@@ -32,6 +32,8 @@ pub(crate) fn establish(
     first_wishes: &[u8],
     start_keeper: impl FnOnce(Listener) -> io::Result<()>,
 ) -> io::Result<Stream> {
+    // An earlier keeper's would have this one taken for whole.
+    let _ = fs::remove_file(dir.join(ADDRESS));
     let name = format!("framewarden-{:032x}", fastrand::u128(..));
     let listener = pipe::Pipe::create(&name)?;
     let mut stream = pipe::open(&name, true)?;
@@ -91,7 +93,9 @@ mod tests {
     #[test]
     fn a_keeper_is_neither_findable_nor_addressed_while_it_is_being_created() {
         let (dir, mut held) = (tempfile::tempdir().unwrap(), None);
+        fs::write(dir.path().join(ADDRESS), "an earlier keeper's").unwrap();
         let _stream = establish(dir.path(), b"wishes", |listener| {
+            assert!(!dir.path().join(ADDRESS).exists());
             let listener = held.insert(pipe::Pipe(listener));
             assert_eq!((is_keeperless(dir.path()), listener.waiting()), (true, 0));
             Ok(())

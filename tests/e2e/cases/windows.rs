@@ -105,12 +105,16 @@ fn a_keeper_that_was_left_suspended_is_replaced(setup: Setup) {
     wait_until("the first keeper to go", || rig.site.processes().is_empty());
     let files = fs::read_dir(record).unwrap().map(|entry| entry.unwrap().path());
     files.filter(|file| !file.ends_with("order.json")).try_for_each(fs::remove_file).unwrap();
-    let mut keeper = rig.site.command(&["framewarden-keeper", "keep"]);
-    keeper.arg(rig.site.dir()).env("FRAMEWARDEN_ATTEMPT", marker).creation_flags(CREATE_SUSPENDED);
-    let mut unborn = keeper.spawn().unwrap();
+    // An agent's trial of job objects can be left the same way.
+    let trial = format!("{}-trial", marker.rsplit_once('-').unwrap().0);
+    let mut unborn = [marker, trial].map(|marker| {
+        let mut keeper = rig.site.command(&["framewarden-keeper", "keep"]);
+        keeper.arg(rig.site.dir()).env("FRAMEWARDEN_ATTEMPT", marker);
+        keeper.creation_flags(CREATE_SUSPENDED).spawn().unwrap()
+    });
 
     rig.restart();
-    wait_until("its end", || unborn.try_wait().unwrap().is_some());
+    wait_until("their ends", || unborn.iter_mut().all(|child| child.try_wait().unwrap().is_some()));
     rig.site.touch("go");
     assert_eq!(exit(&rig.done(&frame)), (7, 0));
 }

@@ -5,7 +5,7 @@ use std::{env, io, os::windows::process::CommandExt, process::Command, sync::Arc
 use super::roster::Roster;
 use crate::{
     Bytes, Error, Kill, KillCause,
-    containment::{Accounted, Container, Departed, OomWatch, Seen, Sign},
+    containment::{Accounted, Container, Departed, MARKER, OomWatch, Seen, Sign},
     process::Process,
     win32::{
         job::{Job, Message},
@@ -21,8 +21,10 @@ pub(super) struct JobObject {
 }
 
 /// Puts a process that never runs in a job. That fails below a job that allows no nesting.
-pub(super) fn try_one() -> io::Result<()> {
+/// `marker` lets a successor find the process, if this one dies before it has killed it.
+pub(super) fn try_one(marker: &str) -> io::Result<()> {
     let mut child = Command::new(env::current_exe()?)
+        .env(MARKER, marker)
         .creation_flags(CREATE_SUSPENDED | CREATE_NO_WINDOW)
         .spawn()?;
     let assigned = Job::new().and_then(|job| job.assign(&Handle::of_child(&child)?));

@@ -18,7 +18,7 @@ pub(crate) struct Home {
 impl Home {
     /// Without a `trial`, no job objects are used.
     pub(crate) fn settle(trial: Option<&str>, _anchor: Option<u32>) -> Self {
-        Self { trial: trial.map(|_| job::try_one().map_err(|error| error.to_string())) }
+        Self { trial: trial.map(|name| job::try_one(name).map_err(|error| error.to_string())) }
     }
 
     pub(crate) fn containment(&self) -> Containment {
