@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use framewarden_supervisor::{Attempt, AttemptId, Ending, Outcome, Status};
@@ -16,6 +16,8 @@ use crate::{
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
+/// A report tells of the host too, and a slow disk can keep it waiting.
+const REPORT_STAYS_FRESH: Duration = Duration::from_millis(10);
 
 impl Agent {
     /// Picks up from whichever phase the attempt is in.
@@ -127,8 +129,12 @@ impl Agent {
         }
         self.change(|table| table.advance_report(attempt.id(), Report::Sent));
         let compose = async || opencue::completion_report(self, attempt.id(), launch, outcome);
+        let began = Instant::now();
         // From here on the same ids with a new time are a retry, to a successor as well.
         let ((), mut report) = tokio::join!(biased; self.save_note(attempt.id()), compose());
+        if began.elapsed() > REPORT_STAYS_FRESH {
+            report = compose().await;
+        }
 
         let mut pauses = self.uplink.pauses();
         let mut is_synced = false;
