@@ -1,27 +1,25 @@
 //! The supervisor's side of one attempt.
 
+mod find;
+mod follow;
 mod rescue;
 
-use std::{
-    io,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use find::Found;
+use follow::Parting;
 use serde::{Serialize, de::IgnoredAny};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    sync::{OnceCell, watch},
+    sync::{self, OnceCell, watch},
     time::timeout,
 };
 
 use crate::{
-    AttemptId, Ending, Error, Kill, Label, LaunchFailure, LaunchFault, Outcome, Spec, Status,
+    AttemptId, Ending, Error, Kill, Label, Outcome, Spec, Status,
     containment::Site,
     keeper::Cradle,
-    link::{self, News, Wishes},
+    link::Wishes,
     pressure::Scene,
-    process,
     store::{AttemptDir, Claim, DISK_PATIENCE, Order, Shelf, Store},
 };
 
@@ -39,23 +37,13 @@ struct Inner {
     site: Site,
     /// It was found unstarted, too long after anybody had looked after it.
     is_stale: bool,
+    /// Held while the order is written. A kill has no directory for its cause until then.
+    recording: sync::Mutex<()>,
     /// Set once the first kill is on the disk, or has failed to get there.
     first_kill: OnceCell<()>,
     wishes: watch::Sender<Wishes>,
     /// The latest measurement that the keeper has answered.
     measured: watch::Sender<u64>,
-}
-
-/// What there is to be found of an attempt.
-enum Found {
-    Keeper {
-        stream: link::Stream,
-        is_new: bool,
-    },
-    Outcome(Box<Outcome>),
-    Nothing(Ending),
-    /// This process could not look.
-    Unknown(io::Error, Duration),
 }
 
 impl Attempt {
@@ -74,6 +62,7 @@ impl Attempt {
             cradle,
             site,
             is_stale,
+            recording: sync::Mutex::default(),
             first_kill: OnceCell::new_with(kill.as_ref().map(|_| ())),
             wishes: watch::Sender::new(Wishes { kill, ..Wishes::default() }),
             measured: watch::Sender::new(0),
@@ -90,6 +79,7 @@ impl Attempt {
     }
 
     pub(crate) async fn record<L: Label>(&self, order: Order<L>) -> Result<(), Error> {
+        let _recording = self.0.recording.lock().await;
         self.blocking(move |Inner { store, dir, .. }| {
             store.reserve()?;
             let written = dir.create().and_then(|()| dir.order().write(&order));
@@ -103,13 +93,10 @@ impl Attempt {
     pub async fn supervise(&self, mut on_status: impl FnMut(Status)) -> Outcome {
         let mut may_start = true;
         let mut last = Status::default();
-        loop {
+        let ending = loop {
             match self.blocking(move |inner| inner.find(may_start)).await {
                 Found::Outcome(outcome) => return *outcome,
-                Found::Nothing(ending) => {
-                    // Boxed, since it is rare and large.
-                    return Box::pin(rescue::rescue(self, ending, last, on_status)).await;
-                }
+                Found::Nothing(ending) => break ending,
                 Found::Unknown(cause, pause) => {
                     tracing::warn!(
                         "cannot look for the keeper of {}: {cause}; retrying",
@@ -123,13 +110,22 @@ impl Attempt {
                         last = status.clone();
                         on_status(status);
                     };
-                    // However the connection ends, the disk has the rest of the story.
-                    if let Ok(Some(outcome)) = self.follow(stream, tell).await {
-                        return outcome;
+                    match self.0.follow(stream, tell).await {
+                        Parting::Outcome(outcome) => return *outcome,
+                        Parting::HungUp => {}
+                        Parting::IgnoredKill => {
+                            tracing::warn!(
+                                "the keeper of {} ignores a kill; killing both",
+                                self.id()
+                            );
+                            break Ending::Lost("its keeper stopped answering".into());
+                        }
                     }
                 }
             }
-        }
+        };
+        // Boxed, since it is rare and large.
+        Box::pin(rescue::rescue(self, ending, last, on_status)).await
     }
 
     /// Records the cause, then has the tree killed. Only the first cause counts, though a later
@@ -138,7 +134,10 @@ impl Attempt {
         let hurry = kill.cause.is_memory();
         let record = async || {
             let copy = kill.clone();
-            let write = self.blocking(move |inner| inner.dir.kill().write_first(&copy));
+            let write = self.blocking(move |inner| {
+                let _recorded = inner.recording.blocking_lock();
+                inner.dir.kill().write_first(&copy)
+            });
             let written = timeout(DISK_PATIENCE, write).await;
             match &written {
                 Ok(Ok(_)) => {}
@@ -229,40 +228,6 @@ impl Attempt {
         .await
     }
 
-    async fn follow(
-        &self,
-        stream: link::Stream,
-        mut on_status: impl FnMut(Status),
-    ) -> io::Result<Option<Outcome>> {
-        let (reader, mut writer) = tokio::io::split(link::into_async(stream)?);
-        let speak = async {
-            let mut wishes = self.0.wishes.subscribe();
-            loop {
-                let line = link::encode(&*wishes.borrow_and_update());
-                if writer.write_all(&line).await.is_err() || wishes.changed().await.is_err() {
-                    // The keeper has gone, but its last words may still be unread.
-                    return std::future::pending().await;
-                }
-            }
-        };
-        let listen = async {
-            let mut lines = BufReader::with_capacity(1024, reader).lines();
-            while let Some(line) = lines.next_line().await? {
-                let Ok(news) = serde_json::from_str::<News>(&line) else { continue };
-                if news.outcome.is_some() {
-                    return Ok(news.outcome);
-                }
-                on_status(news.status);
-                self.0.measured.send_replace(news.measurement);
-            }
-            Ok(None)
-        };
-        tokio::select! {
-            heard = listen => heard,
-            never = speak => never,
-        }
-    }
-
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Inner) -> T + Send + 'static,
@@ -273,68 +238,10 @@ impl Attempt {
 }
 
 impl Inner {
-    fn find(&self, may_start: bool) -> Found {
-        // In this order: a keeper writes the outcome before it stops listening.
-        match link::connect(self.dir.path()) {
-            Ok(stream) => return Found::Keeper { stream, is_new: false },
-            Err(cause) if let Some(pause) = link::retry_after(&cause) => {
-                return Found::Unknown(cause, pause);
-            }
-            Err(_) => {}
-        }
-        match self.dir.outcome().read() {
-            Ok(Some(outcome)) => return Found::Outcome(outcome.into()),
-            Ok(None) => {}
-            Err(Error::Io { cause, .. }) if let Some(pause) = link::retry_after(&cause) => {
-                return Found::Unknown(cause, pause);
-            }
-            Err(error) => {
-                self.store.set_aside(self.dir.outcome().path(), &error);
-                return Found::Nothing(Ending::Lost(
-                    "the record of its outcome was damaged".into(),
-                ));
-            }
-        }
-
-        let lost = |why: &str| Found::Nothing(Ending::Lost(why.into()));
-        let failed = |why| {
-            Found::Nothing(Ending::NotStarted(LaunchFailure::new(LaunchFault::SpawnFailed, why)))
-        };
-        let order = match self.dir.order::<IgnoredAny>().read() {
-            Ok(Some(order)) => order,
-            Err(Error::Io { cause, .. }) if let Some(pause) = link::retry_after(&cause) => {
-                return Found::Unknown(cause, pause);
-            }
-            _ => return lost("its records are gone from the state directory"),
-        };
-        if order.boot_id != process::boot_id() {
-            lost("the host rebooted")
-        } else if self.dir.started().exists() {
-            lost("its keeper died")
-        } else if self.is_stale {
-            lost("the agent was down for too long before it could start the command")
-        } else if !may_start {
-            failed("the keeper died before it started the command".into())
-        } else {
-            match self.start_keeper(order.spec.tethered) {
-                Ok(stream) => Found::Keeper { stream, is_new: true },
-                Err(cause) => failed(format!("cannot start a keeper: {cause}")),
-            }
-        }
-    }
-
     fn release_claim(&self) {
         if let Some(claim) = self.claim.lock().unwrap_or_else(PoisonError::into_inner).take() {
             self.store.release(claim);
         }
-    }
-
-    fn start_keeper(&self, is_tethered: bool) -> io::Result<link::Stream> {
-        // So that a kill which has already come is there before the command can start.
-        let first_wishes = link::encode(&*self.wishes.borrow());
-        link::establish(self.dir.path(), &first_wishes, |listener| {
-            self.cradle.start_keeper(&self.dir, &self.site, listener, is_tethered)
-        })
     }
 }
 

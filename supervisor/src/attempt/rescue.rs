@@ -10,10 +10,12 @@ use tokio::time::timeout;
 
 use super::{Attempt, Inner};
 use crate::{
-    Bytes, Ending, Kill, Outcome, Stage, Status, Usage, containment::Strays, keeper, process,
+    Bytes, Ending, Kill, Outcome, ProcessUsage, Stage, Status, Usage, containment::Strays, keeper,
+    process,
 };
 
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
+const SECOND_LOOK: Duration = Duration::from_millis(20);
 
 /// Empties the tree and writes the outcome. `last` is the keeper's last news.
 pub(super) async fn rescue(
@@ -31,12 +33,17 @@ pub(super) async fn rescue(
     let forced = last.forced.or(Some(SystemTime::now()));
     let mut status = Status { stage: Stage::Ending, forced, ..last.clone() };
     let mut leftovers = None;
-    let emptied = strays.empty(|found| {
+    let mut on_found = |found: Vec<ProcessUsage>| {
         leftovers.get_or_insert_with(|| found.clone());
         status.usage.processes = found;
         on_status(status.clone());
-    });
-    emptied.await;
+    };
+    strays.clone().empty(&mut on_found).await;
+    if strays.containers.is_empty() {
+        // A marker cannot be read in the middle of `exec`, and a listing misses what is just forked.
+        tokio::time::sleep(SECOND_LOOK).await;
+        strays.empty(&mut on_found).await;
+    }
 
     let asked = last.kill.or_else(|| attempt.0.wishes.borrow().kill.clone());
     let write = attempt.blocking(move |inner| {

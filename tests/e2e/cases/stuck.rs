@@ -7,7 +7,7 @@ use framewarden_proto::{
 };
 use tonic::Code;
 
-use super::OVERBOARD;
+use super::{OVERBOARD, TIMED_OUT};
 use crate::rig::*;
 
 crate::cases! {
@@ -17,6 +17,7 @@ crate::cases! {
         a_hung_frame_is_killed_and_a_quiet_one_is_not;
     Once, Root:
         a_hung_log_share_blocks_no_kill_report_or_status,
+        a_kill_gets_past_a_keeper_that_is_stopped_or_half_dead,
         a_log_that_does_not_open_fails_the_launch_and_spares_the_retrys,
         a_full_log_disk_costs_output_and_not_the_frame,
         a_full_state_disk_blocks_no_kill_or_report;
@@ -123,6 +124,39 @@ fn a_hung_log_share_blocks_no_kill_report_or_status(setup: Setup) {
     assert_eq!(rig.output(&writing), ["late"]);
     assert_has(&rig.log(&writing), "exitStatus          33");
     assert!(!rig.site.path("ran").exists());
+}
+
+fn a_kill_gets_past_a_keeper_that_is_stopped_or_half_dead(setup: Setup) {
+    let (rig, disk) = with_disk(setup, Disk::freezable, "logs", &["--kill-grace", "1h"]);
+    let keeper_of = |frame: &RunFrame| {
+        let id = rig.client.own_frame(frame).attempt_id;
+        rig.site.keepers().into_iter().find(|keeper| keeper.command.contains(&id)).unwrap()
+    };
+    let saving = rig.sleeping("trap '' TERM; sleep 600");
+    let stopped = rig.sleeping("sleep 600");
+    let half_dead = rig.sleeping(&format!("sleep 600 & {}; echo late; wait", await_file("go")));
+    disk.freeze();
+    rig.site.touch("go");
+    let writer = keeper_of(&half_dead);
+    wait_until("a hung write", || {
+        let mut threads = std::fs::read_dir(format!("/proc/{}/task", writer.pid)).unwrap();
+        threads.any(|thread| {
+            let pid = thread.unwrap().file_name().to_str().unwrap().parse().unwrap();
+            is_in_state_d(&Process { pid, command: String::new() })
+        })
+    });
+    // The thread that is writing cannot die, and so the keeper's socket stays open.
+    writer.signal(Signal::SIGKILL);
+    keeper_of(&stopped).signal(Signal::SIGSTOP);
+
+    for frame in [&saving, &stopped, &half_dead] {
+        rig.client.kill(frame, TIMED_OUT).unwrap();
+    }
+    for frame in [&stopped, &half_dead] {
+        assert_eq!(attribute(&rig.done(frame), "cause"), "frame_timed_out");
+    }
+    // A keeper that answers has the whole grace period.
+    assert_eq!((rig.sleepers(), rig.scheduler.completions_of(&saving)), (1, Vec::new()));
 }
 
 fn a_log_that_does_not_open_fails_the_launch_and_spares_the_retrys(setup: Setup) {

@@ -43,6 +43,7 @@ crate::cases! {
         a_crash_while_removing_an_attempt_leaves_nothing,
         a_crash_while_writing_the_host_note_leaves_no_draft,
         an_oom_kill_outlives_the_keeper_and_the_agent_that_found_it,
+        a_kill_that_overtakes_the_order_still_has_its_cause_recorded,
         a_second_keeper_does_not_inherit_a_frozen_cgroup,
         a_command_that_hangs_before_exec_does_not_pass_for_its_dead_keeper;
     Once, Cgroups:

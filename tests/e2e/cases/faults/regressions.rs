@@ -215,3 +215,19 @@ pub(super) fn a_command_that_hangs_before_exec_does_not_pass_for_its_dead_keeper
         assert_eq!((rig.site.keepers().len(), &*rig.site.read("runs")), (0, ""));
     });
 }
+
+pub(super) fn a_kill_that_overtakes_the_order_still_has_its_cause_recorded(setup: Setup) {
+    let mut rig = Rig::start(setup, &[]);
+    // So that the attempt is not archived.
+    rig.scheduler.stop();
+    let (frame, opens) = (rig.frame("sleep 600"), Fanotify::new());
+    opens.watch_files_in(&rig.agent.state);
+    thread::scope(|scope| {
+        scope.spawn(|| rig.agent.client().launch(&frame).unwrap());
+        let spare = wait_for("a spare to be made, ahead of the order", || opens.next());
+        drop(opens);
+        rig.client.kill(&frame, TIMED_OUT).unwrap();
+        drop(spare);
+    });
+    wait_until("the cause", || rig.record(&frame).join("kill.json").exists());
+}
