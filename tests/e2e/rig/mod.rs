@@ -144,6 +144,11 @@ impl Drop for Site {
     fn drop(&mut self) {
         if thread::panicking() {
             eprintln!("--- processes\n{}", describe_processes(self.dir()));
+            for log in fs::read_dir(self.path("logs")).into_iter().flatten().flatten().take(4) {
+                let text = os::text(&fs::read(log.path()).unwrap_or_default());
+                let end = &text[text.floor_char_boundary(text.len().saturating_sub(1000))..];
+                eprintln!("--- {}\n{end}", log.path().display());
+            }
         }
         self.sandbox = None;
         for process in self.processes() {
