@@ -159,7 +159,6 @@ fn a_crash_ends_the_frame_with_a_status_that_cuebot_can_store(setup: Setup) {
 fn the_memory_of_every_process_is_added_up(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     let frame = rig.launch(&format!("{hog} & {hog}", hog = hog::hold(100, 600.0)));
-    wait_until("both hogs", || rig.output(&frame).len() == 2);
     let usage = wait_for("their memory", || {
         rig.client.own_frame(&frame).usage.filter(|usage| usage.rss_kib >= 200 << 10)
     });
