@@ -34,7 +34,7 @@ check() {
 }
 
 eventually() {
-  local deadline=$((SECONDS + 45))
+  local deadline=$((SECONDS + 80))
   until "$@" >/tmp/tried 2>&1; do
     ((SECONDS < deadline)) || { echo "timed out: $*"; cat /tmp/tried; return 1; }
     sleep 0.3

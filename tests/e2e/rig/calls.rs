@@ -29,7 +29,7 @@ pub(crate) const MIB: i64 = 1024;
 
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await.expect("no answer") })
+    RUNTIME.block_on(async { tokio::time::timeout(*PATIENCE, work).await.expect("no answer") })
 }
 
 pub(crate) fn exit(report: &FrameCompleteReport) -> (i32, i32) {

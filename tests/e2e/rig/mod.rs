@@ -13,7 +13,10 @@ use std::{
     net::{Ipv4Addr, SocketAddr, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Output, Stdio},
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -25,13 +28,16 @@ pub(crate) use scheduler::Scheduler;
 use tempfile::TempDir;
 pub(crate) use wire::{Fault, Wire};
 
-/// Long enough for an emulated guest; a test that passes never waits it out.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Tells a hang from slowness: a test that passes never waits it out.
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    let seconds = std::env::var("FRAMEWARDEN_TEST_WAIT_SECONDS");
+    Duration::from_secs(seconds.map_or(60, |text| text.parse().expect("a number of seconds")))
+});
 const DEFAULT_CAP_MIB: u64 = 2048;
 
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(2));
+    let (deadline, mut pause) = (Instant::now() + *PATIENCE, Duration::from_millis(2));
     loop {
         if let Some(found) = look() {
             return found;
