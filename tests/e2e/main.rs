@@ -99,7 +99,7 @@ fn trial(name: String, case: &'static Case, setup: Setup) -> Trial {
 
 /// A case that hangs is left behind, so that the suite still ends and names it.
 fn run_in_time(case: &'static Case, setup: Setup) -> Result<(), Failed> {
-    let seconds = env::var("FRAMEWARDEN_TEST_CASE_SECONDS").map_or(Ok(u64::MAX), |s| s.parse())?;
+    let seconds = rig::number_from_env("FRAMEWARDEN_TEST_CASE_SECONDS", u64::MAX);
     let (running, watch) = mpsc::channel::<()>();
     let thread = thread::Builder::new().name(case.name.into()).spawn(move || {
         let _running = running;

@@ -29,11 +29,15 @@ use tempfile::TempDir;
 pub(crate) use wire::{Fault, Wire};
 
 /// Tells a hang from slowness: a test that passes never waits it out.
-static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
-    let seconds = std::env::var("FRAMEWARDEN_TEST_WAIT_SECONDS");
-    Duration::from_secs(seconds.map_or(60, |text| text.parse().expect("a number of seconds")))
-});
+static PATIENCE: LazyLock<Duration> =
+    LazyLock::new(|| Duration::from_secs(number_from_env("FRAMEWARDEN_TEST_WAIT_SECONDS", 60)));
 const DEFAULT_CAP_MIB: u64 = 2048;
+
+pub(crate) fn number_from_env<T: std::str::FromStr>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| {
+        text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
+    })
+}
 
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {

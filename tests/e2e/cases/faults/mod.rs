@@ -13,7 +13,7 @@ mod tripwire;
 mod weather;
 
 use std::{
-    env, fs,
+    fs,
     net::SocketAddr,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -32,7 +32,7 @@ use scheduler::FickleScheduler;
 use tripwire::Tripwire;
 use weather::Weather;
 
-use crate::rig::{self, Agent, Setup, Site, fresh_address};
+use crate::rig::{self, Agent, Setup, Site, fresh_address, number_from_env};
 
 crate::cases! {
     Everywhere, Root:
@@ -131,22 +131,15 @@ fn count_entries(directory: &Path) -> usize {
     fs::read_dir(directory).unwrap().count()
 }
 
-fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
-    let name = format!("FRAMEWARDEN_FAULT_{name}");
-    env::var(&name).map_or(default, |text| {
-        text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
-    })
-}
-
 fn nothing_is_lost_or_run_twice(setup: Setup) {
     let (site, began) = (Site::new(setup), Instant::now());
     let (state, reports) = (site.path("state-disk/state"), fresh_address());
     let own_flags = ["--state-dir", state.to_str().unwrap(), "--history", &HISTORY.to_string()];
     let mut agent = Agent::new(&site, "agent", reports, &[FLAGS, &own_flags].concat());
     let run = Arc::new(Run {
-        seed: setting("SEED", 1),
-        frames: setting("FRAMES", 60),
-        kills: setting("KILLS", 1),
+        seed: number_from_env("FRAMEWARDEN_FAULT_SEED", 1),
+        frames: number_from_env("FRAMEWARDEN_FAULT_FRAMES", 60),
+        kills: number_from_env("FRAMEWARDEN_FAULT_KILLS", 1),
         folder: site.dir().to_owned(),
         agent: agent.address,
         gate: Gate::default(),
