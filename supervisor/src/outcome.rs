@@ -28,6 +28,9 @@ pub struct Outcome {
     pub usage: Usage,
     /// Processes that outlived the command's first one, and were killed for it.
     pub leftovers: Vec<ProcessUsage>,
+    /// What else was done to the tree or for it, a sentence each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// For a memory kill, the host as the supervisor saw it.
     #[serde(rename = "scene")]
     pub memory_snapshot: Option<MemorySnapshot>,
@@ -50,6 +53,7 @@ impl Outcome {
             pauses: Vec::new(),
             usage: Usage::default(),
             leftovers: Vec::new(),
+            notes: Vec::new(),
             memory_snapshot: None,
             log_error: None,
             diagnosis: None,

@@ -202,6 +202,7 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Delivery, caller: &Caller
         }),
         end_time_ms: epoch_millis(outcome.ended),
         leftovers: processes(&outcome.leftovers, caller),
+        notes: outcome.notes.clone(),
         log_error: outcome.log_error.clone().unwrap_or_default(),
         settled: report == Delivery::Settled,
         exit_rule: outcome.diagnosis.as_ref().map(|found| found.name.clone()).unwrap_or_default(),

@@ -132,6 +132,7 @@ fn ending(frame: &v1::Frame) -> Value {
         "crash": outcome.and_then(|outcome| set(&outcome.crash)),
         "end_time_ms": outcome.map(|outcome| outcome.end_time_ms),
         "leftovers": processes(outcome.map_or(&[], |outcome| &outcome.leftovers)),
+        "notes": outcome.map_or(&[][..], |outcome| &outcome.notes),
         "log_error": outcome.and_then(|outcome| set(&outcome.log_error)),
         "settled": outcome.is_some_and(|outcome| outcome.settled),
     })

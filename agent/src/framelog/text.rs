@@ -138,6 +138,7 @@ pub(super) fn footer(launch: &Launch, outcome: &Outcome) -> String {
     }
     block.processes("process", &usage.processes);
     block.processes("killedLeftover", &outcome.leftovers);
+    outcome.notes.iter().for_each(|note| block.line("note", printable(note)));
     block.text + RULE
 }
 

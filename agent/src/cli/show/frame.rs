@@ -91,6 +91,7 @@ pub(in crate::cli) fn frame(frame: &v1::Frame) -> String {
         ("Command", frame.command.clone()),
         ("Log", frame.log_path.clone()),
         ("Log error", outcome.log_error),
+        ("Notes", outcome.notes.join("; ")),
         ("Started", time(frame.start_time_ms)),
         ("Last output", time(usage.last_output_time_ms)),
         ("Run time", text::seconds(frame.run_seconds)),

@@ -384,6 +384,7 @@ impl<'a> Running<'a> {
             pauses: self.pauses.clone(),
             usage: Usage { last_output: self.status.usage.last_output, ..self.totals.clone() },
             leftovers: self.leftovers.clone(),
+            notes: Vec::new(),
             memory_snapshot: None,
             log_error: None,
             diagnosis: None,
