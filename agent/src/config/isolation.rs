@@ -33,8 +33,8 @@ pub(crate) struct Isolation {
     #[arg(long, value_name = "WHOSE", value_enum, default_value_t, ignore_case = true)]
     pub(crate) shared_memory: SharedMemory,
 
-    /// Whether a frame that booked GPUs can open only those
-    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set)]
+    /// Whether a frame that booked GPUs can open only those; with some drivers that breaks NVENC
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(crate) confine_gpus: bool,
 

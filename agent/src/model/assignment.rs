@@ -71,7 +71,9 @@ impl Assigned {
             }
             Self::HasSmt => (cpus > 0).then(|| if has_smt { "True" } else { "False" }.into()),
             Self::GpuIndices => {
-                let gpus: Vec<_> = assignment.distinct_gpus().iter().map(u32::to_string).collect();
+                // The frame is shown only its own GPUs, and CUDA numbers those from 0.
+                let count = assignment.distinct_gpus().len();
+                let gpus: Vec<_> = (0..count).map(|number| number.to_string()).collect();
                 (!gpus.is_empty()).then(|| gpus.join(","))
             }
         }

@@ -6,12 +6,12 @@ use framewarden_supervisor::{Image, ImageGpus};
 
 use crate::config::{ContainerGpus, Containers};
 
-/// `gpus` are those that the frame was given. `None` on a host that runs no images.
+/// `gpus` are those that its booking needs. `None` on a host that runs no images.
 pub(super) fn image(
     name: &str,
     settings: &Containers,
     scratch_dir: &Path,
-    gpus: Vec<String>,
+    gpus: ImageGpus,
 ) -> Option<Image> {
     let mut image = Image::new(name, settings.runtime()?);
     image.shell.clone_from(&settings.container_shell);
@@ -20,8 +20,8 @@ pub(super) fn image(
     image.timeout = settings.pull_timeout;
     image.gpus = match settings.container_gpus {
         ContainerGpus::None => ImageGpus::Only(Vec::new()),
-        ContainerGpus::All if gpus.is_empty() => ImageGpus::All,
-        ContainerGpus::All | ContainerGpus::Booked => ImageGpus::Only(gpus),
+        ContainerGpus::All if gpus == ImageGpus::Only(Vec::new()) => ImageGpus::All,
+        ContainerGpus::All | ContainerGpus::Booked => gpus,
     };
     image.mounts.clone_from(&settings.container_mounts);
     // Frames start there.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
 use framewarden_supervisor::{
-    Bytes, Limits, OomClaim, Prolog, RunAs, Spec, host::topology::Topology,
+    Bytes, ImageGpus, Limits, OomClaim, Prolog, RunAs, Spec, host::topology::Topology,
 };
 
 use super::{environment, image_policy};
@@ -98,8 +98,7 @@ impl Policy<'_> {
     fn spec(&self, request: LaunchRequest, launch: &Launch) -> Spec {
         let Settings { frames, hooks, .. } = self.settings;
         let image = launch.image.as_ref().and_then(|name| {
-            let gpus = gpu_uuids(&launch.assignment, &self.table.gpus)
-                .unwrap_or_else(|| gpu_indices(&launch.assignment));
+            let gpus = self.gpus_in_image(&launch.assignment);
             image_policy::image(name, &self.settings.containers, self.scratch_dir, gpus)
         });
         let shell = image.as_ref().map_or(&frames.shell, |image| &image.shell);
@@ -176,6 +175,17 @@ impl Policy<'_> {
         }
     }
 
+    /// As outside an image, a frame can open the others' devices unless the site confines it.
+    fn gpus_in_image(&self, assignment: &Assignment) -> ImageGpus {
+        match gpu_uuids(assignment, &self.table.gpus) {
+            Some(own) if own.is_empty() || self.settings.isolation.confine_gpus => {
+                ImageGpus::Only(own)
+            }
+            Some(_) => ImageGpus::All,
+            None => ImageGpus::Only(gpu_indices(assignment)),
+        }
+    }
+
     /// `None` for a frame without GPUs, or if the driver does not say which device one of them is.
     fn device_numbers(&self, assignment: &Assignment) -> Option<Vec<u32>> {
         let minor = |index: &u32| self.table.gpus.iter().find(|gpu| gpu.index == *index)?.minor;
@@ -227,6 +237,7 @@ fn set_cuda_variables(spec: &mut Spec, assignment: &Assignment, gpus: &[Gpu]) {
     if assignment.gpus.is_empty() {
         return;
     }
+    spec.env.insert("FRAMEWARDEN_GPU_INDICES".into(), gpu_indices(assignment).join(","));
     // CUDA numbers the fastest device first, so its indices are not NVML's. UUIDs are the same.
     let devices = match gpu_uuids(assignment, gpus) {
         Some(uuids) => uuids,

@@ -51,7 +51,7 @@ fn crash_and_restart(rig: &mut Rig) {
 
 /// Leaves a frame running, and gives what it was told.
 fn book(rig: &Rig, num_gpus: i32) -> (RunFrame, String) {
-    let text = "echo $CUE_GPU_CORES $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; sleep 600";
+    let text = "echo $CUE_GPU_CORES $FRAMEWARDEN_GPU_INDICES $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; sleep 600";
     let frame = rig.send(RunFrame { num_gpus, ..rig.frame(text) });
     let told = wait_for("its variables", || rig.output(&frame).pop());
     (frame, told)
@@ -70,25 +70,25 @@ fn each_frame_has_gpus_of_its_own_across_a_restart(setup: Setup) {
     assert_eq!(listed, [(0, "Fake 0", "GPU-fake-0"), (2, "Fake 2", "GPU-fake-2")]);
 
     let (first, told) = book(&rig, 1);
-    assert_eq!(told, "0 GPU-fake-0");
+    assert_eq!(told, "0 0 GPU-fake-0");
     crash_and_restart(&mut rig);
     let (second, told) = book(&rig, 1);
-    assert_eq!(told, "2 GPU-fake-2");
+    assert_eq!(told, "0 2 GPU-fake-2");
     assert_eq!(rig.client.own_frame(&second).gpu_indices, [2]);
     let third = RunFrame { num_gpus: 1, ..rig.frame("true") };
     assert_eq!(rig.client.launch(&third).unwrap_err().code(), Code::Aborted);
     assert_eq!(book(&rig, 0).1, "");
 
     rig.killed(&first, "");
-    assert_eq!(book(&rig, 1).1, "0 GPU-fake-0");
+    assert_eq!(book(&rig, 1).1, "0 0 GPU-fake-0");
 }
 
 fn a_released_gpu_goes_to_the_next_frame(setup: Setup) {
     let rig = start(setup, &[]);
     let (both, told) = book(&rig, 2);
-    assert_eq!(told, "0,2 GPU-fake-0,GPU-fake-2");
+    assert_eq!(told, "0,1 0,2 GPU-fake-0,GPU-fake-2");
     assert_eq!(rig.cli(&["release", &both.frame_id, "--gpus", "1"]).code, Some(0));
-    assert_eq!(book(&rig, 1).1, "2 GPU-fake-2");
+    assert_eq!(book(&rig, 1).1, "0 2 GPU-fake-2");
 }
 
 fn memory_is_reported_for_the_host_and_each_frame(setup: Setup) {
@@ -125,7 +125,10 @@ fn the_setting_offers_fewer_gpus_or_shares_them(setup: Setup) {
     }
     let rig = start(setup, &["--gpus", "4"]);
     assert_eq!((host(&rig).num_gpus, host(&rig).total_gpu_mem), (4, 16 * GIB));
-    assert_eq!([book(&rig, 3).1, book(&rig, 1).1], ["0,2 GPU-fake-0,GPU-fake-2", "2 GPU-fake-2"]);
+    assert_eq!(
+        [book(&rig, 3).1, book(&rig, 1).1],
+        ["0,1 0,2 GPU-fake-0,GPU-fake-2", "0 2 GPU-fake-2"]
+    );
 }
 
 fn without_a_driver_gpus_are_only_numbered(setup: Setup) {
@@ -144,7 +147,7 @@ fn without_a_driver_gpus_are_only_numbered(setup: Setup) {
     );
 
     let rig = start(&["--gpus", "2"]);
-    assert_eq!([book(&rig, 1).1, book(&rig, 1).1], ["0 0 PCI_BUS_ID", "1 1 PCI_BUS_ID"]);
+    assert_eq!([book(&rig, 1).1, book(&rig, 1).1], ["0 0 0 PCI_BUS_ID", "0 1 1 PCI_BUS_ID"]);
 }
 
 fn a_hung_driver_stalls_nothing(setup: Setup) {
@@ -160,7 +163,7 @@ fn a_hung_driver_stalls_nothing(setup: Setup) {
     rig.site.touch("hang");
     wait_until("no free memory", || rig.scheduler.next_status().host.unwrap().free_gpu_mem == 0);
     let (frame, told) = book(&rig, 1);
-    assert_eq!((&*told, exit(&rig.killed(&frame, ""))), ("0 GPU-fake-0", (1, 9)));
+    assert_eq!((&*told, exit(&rig.killed(&frame, ""))), ("0 0 GPU-fake-0", (1, 9)));
     rig.agent.stop(nix::sys::signal::Signal::SIGTERM);
 }
 
@@ -180,7 +183,7 @@ fn a_lost_gpu_is_withdrawn_until_it_is_back(setup: Setup) {
     rig.agent.wait_to_say("withdrawing GPU 0: NVML calls it lost");
     assert_has(&rig.cli(&["status"]).out, "withdrawn: NVML calls it lost");
     let (frame, told) = book(&rig, 1);
-    assert_eq!(told, "2 GPU-fake-2");
+    assert_eq!(told, "0 2 GPU-fake-2");
     let another = RunFrame { num_gpus: 1, ..rig.frame("true") };
     assert_eq!(rig.client.launch(&another).unwrap_err().code(), Code::Aborted);
     rig.killed(&frame, "");
@@ -190,7 +193,7 @@ fn a_lost_gpu_is_withdrawn_until_it_is_back(setup: Setup) {
     fs::write(rig.site.path("error-2"), RESET_REQUIRED).unwrap();
     wait_for_offer(1);
     assert_has(&rig.client.own_host().gpus[1].fault, "needs a reset");
-    assert_eq!(book(&rig, 1).1, "0 GPU-fake-0");
+    assert_eq!(book(&rig, 1).1, "0 0 GPU-fake-0");
 }
 
 fn a_drained_and_idle_host_lets_go_of_the_driver(setup: Setup) {

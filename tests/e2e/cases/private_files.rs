@@ -235,11 +235,11 @@ fn a_frame_can_open_only_the_gpus_that_it_booked(setup: Setup) {
         wait_for("its devices", || rig.output(&frame).pop())
     };
 
-    let rig = start(&["--run-as", "agent"]);
+    let rig = start(&["--run-as", "agent", "--confine-gpus", "true"]);
     assert_eq!(
         [1, 1, 0].map(|gpus| opened(&rig, gpus)),
         ["nvidia7 nvidiactl", "nvidia5 nvidiactl", ALL]
     );
     assert_eq!(beside_agent(&rig, OPENS).trim(), ALL);
-    assert_eq!(opened(&start(&["--confine-gpus", "false"]), 1), ALL);
+    assert_eq!(opened(&start(&[]), 1), ALL);
 }
