@@ -62,7 +62,7 @@ impl Server {
         let opened = platform::open_supervisor(&settings.state_dir(), options).await;
         let (supervisor, recovery) = opened.map_err(advise)?;
         let host_state = supervisor.read_host_note().map_err(advise)?.unwrap_or_default();
-        let machine = Machine::survey(&settings, anchor, supervisor.gauge())?;
+        let machine = Machine::survey(&settings, anchor, supervisor.gauge()?)?;
 
         let listen = match &settings.listen {
             Some(address) => address.clone(),

@@ -20,10 +20,9 @@ pub enum Scope {
     Commit,
 }
 
-/// The tightest bound, at one moment.
+/// A bound on the trees' memory, at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Reading {
     /// Which bound it is.
     pub scope: Scope,

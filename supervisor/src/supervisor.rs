@@ -133,7 +133,7 @@ impl<M: Metadata> Supervisor<M> {
     }
 
     /// A gauge of the memory that the trees can have: the machine's, within their cgroups' limits.
-    pub fn gauge(&self) -> MemoryGauge {
+    pub fn gauge(&self) -> Result<MemoryGauge, Error> {
         MemoryGauge::new(self.workspace.anchor.map(|anchor| anchor.pid))
     }
 

@@ -24,7 +24,6 @@ SECONDS = (4, 12)
 MAX_ATTEMPTS = 6
 POLICIES = {
     # A second here stands for about twenty minutes.
-    "pause": ("framewarden", ["--pressure=pause", "--pressure-pause-after=1s"]),
     "kill": ("framewarden", []),
     "python-rqd": ("python-rqd", []),
 }

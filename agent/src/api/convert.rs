@@ -128,6 +128,7 @@ impl From<HoldKind> for v1::HoldKind {
             HoldKind::FramesUnitLost => Self::FramesUnitLost,
             HoldKind::StateDisk => Self::StateDisk,
             HoldKind::NoPids => Self::NoPids,
+            HoldKind::MemoryUnreadable => Self::MemoryUnreadable,
             HoldKind::ReportBacklog => Self::ReportBacklog,
             HoldKind::HealthCheck => Self::HealthCheck,
             HoldKind::Drives => Self::Drives,
@@ -218,15 +219,16 @@ pub(super) fn write_reading(reading: &Reading) -> v1::Pressure {
 pub(crate) fn read_reading(pressure: &v1::Pressure) -> Reading {
     let mut scopes = [Scope::Cgroup, Scope::Budget, Scope::Commit].into_iter();
     let scope = scopes.find(|scope| explain::scope_name(*scope) == pressure.scope);
-    let mut reading = Reading::default();
-    reading.scope = scope.unwrap_or(Scope::Machine);
-    reading.total = Bytes::from_kib(pressure.total_kib);
-    reading.available = Bytes::from_kib(pressure.available_kib);
-    reading.headroom = Bytes::from_kib(pressure.headroom_kib);
-    reading.trees = Bytes::from_kib(pressure.frames_kib);
-    reading.free_swap = Bytes::from_kib(pressure.free_swap_kib);
-    reading.stall = pressure.stall as f32;
-    reading
+    Reading {
+        scope: scope.unwrap_or(Scope::Machine),
+        total: Bytes::from_kib(pressure.total_kib),
+        available: Bytes::from_kib(pressure.available_kib),
+        headroom: Bytes::from_kib(pressure.headroom_kib),
+        trees: Bytes::from_kib(pressure.frames_kib),
+        free_swap: Bytes::from_kib(pressure.free_swap_kib),
+        stall: pressure.stall as f32,
+        ..Reading::default()
+    }
 }
 
 pub(super) fn write_snapshot(snapshot: &MemorySnapshot) -> v1::Scene {

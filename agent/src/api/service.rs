@@ -24,9 +24,7 @@ pub(crate) struct Api {
 
 impl Api {
     fn host(&self) -> Option<Host> {
-        // First, since the reading may put the host on hold.
-        let (reading, _) = self.agent.memory.read();
-        let host = view::host(&self.agent.host.snapshot(), &reading);
+        let host = view::host(&self.agent.host.snapshot(), &self.agent.memory.reading());
         Some(Host { refusals: self.authorizer.refusals(), ..host })
     }
 

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
-use framewarden_supervisor::pressure::Headroom;
 
 use super::{hours::Hours, values};
+use crate::model::memory::Headroom;
 
 #[derive(Args, Clone, Debug)]
 pub(crate) struct Protection {
@@ -20,10 +20,6 @@ pub(crate) struct Protection {
     /// The share of time spent waiting for memory that counts as thrashing
     #[arg(long, value_name = "PERCENT", default_value = "30%", value_parser = values::percent)]
     pub(crate) pressure_stall: u8,
-
-    /// With `pause`, how long a frame must have run to be worth a wait
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::interval)]
-    pub(crate) pressure_pause_after: Duration,
 
     /// Whether a frame that dies for the host within its reservation reports 286 and not 33
     #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
@@ -44,8 +40,6 @@ pub(crate) enum PressureMode {
     /// Take no new frames, and kill the frame with the least claim to its memory
     #[default]
     Kill,
-    /// The same, but first pause a frame that outgrows its reservation, until its neighbours end
-    Pause,
     /// Only log which frame would be killed
     DryRun,
     /// Leave it to the kernel
@@ -54,7 +48,7 @@ pub(crate) enum PressureMode {
 
 impl PressureMode {
     pub(crate) fn kills(self) -> bool {
-        matches!(self, Self::Kill | Self::Pause)
+        self == Self::Kill
     }
 }
 

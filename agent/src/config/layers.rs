@@ -4,10 +4,11 @@
 
 use std::{collections::BTreeMap, env, error::Error, ffi::OsString, path::Path};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Args, Command, ValueHint};
 
 const PREFIX: &str = "FRAMEWARDEN_";
+const NO_PAUSES: &str = "frames are no longer paused for memory; remove this setting";
 
 /// What one source says of one setting.
 #[derive(Clone, Debug)]
@@ -115,6 +116,7 @@ fn variable_of(arg: &Arg) -> String {
 
 pub(super) fn find<'a>(args: &'a [Arg], key: &str) -> Result<&'a Arg> {
     let wanted = key.trim().to_lowercase().replace('_', "-");
+    ensure!(wanted != "pressure-pause-after", "{key}: {NO_PAUSES}");
     args.iter().find(|arg| key_of(arg) == wanted).ok_or_else(|| {
         let keys: Vec<_> = args.iter().map(key_of).collect();
         match closest(&wanted, keys.iter().map(String::as_str)) {
@@ -149,6 +151,7 @@ fn check(arg: &Arg, value: &str) -> Result<()> {
         None => vec!["--".into(), value.into()],
     };
     let Err(error) = alone.try_get_matches_from(words) else { return Ok(()) };
+    ensure!(key_of(arg) != "pressure" || !value.eq_ignore_ascii_case("pause"), NO_PAUSES);
     let choices = arg.get_possible_values().into_iter().filter(|choice| !choice.is_hide_set());
     let choices: Vec<_> = choices.map(|choice| choice.get_name().to_owned()).collect();
     match error.source() {

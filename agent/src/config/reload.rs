@@ -33,7 +33,6 @@ impl Settings {
             "max-starting" => hooks.max_starting,
             "pressure" => protection.pressure,
             "pressure-headroom" => protection.pressure_headroom,
-            "pressure-pause-after" => protection.pressure_pause_after,
             "pressure-stall" => protection.pressure_stall,
             "stuck-after" => protection.stuck_after,
             "nimby" => workstation.nimby,

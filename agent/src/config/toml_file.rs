@@ -132,6 +132,8 @@ mod tests {
         for (text, expected) in [
             ("\nschedular = 'a'", r#"line 2: unknown key "schedular"; did you mean "scheduler"?"#),
             ("memory = 512", r#"line 1: memory: "512": a size needs a unit"#),
+            ("pressure = 'pause'", "line 1: pressure: frames are no longer paused for memory"),
+            ("pressure-pause-after = '1s'", "no longer paused for memory; remove this setting"),
             ("cores = [1, 2]", "line 1: cores: expected one value, found 2"),
             ("run-as = 'root'", r#"line 1: run-as: "root" is not one of job, agent"#),
             ("cores =\u{a0}1", "line 1 has a no-break space"),

@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::Context;
-use framewarden_supervisor::{Bytes, Rlimit, pressure::Headroom};
+use framewarden_supervisor::{Bytes, Rlimit};
 
+use crate::model::memory::Headroom;
 pub(crate) use crate::text::word;
 
 /// `512M`, `16 GiB`, `1.5g`. Every unit is a power of 1024, as memory always is.

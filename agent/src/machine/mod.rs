@@ -5,7 +5,7 @@ mod nvml;
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
     thread,
     time::Duration,
 };
@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::{
     Bytes,
-    host::{DiskSpace, Memory, MemoryGauge, topology::Topology},
+    host::{DiskSpace, MemoryGauge, checked, topology::Topology},
 };
 pub(crate) use nvml::{Driver, GpuReading};
 use sysinfo::System;
@@ -31,10 +31,9 @@ pub(crate) struct Machine {
     pub(crate) task_limit: Option<u32>,
     /// What the kernel's OOM killer measures processes against.
     pub(crate) oom_total: Bytes,
-    memory_budget: Option<Bytes>,
-    pub(crate) gauge: MemoryGauge,
-    /// The last reading, for when no descriptor is free to take another.
-    last_memory: Mutex<Memory>,
+    /// What all frames together may have: the host's memory, within the `memory` setting.
+    pub(crate) memory: Bytes,
+    pub(crate) gauge: Arc<MemoryGauge>,
     scratch_space: Arc<watch::Sender<DiskSpace>>,
 }
 
@@ -56,7 +55,9 @@ impl Machine {
         anchor: Option<u32>,
         gauge: MemoryGauge,
     ) -> Result<Self> {
-        let topology = Topology::read(anchor);
+        let (topology, task_limit) =
+            checked(|| (Topology::read(anchor), platform::task_limit(anchor)))?;
+        let memory = gauge.read(Bytes::ZERO)?.memory.total;
 
         let usual = if cfg!(unix) && Path::new("/mcp").is_dir() {
             "/mcp".into()
@@ -80,26 +81,12 @@ impl Machine {
             boot_time: System::boot_time().unwrap_or(0),
             scratch_dir,
             topology,
-            task_limit: platform::task_limit(anchor),
-            oom_total: gauge.oom_total(),
-            last_memory: Mutex::default(),
-            memory_budget: settings.memory,
-            gauge,
+            task_limit,
+            oom_total: gauge.oom_total()?,
+            memory: settings.memory.map_or(memory, |budget| budget.min(memory)),
+            gauge: gauge.into(),
             scratch_space,
         })
-    }
-
-    /// The host's memory, of which frames may have no more than `--memory`.
-    pub(crate) fn memory(&self, used_by_frames: Bytes) -> Memory {
-        let mut last = self.last_memory.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut memory =
-            Some(self.gauge.read()).filter(|read| read.total > Bytes::ZERO).unwrap_or(*last);
-        *last = memory;
-        if let Some(budget) = self.memory_budget {
-            memory.total = memory.total.min(budget);
-            memory.available = memory.available.min(budget - used_by_frames);
-        }
-        memory
     }
 
     /// The one-minute load, in physical cores.

@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::labels::{Labels, variants};
+use super::gauges::{Labels, variants};
 use crate::{
     api::names,
     model::{Cause, ExitReport, Launch, Reason},

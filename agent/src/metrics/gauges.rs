@@ -12,11 +12,18 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::labels::{Labels, variants};
 use crate::{
     api::names,
     model::{Delivery, Frame, Gpu, HostSnapshot, Table},
 };
+
+/// Their values are the names that `framewarden.v1` has for the same things.
+pub(super) type Labels = Vec<(&'static str, String)>;
+
+/// Every value of a protobuf enum but the unspecified one, so that each series exists from the start.
+pub(super) fn variants<E: TryFrom<i32>>() -> impl Iterator<Item = E> {
+    (1..).map_while(|number| E::try_from(number).ok())
+}
 
 pub(super) struct Gauges<'a>(pub(super) &'a mut Registry);
 

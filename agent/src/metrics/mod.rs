@@ -2,7 +2,6 @@
 
 mod events;
 mod gauges;
-mod labels;
 mod page;
 mod server;
 

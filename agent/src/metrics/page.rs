@@ -17,11 +17,10 @@ pub(crate) struct Page {
 impl Page {
     pub(super) fn render(&self) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("framewarden");
-        let (reading, _) = self.agent.memory.read();
         let host = self.agent.host.snapshot();
         let mut gauges = Gauges(&mut registry);
         gauges.of_host(&host, self.authorizer.refusals().len());
-        gauges.of_memory(&reading);
+        gauges.of_memory(&self.agent.memory.reading());
         gauges.of_gpus(&host);
         gauges.of_frames(&self.agent.table.read());
         gauges.of_reports(&self.agent.table.read());

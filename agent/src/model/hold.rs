@@ -20,6 +20,7 @@ pub(crate) enum HoldKind {
     FramesUnitLost,
     StateDisk,
     NoPids,
+    MemoryUnreadable,
     ReportBacklog,
     HealthCheck,
     FailedLaunches,
@@ -39,6 +40,7 @@ impl HoldKind {
             Self::FramesUnitLost
             | Self::StateDisk
             | Self::NoPids
+            | Self::MemoryUnreadable
             | Self::ReportBacklog
             | Self::HealthCheck
             | Self::FailedLaunches
@@ -69,11 +71,6 @@ impl Hold {
         if !holders.is_empty() {
             reason += &format!("; {}", explain::holders(holders));
         }
-        Self { kind: HoldKind::MemoryPressure, reason }
-    }
-
-    pub(super) fn room_kept(frame: &str) -> Self {
-        let reason = format!("memory is kept for {frame}, which has outgrown its reservation");
         Self { kind: HoldKind::MemoryPressure, reason }
     }
 

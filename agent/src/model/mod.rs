@@ -13,6 +13,7 @@ mod host_state;
 mod launch;
 mod ledger;
 mod lookup;
+pub(crate) mod memory;
 mod pause;
 mod progress_pattern;
 mod record;

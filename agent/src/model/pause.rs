@@ -10,7 +10,6 @@ use super::Frame;
 pub(crate) enum PauseCause {
     UserRequest,
     DesktopInUse,
-    MemoryPressure,
 }
 
 impl PauseCause {
@@ -19,7 +18,6 @@ impl PauseCause {
         match self {
             Self::UserRequest => "user_request",
             Self::DesktopInUse => "desktop_in_use",
-            Self::MemoryPressure => "memory_pressure",
         }
     }
 

@@ -2,12 +2,8 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use framewarden_supervisor::{
-    Recovery, Supervisor,
-    host::activity,
-    pressure::{self, Alarm},
-};
-use tokio::sync::{Notify, watch};
+use framewarden_supervisor::{Recovery, Supervisor, host::activity};
+use tokio::sync::watch;
 
 use super::{
     accounting::Accounting,
@@ -21,8 +17,7 @@ use super::{
     launcher::Launcher,
     lifecycle::{Lifecycle, Observer},
     live_settings::LiveSettings,
-    memory_guard::MemoryGuard,
-    memory_holders,
+    memory_guard::{MemoryGuard, watch_holders},
     memory_monitor::MemoryMonitor,
     recovery,
     reporter::Reporter,
@@ -34,9 +29,9 @@ use super::{
     unbooked::UnbookedGuard,
 };
 use crate::{
-    config::{PressureMode, Settings},
+    config::Settings,
     machine::Machine,
-    model::{HostState, Purpose, Resources, Table},
+    model::{HostState, Purpose, Resources, Table, memory::Rules},
     net, platform,
 };
 
@@ -79,21 +74,15 @@ impl Agent {
         table.has_scheduler = inputs.scheduler.is_some();
         let table = Arc::new(SharedTable::new(table));
         let supervisor = Arc::new(inputs.supervisor);
-        let protection = inputs.settings.protection.clone();
-        let budget = inputs.settings.memory;
         let settings = LiveSettings::new(inputs.settings);
 
-        let mut sensor =
-            pressure::Sensor::new(supervisor.gauge(), budget, protection.pressure_headroom);
-        let alarm = (protection.pressure != PressureMode::Off).then(|| sensor.alarm());
-        let read_memory = Box::new(move |frames| sensor.read(frames));
-        let cores = inputs.machine.topology.capacity();
-        let memory = Arc::new(MemoryMonitor::new(read_memory, table.clone(), &protection, cores));
+        let memory = Arc::new(MemoryMonitor::new(table.clone()));
         let attempts = Arc::new(Attempts::new(table.clone(), memory.clone()));
         let desktop =
             Arc::new(DesktopGuard::new(table.clone(), attempts.clone(), settings.clone()));
         let host = Arc::new(Host {
             machine: inputs.machine,
+            memory: memory.clone(),
             listening: inputs.listening,
             name: watch::Sender::new(inputs.name),
             run_id: fastrand::u32(..),
@@ -138,7 +127,6 @@ impl Agent {
             settings: settings.clone(),
             table: table.clone(),
             host: host.clone(),
-            memory: memory.clone(),
             supervisor: supervisor.clone(),
             attempts: attempts.clone(),
             lifecycle,
@@ -160,7 +148,7 @@ impl Agent {
             launcher,
             shutdown,
         });
-        agent.start_tasks(inputs.recovery, alarm, inputs.scheduler).await;
+        agent.start_tasks(inputs.recovery, inputs.scheduler).await;
         agent
     }
 
@@ -182,11 +170,9 @@ impl Agent {
         }
     }
 
-    /// `alarm` is `None` if memory pressure is left to the kernel.
     async fn start_tasks(
         &self,
         recovery: Recovery<Purpose>,
-        alarm: Option<Alarm>,
         scheduler: Option<Arc<dyn Scheduler>>,
     ) {
         let settings = self.settings.get();
@@ -208,19 +194,25 @@ impl Agent {
         if settings.workstation.nimby || self.table.read().host.is_nimby_requested {
             desktop.switch_on().await;
         }
-        self.memory.read();
-        if let Some(alarm) = alarm {
-            let guard = MemoryGuard {
-                mode: settings.protection.pressure,
-                pause_after: settings.protection.pressure_pause_after,
-                monitor: self.memory.clone(),
-                table: self.table.clone(),
-                trees: self.attempts.clone(),
-                alarm: relay(alarm),
-            };
-            spawn_essential("memory guard", guard.run());
-            spawn_essential("watch for memory holders", memory_holders::watch(self.host.clone()));
-        }
+        let Machine { gauge, topology, .. } = &self.host.machine;
+        let memory_guard = MemoryGuard {
+            mode: settings.protection.pressure,
+            rules: Rules {
+                headroom: settings.protection.pressure_headroom,
+                stall_limit: f32::from(settings.protection.pressure_stall) / 100.0,
+                budget: settings.memory,
+                cores: topology.capacity(),
+            },
+            gauge: gauge.clone(),
+            monitor: self.memory.clone(),
+            table: self.table.clone(),
+            trees: self.attempts.clone(),
+        };
+        spawn_essential("memory guard", memory_guard.start());
+        spawn_essential(
+            "watch for memory holders",
+            watch_holders(self.table.clone(), gauge.clone()),
+        );
         spawn_essential(
             "watch for stuck frames",
             stuck::watch(self.table.clone(), settings.protection.stuck_after),
@@ -250,22 +242,8 @@ fn new_table(settings: &Settings, machine: &Machine, host_state: HostState) -> T
     let total = Resources {
         cores: machine.cores,
         gpus: settings.gpus.unwrap_or(0),
-        memory: machine.memory(Default::default()).total,
+        memory: machine.memory,
     };
     let table = Table::new(total, settings.hooks.max_starting.get(), host_state);
     table.within_descriptors(platform::claim_descriptors())
-}
-
-/// Passes the kernel's warnings of memory pressure on to the guard.
-fn relay(alarm: Alarm) -> Arc<Notify> {
-    tracing::debug!("the kernel warns of memory pressure through: {:?}", alarm.sources());
-    let warned = Arc::new(Notify::new());
-    let sender = warned.clone();
-    spawn_essential("memory alarm", async move {
-        loop {
-            alarm.ring().await;
-            sender.notify_one();
-        }
-    });
-    warned
 }

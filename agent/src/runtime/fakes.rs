@@ -1,7 +1,6 @@
 //! Stand-ins for the runtime's inputs, for tests of its parts on tokio's paused clock.
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -37,20 +36,10 @@ pub(super) fn run_frame(table: &SharedTable, launch: Launch, used: Bytes) -> Att
     let id = format!("{:016x}", table.read().frames().count()).parse().unwrap();
     let mut status = Status::default();
     status.stage = Stage::Running;
+    status.usage.rss = used;
     let frame = Frame::new(id, launch.into(), Phase::Supervised(status.into()), Note::default());
     table.change(|table| table.insert(frame));
-    // Twice, so that it has been steady.
-    set_memory(table, id, used);
-    set_memory(table, id, used);
     id
-}
-
-pub(super) fn set_memory(table: &SharedTable, id: AttemptId, used: Bytes) {
-    let mut status = table.read().get(id).unwrap().status().unwrap().clone();
-    status.usage.history.peaks = vec![status.usage.rss; 4];
-    status.usage.rss = used;
-    status.usage.peak_rss = used.max(status.usage.peak_rss);
-    table.change(|table| table.update(id, status));
 }
 
 pub(super) fn change_status(table: &SharedTable, id: AttemptId, change: impl FnOnce(&mut Status)) {
@@ -68,18 +57,11 @@ pub(super) fn end_frame(table: &SharedTable, id: AttemptId) {
 pub(super) struct FakeTrees {
     table: Arc<SharedTable>,
     kills: Mutex<Vec<(AttemptId, Cause)>>,
-    pub(super) preferences: Mutex<BTreeMap<AttemptId, OomPreference>>,
-    pub(super) snapshots: Mutex<BTreeMap<AttemptId, MemorySnapshot>>,
 }
 
 impl FakeTrees {
     pub(super) fn new(table: &Arc<SharedTable>) -> Arc<Self> {
-        Arc::new(Self {
-            table: table.clone(),
-            kills: Mutex::default(),
-            preferences: Mutex::default(),
-            snapshots: Mutex::default(),
-        })
+        Arc::new(Self { table: table.clone(), kills: Mutex::default() })
     }
 
     pub(super) fn kills(&self) -> Vec<(AttemptId, Cause)> {
@@ -98,13 +80,9 @@ impl Trees for FakeTrees {
 
     async fn measure_all(&self) {}
 
-    fn set_memory_snapshot(&self, id: AttemptId, snapshot: MemorySnapshot) {
-        self.snapshots.lock().unwrap().insert(id, snapshot);
-    }
+    fn set_memory_snapshot(&self, _: AttemptId, _: MemorySnapshot) {}
 
-    fn set_oom_preference(&self, id: AttemptId, preference: OomPreference) {
-        self.preferences.lock().unwrap().insert(id, preference);
-    }
+    fn set_oom_preference(&self, _: AttemptId, _: OomPreference) {}
 
     fn pause(&self, id: AttemptId, pause: Pause) {
         change_status(&self.table, id, |status| {

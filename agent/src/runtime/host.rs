@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use framewarden_supervisor::Supervisor;
 use tokio::sync::watch;
 
-use super::{live_settings::LiveSettings, reporter::HostSource, shared_table::SharedTable};
+use super::{
+    live_settings::LiveSettings, memory_monitor::MemoryMonitor, reporter::HostSource,
+    shared_table::SharedTable,
+};
 use crate::{
     hostname,
     machine::Machine,
@@ -20,6 +23,7 @@ pub(crate) struct Host {
     pub(super) name: watch::Sender<String>,
     /// Tells this run's table revisions from another's.
     pub(crate) run_id: u32,
+    pub(super) memory: Arc<MemoryMonitor>,
     pub(super) supervisor: Arc<Supervisor<Purpose>>,
     pub(super) settings: LiveSettings,
     pub(super) table: Arc<SharedTable>,
@@ -34,6 +38,11 @@ impl Host {
         let settings = self.settings.get();
         let table = self.table.read();
         let ledger = &table.ledger;
+        let mut memory = self.memory.memory();
+        if let Some(budget) = settings.memory {
+            memory.total = memory.total.min(budget);
+            memory.available = memory.available.min(budget - table.memory_in_use());
+        }
         HostSnapshot {
             name: self.name(),
             port: self.listening.port(),
@@ -44,7 +53,7 @@ impl Host {
             containment_caveat: self.supervisor.caveat(),
             boot_time: self.machine.boot_time,
             load: self.machine.load(),
-            memory: self.machine.memory(table.memory_in_use()),
+            memory,
             scratch_space: self.machine.scratch_space(),
             gpus: table.gpus.clone(),
             total: ledger.total(),

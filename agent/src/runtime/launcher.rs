@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use super::{
     attempts::Attempts, host::Host, launch_policy::Policy, lifecycle::Lifecycle,
-    live_settings::LiveSettings, memory_monitor::MemoryMonitor, shared_table::SharedTable,
+    live_settings::LiveSettings, shared_table::SharedTable,
 };
 use crate::{
     framelog::loki,
@@ -39,7 +39,6 @@ pub(crate) struct Launcher {
     pub(super) settings: LiveSettings,
     pub(super) table: Arc<SharedTable>,
     pub(super) host: Arc<Host>,
-    pub(super) memory: Arc<MemoryMonitor>,
     pub(super) supervisor: Arc<Supervisor<Purpose>>,
     pub(super) attempts: Arc<Attempts>,
     pub(super) lifecycle: Arc<Lifecycle>,
@@ -56,7 +55,6 @@ impl Launcher {
             loki::check(url).map_err(InvalidRequest::LokiUrl)?;
         }
         let _one_at_a_time = self.frame_locks.lock(&request.key.frame_id).await;
-        self.memory.refresh_if_stale();
         let (launch, spec) = self.plan(request)?;
 
         let launch = Arc::new(launch);

@@ -100,6 +100,10 @@ impl Lifecycle {
             self.observe_start(id, launch, since, finished.outcome().started);
             self.on_outcome(id, launch, finished.outcome());
         }
+        // The report must not show memory pressure that this very ending relieved.
+        if self.table.read().pressure.is_some() {
+            self.memory.refresh().await;
+        }
         finished
     }
 
@@ -149,10 +153,6 @@ impl Lifecycle {
         log_outcome(id, launch, outcome);
         if let Ending::NotStarted(failure) = &outcome.ending {
             self.health.on_failed_launch(launch, failure);
-        }
-        // The report must not show memory pressure that this very ending relieved.
-        if self.table.read().pressure.is_some() {
-            self.memory.read();
         }
     }
 

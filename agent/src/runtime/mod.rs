@@ -24,7 +24,6 @@ mod launcher;
 mod lifecycle;
 mod live_settings;
 mod memory_guard;
-mod memory_holders;
 mod memory_monitor;
 mod neighbours;
 mod recovery;

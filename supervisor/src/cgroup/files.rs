@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     error::{Doing, Error},
-    kernel_file::KernelFile,
+    kernel_file::{KernelFile, noting},
     process::{self, Process},
 };
 
@@ -72,7 +72,7 @@ pub(crate) fn children(dir: &Path) -> Vec<PathBuf> {
     if dir.metadata().is_ok_and(|found| found.nlink() == 2) {
         return Vec::new();
     }
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let entries = noting(fs::read_dir(dir), dir).into_iter().flatten().flatten();
     entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()).collect()
 }
 

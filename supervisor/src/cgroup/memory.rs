@@ -15,9 +15,12 @@ use super::files;
 use crate::{
     Bytes,
     error::{Doing, Error},
-    kernel_file::KernelFile,
+    kernel_file::{KernelFile, OpenFiles},
     memory::{KernelCharge, MemoryCharge},
 };
+
+/// The kernel's own memory for a v1 cgroup, caches included.
+const V1_KERNEL: &str = "memory.kmem.usage_in_bytes";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -89,8 +92,11 @@ impl MemoryCgroup {
         Some(MemoryCharge {
             rss: amount("total_rss", "anon") + shared + locked_files,
             kernel: match self {
-                Self::V1(_) => KernelCharge::WithCaches(self.kernel_with_caches()),
-                Self::V2(_) => KernelCharge::Unreclaimable(self.unreclaimable_kernel(&stat)),
+                Self::V1(_) => KernelCharge::WithCaches(self.amount(V1_KERNEL).unwrap_or_default()),
+                Self::V2(_) => {
+                    let charged = self.amount("memory.current").unwrap_or_default();
+                    KernelCharge::Unreclaimable(unreclaimable_kernel(&stat, charged))
+                }
             },
             refaulted: stat.bytes(&[refaults, "workingset_refault"]) * procfs::page_size(),
             swap: match self {
@@ -100,23 +106,6 @@ impl MemoryCgroup {
             page_cache: files - locked_files,
             peak_charge: self.amount(self.pick("memory.max_usage_in_bytes", "memory.peak")),
         })
-    }
-
-    /// Zero on v2, which has no such file and needs none.
-    pub(crate) fn kernel_with_caches(&self) -> Bytes {
-        self.amount("memory.kmem.usage_in_bytes").unwrap_or_default()
-    }
-
-    /// For v2. Pipes have no line of their own, and before Linux 5.18 the kernel's sum has none.
-    fn unreclaimable_kernel(&self, stat: &KernelFile) -> Bytes {
-        let all = match stat.number("kernel") {
-            Some(_) => stat.bytes(&["kernel", "sock"]),
-            None => {
-                let charged = self.amount("memory.current").unwrap_or_default();
-                charged - stat.bytes(&["anon", "file", "swapcached"])
-            }
-        };
-        all - stat.bytes(&["slab_reclaimable"])
     }
 
     /// Whether the cgroup has ever had to give up memory to stay within its own limit.
@@ -134,48 +123,67 @@ impl MemoryCgroup {
 
     /// On v1 "no limit" reads as a number near 2^63.
     pub(crate) fn limit(&self) -> Option<Bytes> {
-        self.amount(self.pick("memory.limit_in_bytes", "memory.max"))
+        self.amount(self.limit_file())
+    }
+
+    /// The same, for a cgroup above the trees, which is read again and again.
+    pub(crate) fn read_limit(&self, files: &mut OpenFiles) -> Result<Option<Bytes>, Error> {
+        files.amount(&self.dir().join(self.limit_file()))
     }
 
     /// The limit, or `memory.high` if that is lower: past it the kernel all but stops the cgroup.
-    pub(crate) fn ceiling(&self) -> Option<Bytes> {
-        let high = if self.is_v1() { None } else { self.amount("memory.high") };
-        self.limit().into_iter().chain(high).min()
+    pub(crate) fn ceiling(&self, files: &mut OpenFiles) -> Result<Option<Bytes>, Error> {
+        let high =
+            if self.is_v1() { None } else { files.amount(&self.dir().join("memory.high"))? };
+        Ok(self.read_limit(files)?.into_iter().chain(high).min())
     }
 
     /// What the kernel could not take back from this cgroup without swapping. On v1 that
     /// leaves out the kernel's own memory, which only a look at the processes can tell from caches.
-    pub(crate) fn unreclaimable(&self) -> Option<Bytes> {
-        let stat = self.file("memory.stat")?;
-        Some(match self {
-            Self::V1(_) => {
-                stat.bytes(&["total_active_anon", "total_inactive_anon", "total_unevictable"])
-            }
-            Self::V2(_) => {
-                let pages = stat.bytes(&["active_anon", "inactive_anon", "unevictable"]);
-                pages + self.unreclaimable_kernel(&stat)
-            }
-        })
+    pub(crate) fn unreclaimable(&self, files: &mut OpenFiles) -> Result<Bytes, Error> {
+        let keys = [
+            self.pick("total_active_anon", "active_anon"),
+            self.pick("total_inactive_anon", "inactive_anon"),
+            self.pick("total_unevictable", "unevictable"),
+        ];
+        let stat = files.require(&self.dir().join("memory.stat"), keys[0])?;
+        if self.is_v1() {
+            return Ok(stat.bytes(&keys));
+        }
+        let charged = files.amount(&self.dir().join("memory.current"))?.unwrap_or_default();
+        Ok(stat.bytes(&keys) + unreclaimable_kernel(&stat, charged))
+    }
+
+    /// Zero on v2, which has no such file and needs none.
+    pub(crate) fn kernel_with_caches(&self, files: &mut OpenFiles) -> Result<Bytes, Error> {
+        Ok(files.amount(&self.dir().join(V1_KERNEL))?.unwrap_or_default())
     }
 
     /// How much more of this cgroup may be swapped out, if it has a bound on that.
-    pub(crate) fn swap_allowance(&self) -> Option<Bytes> {
-        match self {
-            Self::V1(_) if self.amount("memory.swappiness")? == Bytes::ZERO => Some(Bytes::ZERO),
-            Self::V1(_) => {
-                let with_swap =
-                    self.amount("memory.memsw.limit_in_bytes").filter(|limit| limit.0 < 1 << 62)?;
-                Some(with_swap - self.limit()? - self.charged()?.swap)
-            }
-            Self::V2(_) => {
-                Some(self.amount("memory.swap.max")? - self.amount("memory.swap.current")?)
-            }
+    pub(crate) fn swap_allowance(&self, files: &mut OpenFiles) -> Result<Option<Bytes>, Error> {
+        let mut amount = |name| files.amount(&self.dir().join(name));
+        if !self.is_v1() {
+            let both = amount("memory.swap.max")?.zip(amount("memory.swap.current")?);
+            return Ok(both.map(|(most, used)| most - used));
         }
+        if amount("memory.swappiness")? == Some(Bytes::ZERO) {
+            return Ok(Some(Bytes::ZERO));
+        }
+        let with_swap = amount("memory.memsw.limit_in_bytes")?.filter(|limit| limit.0 < 1 << 62);
+        let Some((with_swap, limit)) = with_swap.zip(amount(self.limit_file())?) else {
+            return Ok(None);
+        };
+        let stat = files.require(&self.dir().join("memory.stat"), "total_rss")?;
+        Ok(Some(with_swap - limit - stat.bytes(&["total_swap"])))
     }
 
     /// Counts each time that the use, page cache included, crosses `level`. Only v1 has this.
     pub(crate) fn usage_alarm(&self, level: Bytes) -> Option<EventFd> {
         subscribe(self.dir(), "memory.usage_in_bytes", &level.0.to_string())
+    }
+
+    fn limit_file(&self) -> &'static str {
+        self.pick("memory.limit_in_bytes", "memory.max")
     }
 
     fn at(&self, dir: PathBuf) -> Self {
@@ -193,6 +201,15 @@ impl MemoryCgroup {
     fn amount(&self, name: &str) -> Option<Bytes> {
         self.file(name)?.value().map(Bytes)
     }
+}
+
+/// For v2. Pipes have no line of their own, and before Linux 5.18 the kernel's sum has none.
+fn unreclaimable_kernel(stat: &KernelFile, charged: Bytes) -> Bytes {
+    let all = match stat.number("kernel") {
+        Some(_) => stat.bytes(&["kernel", "sock"]),
+        None => charged - stat.bytes(&["anon", "file", "swapcached"]),
+    };
+    all - stat.bytes(&["slab_reclaimable"])
 }
 
 /// v1's way of asking to be told about one of a cgroup's files.

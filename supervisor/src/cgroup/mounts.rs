@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -12,7 +11,7 @@ use procfs::{
 };
 
 use super::MemoryCgroup;
-use crate::error::{Doing, Error};
+use crate::kernel_file::noting;
 
 /// Where a supervisor and its keepers live on v2, since a cgroup that gives its children a
 /// controller may hold no process itself.
@@ -31,19 +30,12 @@ pub(crate) struct OwnCgroups {
 }
 
 impl OwnCgroups {
-    /// Those of `anchor`, or else of this process. It has none if they cannot be read.
+    /// Those of `anchor`, or else of this process. A kernel without cgroups gives none, and so does
+    /// an anchor that has ended. Call it within [`checked`](crate::host::checked).
     pub(crate) fn of(anchor: Option<u32>) -> Self {
-        Self::read(anchor).unwrap_or_default()
-    }
-
-    pub(crate) fn read(anchor: Option<u32>) -> Result<Self, Error> {
-        let read = |path: &str| match fs::read(path) {
-            // A kernel without cgroups, or an anchor that has ended.
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            read => read.doing("read", Path::new(path)),
-        };
+        let read = |path: &str| noting(fs::read(path), Path::new(path)).unwrap_or_default();
         let process = anchor.map_or("self".into(), |pid| pid.to_string());
-        Ok(Self::parse(&read(&format!("/proc/{process}/cgroup"))?, &read("/proc/self/mountinfo")?))
+        Self::parse(&read(&format!("/proc/{process}/cgroup")), &read("/proc/self/mountinfo"))
     }
 
     fn parse(cgroups: &[u8], mountinfo: &[u8]) -> Self {

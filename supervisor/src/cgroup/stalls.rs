@@ -5,15 +5,16 @@ use std::{path::Path, time::Duration};
 use crate::{Waits, kernel_file::KernelFile};
 
 pub(crate) fn waits(dir: &Path) -> Option<Waits> {
-    let total = |file| {
-        let counters = KernelFile::read(dir.join(file))?;
-        // The first line is `some`: at least one task was waiting.
-        let micros = counters.words().find_map(|word| word.strip_prefix("total="))?;
-        micros.parse().ok().map(Duration::from_micros)
-    };
+    let total = |file| total(&KernelFile::read(dir.join(file))?);
     Some(Waits {
         cpu: total("cpu.pressure")?,
         io: total("io.pressure")?,
         memory: total("memory.pressure")?,
     })
+}
+
+/// For how long at least one task has waited. That is the first line, `some`.
+pub(crate) fn total(counters: &KernelFile) -> Option<Duration> {
+    let micros = counters.words().find_map(|word| word.strip_prefix("total="))?;
+    micros.parse().ok().map(Duration::from_micros)
 }

@@ -9,8 +9,8 @@ use std::{
 
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::{Headroom, lock};
-use crate::host::MemoryGauge;
+use super::lock;
+use crate::{Bytes, host::MemoryGauge};
 
 /// 100 ms of stall in 2 s, the shortest window that takes no privilege.
 const PSI_TRIGGER: &[u8] = b"some 100000 2000000\0";
@@ -22,11 +22,13 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub(super) fn new(gauge: &MemoryGauge, headroom: Headroom) -> Self {
-        let limits = gauge.cgroups().iter().filter_map(|cgroup| Some((cgroup, cgroup.limit()?)));
+    /// Asks the kernel for whatever warnings it gives. `headroom` is that of a limit. It needs a
+    /// tokio runtime.
+    pub fn new(gauge: &MemoryGauge, headroom: impl Fn(Bytes) -> Bytes) -> Self {
+        let limits = gauge.cgroups.iter().filter_map(|cgroup| Some((cgroup, cgroup.limit()?)));
         let tightest = limits.min_by_key(|(_, limit)| *limit);
         let threshold =
-            tightest.and_then(|(cgroup, limit)| cgroup.usage_alarm(limit - headroom.of(limit)));
+            tightest.and_then(|(cgroup, limit)| cgroup.usage_alarm(limit - headroom(limit)));
         let trigger = File::options().read(true).write(true).open(&gauge.pressure_file);
         let trigger = trigger.and_then(|mut file| file.write_all(PSI_TRIGGER).map(|()| file));
         Self {

@@ -1,14 +1,14 @@
 //! Windows warns of low memory at a level of its own, far below any headroom, and has no OOM killer.
 
-use super::Headroom;
-use crate::host::MemoryGauge;
+use crate::{Bytes, host::MemoryGauge};
 
 /// Never rings here.
 #[non_exhaustive]
 pub struct Alarm;
 
 impl Alarm {
-    pub(super) fn new(_gauge: &MemoryGauge, _headroom: Headroom) -> Self {
+    /// There is nothing to ask for.
+    pub fn new(_gauge: &MemoryGauge, _headroom: impl Fn(Bytes) -> Bytes) -> Self {
         Self
     }
 

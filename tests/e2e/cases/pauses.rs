@@ -1,11 +1,10 @@
-//! Frames that are paused: by a caller, or to wait for memory.
+//! Frames that are paused by a caller.
 
 use std::time::Instant;
 
 use framewarden_proto::{rqd::RunFrame, v1};
 use serde_json::Value;
 
-use super::pressure::{AGENT, assert_died_for_the_host, assert_untouched, holding};
 use crate::{hog, rig::*};
 
 crate::cases! {
@@ -16,11 +15,6 @@ crate::cases! {
     Once, Nothing:
         #[cfg(unix)] a_pause_trips_no_timeout,
         #[cfg(unix)] a_paused_frame_hears_sigterm;
-    Everywhere, Cgroups:
-        #[cfg(unix)] a_frame_waits_for_its_neighbour_and_passes;
-    Once, Cgroups:
-        #[cfg(unix)] a_wait_in_vain_ends_with_33,
-        #[cfg(unix)] the_keeper_ends_a_pause_that_the_agent_cannot;
 }
 
 pub(super) fn status(rig: &Rig, frame: &RunFrame) -> Value {
@@ -107,45 +101,4 @@ fn a_pause_trips_no_timeout(setup: Setup) {
     rig.cli(&["resume", &id]);
     let ended = rig.client.ending(&id);
     assert_eq!((ended.outcome.unwrap().exit_status, ended.run_seconds < 5.0), (0, true));
-}
-
-/// An honest frame, and one that has been paused beside it after `age` seconds of work.
-#[cfg(unix)]
-fn waiting(setup: Setup, age: u32) -> (Rig, RunFrame, RunFrame) {
-    let flags =
-        ["--pressure", "pause", "--pressure-headroom", "70M", "--pressure-pause-after", "1s"];
-    let rig = Rig::at(Site::capped(setup, 400), &flags);
-    let honest = holding(&rig, 170, 200);
-    let command = format!("sleep {age}; {}", hog::command("growing", 220, 0.1));
-    let greedy = rig.send(rig.site.frame(&command, 16));
-    wait_for_pause(&rig, &greedy, "memory_pressure");
-    (rig, honest, greedy)
-}
-
-#[cfg(unix)]
-fn a_frame_waits_for_its_neighbour_and_passes(setup: Setup) {
-    let (rig, honest, greedy) = waiting(setup, 12);
-    let refusal = wait_for("a hold", || rig.client.own_host().holds.pop());
-    assert_has(&refusal.reason, "memory is kept for");
-    assert_has(&rig.cli(&["resume", &greedy.frame_id]).err, "ends by itself");
-    assert_untouched(&rig, &honest);
-    assert_eq!(exit(&rig.done(&greedy)), (0, 0));
-    assert_has(&rig.log(&greedy), "until its neighbours make room");
-    wait_until("the hold to end", || rig.client.own_host().holds.is_empty());
-}
-
-#[cfg(unix)]
-fn a_wait_in_vain_ends_with_33(setup: Setup) {
-    let (rig, honest, greedy) = waiting(setup, 2);
-    assert_died_for_the_host(&rig.done(&greedy), AGENT);
-    assert_untouched(&rig, &honest);
-}
-
-#[cfg(unix)]
-fn the_keeper_ends_a_pause_that_the_agent_cannot(setup: Setup) {
-    let (mut rig, honest, greedy) = waiting(setup, 4);
-    let neighbour = rig.keeper(&honest);
-    rig.crash();
-    neighbour.signal(Signal::SIGTERM);
-    rig.wait_for_output(&greedy, "holding");
 }

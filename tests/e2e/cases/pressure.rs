@@ -16,6 +16,7 @@ crate::cases! {
     Everywhere, Cgroups:
         only_the_frame_over_its_reservation_dies,
         #[cfg(unix)] the_kernel_is_steered_to_the_same_victim,
+        #[cfg(unix)] the_guard_needs_no_free_descriptor_or_pid,
         heavy_file_io_kills_nothing;
     Everywhere, Nothing:
         the_memory_setting_bounds_the_host;
@@ -28,6 +29,8 @@ crate::cases! {
         an_outsiders_growth_holds_the_host_and_kills_no_frame,
         tmpfs_is_not_available_memory,
         a_dry_run_only_says_what_it_would_do;
+    Once, Root:
+        #[cfg(unix)] a_host_whose_memory_cannot_be_read_is_held_until_it_can;
 }
 
 const CAP_MIB: u64 = 300;
@@ -124,6 +127,53 @@ fn the_kernel_is_steered_to_the_same_victim(setup: Setup) {
     assert_died_for_the_host(&rig.done(&greedy), "the kernel's OOM killer");
     assert_has(&rig.log(&greedy), "over its reservation of 8 MiB");
     assert_untouched(&rig, &honest);
+}
+
+#[cfg(unix)]
+fn the_guard_needs_no_free_descriptor_or_pid(setup: Setup) {
+    let rig = capped(setup, &[]);
+    let honest = holding(&rig, 130, 150);
+    let grow =
+        format!("echo ready; {}; exec {}", await_file("go"), hog::command("growing", 120, 600.0));
+    let greedy = rig.send(rig.site.frame(&grow, 16));
+    rig.wait_for_output(&greedy, "ready");
+    let limit = |files: &str, tasks: &str| {
+        let limits = [format!("--nofile={files}:"), format!("--nproc={tasks}:")];
+        let args = ["--pid", &rig.agent.pid().to_string(), &limits[0], &limits[1]];
+        assert!(rig.site.program("prlimit".as_ref(), &args).status().unwrap().success());
+    };
+    limit("3", "1");
+    rig.site.touch("go");
+    wait_until("the footer", || rig.log(&greedy).contains("exitStatus"));
+    limit("1024", "4096");
+    assert_died_for_the_host(&rig.done(&greedy), AGENT);
+    assert!(!rig.agent.log().contains("cannot be seen"));
+    assert_untouched(&rig, &honest);
+}
+
+#[cfg(unix)]
+fn a_host_whose_memory_cannot_be_read_is_held_until_it_can(setup: Setup) {
+    let site = Site::new(setup);
+    let (path, figures) = (site.path("meminfo"), fs::read("/proc/meminfo").unwrap());
+    fs::write(&path, &figures).unwrap();
+    // The rig gives the agent a mount namespace of its own.
+    let cover = ["sh", "-c", r#"mount --bind meminfo /proc/meminfo && exec "$@""#, "sh"];
+    let rig = Rig::started_by(site, &["--memory", "200M"], |site, args| site.wrapped(&cover, args));
+    let grow = format!("{}; exec {}", await_file("go"), hog::command("growing", 400, 600.0));
+    let greedy = rig.send(rig.site.frame(&grow, 16));
+
+    fs::write(&path, "").unwrap();
+    let hold = wait_for("a hold", || rig.client.own_host().holds.pop());
+    assert_eq!((hold.kind(), hold.is_fault), (HoldKind::MemoryUnreadable, true));
+    assert_has(&hold.reason, "cannot read /proc/meminfo");
+    assert_eq!(rig.client.launch(&rig.frame("true")).unwrap_err().code(), Code::Aborted);
+    assert_eq!(rig.client.host().host.unwrap().total_mem, 200 * 1024);
+    rig.site.touch("go");
+    assert_died_for_the_host(&rig.done(&greedy), AGENT);
+
+    fs::write(&path, &figures).unwrap();
+    wait_until("the holds to end", || !is_locked(&rig));
+    assert_eq!(exit(&rig.run("true")), (0, 0));
 }
 
 fn heavy_file_io_kills_nothing(setup: Setup) {

@@ -12,6 +12,8 @@ use crate::{hog, rig::*};
 crate::cases! {
     Everywhere, OldBinary:
         frames_of_the_release_end_under_this_version;
+    Once, OldBinary:
+        a_frame_that_the_release_paused_for_memory_goes_on;
 }
 
 /// The frames that the release leaves.
@@ -67,6 +69,33 @@ fn frames_of_the_release_end_under_this_version(setup: Setup) {
     assert_ended(&rig, &frames.waiting, (5, 0), "");
     assert_eq!(rig.output(&frames.waiting), ["started"]);
     assert_nothing_is_left(&rig, &frames);
+}
+
+fn a_frame_that_the_release_paused_for_memory_goes_on(setup: Setup) {
+    let (site, release) = (Site::new(setup), old_binary().unwrap());
+    let pausing = ["--pressure", "pause", "--pressure-pause-after", "1s"];
+    let help = site.program(&release, &["serve", "--help"]).output().unwrap().stdout;
+    // The first release paused nothing.
+    if !String::from_utf8_lossy(&help).contains(pausing[2]) {
+        return;
+    }
+    let flags = ["--memory", "400M", "--pressure-headroom", "70M"];
+    let mut rig = Rig::started_by(site, &flags, |site, args| {
+        site.program(&release, &[args, &pausing].concat())
+    });
+    super::pressure::holding(&rig, 170, 200);
+    // It may wait for as long as it has run, which is far longer than a restart takes.
+    let command = format!("sleep 20; {}", hog::command("growing", 140, 600.0));
+    let greedy = rig.send(rig.site.frame(&command, 16));
+    super::pauses::wait_for_pause(&rig, &greedy, "memory_pressure");
+    rig.crash_and_restart();
+    wait_until("it to go on", || rig.agent.log().contains("goes on"));
+    rig.wait_for_output(&greedy, "holding");
+    rig.killed(&greedy, "");
+    let log = rig.log(&greedy);
+    let wait = log.lines().find(|line| line.starts_with("paused ")).unwrap();
+    let seconds = wait.split(" for ").nth(1).and_then(|rest| rest.split_once("s:"));
+    assert!(seconds.unwrap().0.parse::<f64>().unwrap() < 20.0, "{wait}");
 }
 
 fn start_release(site: Site) -> Rig {

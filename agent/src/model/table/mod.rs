@@ -42,8 +42,6 @@ pub(crate) struct Table {
     pub(crate) pressure: Option<Reading>,
     /// What has the memory then, if that is no frame.
     pub(crate) memory_holders: Vec<Holder>,
-    /// The frame that room is kept for, since it waits for memory or has just got it.
-    pub(crate) room_kept_for: Option<String>,
     pub(crate) shutdown: Option<PendingShutdown>,
     pub(crate) desktop: Desktop,
     /// The holds of the health checks that are failing.
@@ -71,7 +69,6 @@ impl Table {
             has_scheduler: true,
             pressure: None,
             memory_holders: Vec::new(),
-            room_kept_for: None,
             shutdown: None,
             desktop: Desktop::Unwatched,
             faults: BTreeMap::new(),
@@ -186,7 +183,6 @@ impl Table {
                     .as_ref()
                     .map(|reading| Hold::memory_pressure(reading, &self.memory_holders)),
             )
-            .chain(self.room_kept_for.as_deref().map(Hold::room_kept))
             .chain(Hold::desktop(&self.desktop))
     }
 

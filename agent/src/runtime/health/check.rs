@@ -88,7 +88,7 @@ impl<C: Check> Monitor<C> {
 }
 
 /// Begins a hold, or gives it a new reason.
-pub(super) fn hold(table: &SharedTable, kind: HoldKind, reason: &str) {
+pub(in crate::runtime) fn hold(table: &SharedTable, kind: HoldKind, reason: &str) {
     let hold = Hold::fault(kind, reason);
     if table.read().faults.get(&kind) != Some(&hold) {
         tracing::warn!("taking no frames: {hold}");
@@ -96,7 +96,7 @@ pub(super) fn hold(table: &SharedTable, kind: HoldKind, reason: &str) {
     }
 }
 
-pub(super) fn release(table: &SharedTable, kind: HoldKind) {
+pub(in crate::runtime) fn release(table: &SharedTable, kind: HoldKind) {
     let Some(hold) = table.read().faults.get(&kind).cloned() else { return };
     tracing::info!("this hold is over: {hold}");
     table.change(|table| table.faults.remove(&kind));

@@ -14,6 +14,7 @@ mod tests;
 use std::sync::Arc;
 
 use check::Monitor;
+pub(super) use check::{hold, release};
 use command::HealthCommand;
 use failed_launches::FailedLaunches;
 pub(crate) use frames_unit::FramesUnit;

@@ -79,9 +79,10 @@ impl InferredOom {
 
     /// Nothing was available at the kill, so what is now was mostly its victim's.
     fn weigh_latest_victim(&mut self) {
-        if self.is_kill_recent() {
-            self.latest_victim =
-                self.latest_victim.max(Some(MemoryGauge::new(None).read().available / 2));
+        if self.is_kill_recent()
+            && let Ok(host) = MemoryGauge::new(None).and_then(|gauge| gauge.read(Bytes::ZERO))
+        {
+            self.latest_victim = self.latest_victim.max(Some(host.memory.available / 2));
         }
     }
 

@@ -9,6 +9,7 @@ use crate::{
     Error,
     cgroup::OwnCgroups,
     containment::{Containment, Placement},
+    kernel_file::checked,
 };
 
 pub(crate) struct ContainerRoot {
@@ -20,10 +21,10 @@ pub(crate) struct ContainerRoot {
 impl ContainerRoot {
     /// `probe_name` names a cgroup to make and remove again. Without it, no cgroups are used.
     pub(crate) fn probe(probe_name: Option<&str>, anchor: Option<u32>) -> Result<Self, Error> {
-        let cgroups = probe_name.map(|name| CgroupRoot::probe(name, anchor));
+        let cgroups = checked(|| probe_name.map(|name| CgroupRoot::probe(name, anchor)))?;
         // Only now, since the probe may have moved the anchor. A keeper that did not join it would
         // be killed with this process's unit.
-        let anchors = anchor.map(|pid| OwnCgroups::read(Some(pid))).transpose()?;
+        let anchors = checked(|| anchor.map(|pid| OwnCgroups::of(Some(pid))))?;
         Ok(Self { cgroups, keeper_cgroups: anchors.unwrap_or_default().all })
     }
 

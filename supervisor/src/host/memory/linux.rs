@@ -1,41 +1,104 @@
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use procfs::{Current, FromRead, MemoryPressure, SharedMemorySegments};
+use procfs::{Current, SharedMemorySegments};
 
-use super::Memory;
+use super::{HostMemory, Memory};
 use crate::{
-    Bytes,
-    cgroup::{MemoryCgroup, files, own_memory_cgroup, own_pressure_file},
+    Bytes, Error,
+    cgroup::{MemoryCgroup, files, own_memory_cgroup, own_pressure_file, stalls},
     host::DiskSpace,
-    kernel_file::KernelFile,
-    memory::Scope,
+    kernel_file::{KernelFile, OpenFiles, checked},
+    memory::{Reading, Scope},
     process::Process,
 };
 
-/// Reads [`Memory`]. [`Supervisor::gauge`](crate::Supervisor::gauge) makes one.
+const MEMINFO: &str = "/proc/meminfo";
+
+/// Reads [`HostMemory`]. [`Supervisor::gauge`](crate::Supervisor::gauge) makes one.
 pub struct MemoryGauge {
-    cgroups: Vec<MemoryCgroup>,
+    pub(crate) cgroups: Vec<MemoryCgroup>,
     /// The stall counters of the trees' cgroup, or else the machine. The kernel may have none.
     pub(crate) pressure_file: PathBuf,
+    files: Mutex<OpenFiles>,
 }
 
 impl MemoryGauge {
-    pub(crate) fn new(anchor: Option<u32>) -> Self {
-        Self {
+    pub(crate) fn new(anchor: Option<u32>) -> Result<Self, Error> {
+        checked(|| Self {
             cgroups: own_memory_cgroup(anchor).map(|own| own.lineage()).unwrap_or_default(),
             pressure_file: own_pressure_file(anchor)
                 .unwrap_or_else(|| "/proc/pressure/memory".into()),
+            files: Mutex::default(),
+        })
+    }
+
+    /// The machine, then each cgroup with a limit below the machine's memory. `trees_kernel` is the
+    /// kernel's own memory for the trees, which a v1 cgroup cannot tell from caches.
+    ///
+    /// After the first time it needs no free descriptor.
+    pub fn read(&self, trees_kernel: Bytes) -> Result<HostMemory, Error> {
+        let info = self.meminfo()?;
+        self.read_given(&info, trees_kernel)
+    }
+
+    fn read_given(&self, info: &KernelFile, trees_kernel: Bytes) -> Result<HostMemory, Error> {
+        let files = &mut *self.files();
+        let arc = files.read(Path::new("/proc/spl/kstat/zfs/arcstats"))?;
+        let arc = arc.and_then(|stats| arc_above_minimum(stats.text())).unwrap_or_default();
+        let machine = Memory {
+            // A pool of huge pages is set aside, whether or not anything uses it.
+            total: info.kib(&["MemTotal"]) - info.kib(&["Hugetlb"]),
+            available: info.kib(&["MemAvailable"]) + arc,
+            total_swap: info.kib(&["SwapTotal"]),
+            free_swap: info.kib(&["SwapFree"]),
+        };
+        let mut host = HostMemory::of_machine(machine);
+        let stalls = files.read(&self.pressure_file)?;
+        host.stalled = stalls.as_ref().and_then(stalls::total).unwrap_or(Duration::ZERO);
+        for cgroup in &self.cgroups {
+            let ceiling = cgroup.ceiling(files)?;
+            let Some(total) = ceiling.filter(|limit| *limit < machine.total) else { continue };
+            let uncounted = if cgroup.is_v1() { trees_kernel } else { Bytes::ZERO };
+            host.add(Reading {
+                scope: Scope::Cgroup,
+                total,
+                available: total - cgroup.unreclaimable(files)? - uncounted,
+                free_swap: self.swap_within(machine.free_swap, files)?,
+                kernel_charge: cgroup.kernel_with_caches(files)?,
+                ..Reading::default()
+            });
         }
+        Ok(host)
     }
 
-    /// For how long some task has waited for memory, ever.
-    pub(crate) fn stalled(&self) -> Duration {
-        let counter = MemoryPressure::from_file(&self.pressure_file);
-        Duration::from_micros(counter.map_or(0, |counter| counter.some.total))
+    /// What the kernel's OOM killer measures a process against: the tightest limit, with its swap.
+    pub fn oom_total(&self) -> Result<Bytes, Error> {
+        let info = self.meminfo()?;
+        let files = &mut *self.files();
+        let swap = self.swap_within(info.kib(&["SwapTotal"]), files)?;
+        self.cgroups.iter().try_fold(info.kib(&["MemTotal", "SwapTotal"]), |least, cgroup| {
+            Ok(cgroup.read_limit(files)?.map_or(least, |limit| least.min(limit + swap)))
+        })
     }
 
-    pub(crate) fn cgroups(&self) -> &[MemoryCgroup] {
-        &self.cgroups
+    /// How much of the machine's `swap` the cgroups allow.
+    fn swap_within(&self, swap: Bytes, files: &mut OpenFiles) -> Result<Bytes, Error> {
+        self.cgroups.iter().filter(|_| swap > Bytes::ZERO).try_fold(swap, |least, cgroup| {
+            Ok(cgroup.swap_allowance(files)?.map_or(least, |allowed| least.min(allowed)))
+        })
+    }
+
+    fn meminfo(&self) -> Result<KernelFile, Error> {
+        self.files().require(Path::new(MEMINFO), "MemAvailable")
+    }
+
+    fn files(&self) -> MutexGuard<'_, OpenFiles> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Those whose memory counts against the trees' bound.
@@ -44,8 +107,9 @@ impl MemoryGauge {
     }
 
     fn outermost_limited(&self) -> Option<&MemoryCgroup> {
-        let total = self.machine_total();
-        self.cgroups.iter().rev().find(|cgroup| cgroup.ceiling().is_some_and(|limit| limit < total))
+        let total = self.meminfo().ok()?.kib(&["MemTotal"]);
+        let ceiling = |cgroup: &MemoryCgroup| cgroup.ceiling(&mut self.files()).ok()?;
+        self.cgroups.iter().rev().find(|cgroup| ceiling(cgroup).is_some_and(|limit| limit < total))
     }
 
     /// Memory that no process need be holding.
@@ -64,78 +128,16 @@ impl MemoryGauge {
         }
         // The machine's figures say nothing of what fills a cgroup.
         if self.outermost_limited().is_none()
-            && let Some(info) = KernelFile::read("/proc/meminfo")
+            && let Ok(info) = self.meminfo()
         {
             let kernel = info.kib(&["SUnreclaim", "PageTables", "KernelStack", "VmallocUsed"]);
             found.push(("the kernel".into(), kernel));
         }
         found
     }
-
-    fn machine_total(&self) -> Bytes {
-        KernelFile::read("/proc/meminfo").map_or(Bytes::ZERO, |info| info.kib(&["MemTotal"]))
-    }
-
-    /// The kernel memory, caches included, in the v1 cgroup whose limit is `total`.
-    pub(crate) fn kernel_charge(&self, total: Bytes) -> Bytes {
-        let bound = self.cgroups.iter().find(|cgroup| cgroup.limit() == Some(total));
-        bound.map_or(Bytes::ZERO, MemoryCgroup::kernel_with_caches)
-    }
-
-    /// The machine, then each cgroup with a limit below the machine's memory. `trees_kernel` is the
-    /// kernel's own memory for the trees, which a v1 cgroup cannot tell from caches.
-    pub(crate) fn bounds(&self, trees_kernel: Bytes) -> Vec<(Scope, Memory)> {
-        let info = KernelFile::read("/proc/meminfo");
-        info.map(|info| self.bounds_given(&info, trees_kernel)).unwrap_or_default()
-    }
-
-    /// What the kernel's OOM killer measures a process against: the tightest limit, with its swap.
-    pub fn oom_total(&self) -> Bytes {
-        let Some(info) = KernelFile::read("/proc/meminfo") else { return Bytes::ZERO };
-        let swap = self.swap_within(info.kib(&["SwapTotal"]));
-        let of_cgroups = self.cgroups.iter().filter_map(|cgroup| Some(cgroup.limit()? + swap));
-        of_cgroups.fold(info.kib(&["MemTotal", "SwapTotal"]), Bytes::min)
-    }
-
-    /// How much of the machine's `swap` the cgroups allow.
-    fn swap_within(&self, swap: Bytes) -> Bytes {
-        let cgroups = self.cgroups.iter().filter(|_| swap > Bytes::ZERO);
-        cgroups.filter_map(MemoryCgroup::swap_allowance).fold(swap, Bytes::min)
-    }
-
-    fn bounds_given(&self, info: &KernelFile, trees_kernel: Bytes) -> Vec<(Scope, Memory)> {
-        let available = info.number("MemAvailable").or_else(|| info.number("MemFree"));
-        let machine = Memory {
-            // A pool of huge pages is set aside, whether or not anything uses it.
-            total: info.kib(&["MemTotal"]) - info.kib(&["Hugetlb"]),
-            available: Bytes::from_kib(available.unwrap_or(0)) + reclaimable_arc(),
-            total_swap: info.kib(&["SwapTotal"]),
-            free_swap: info.kib(&["SwapFree"]),
-        };
-        let cgroups = self.cgroups.iter().filter_map(|cgroup| {
-            let total = cgroup.ceiling().filter(|limit| *limit < machine.total)?;
-            let free_swap = self.swap_within(machine.free_swap);
-            let uncounted = if cgroup.is_v1() { trees_kernel } else { Bytes::ZERO };
-            Some((
-                Scope::Cgroup,
-                Memory {
-                    total,
-                    available: total - cgroup.unreclaimable()? - uncounted,
-                    free_swap,
-                    ..machine
-                },
-            ))
-        });
-        [(Scope::Machine, machine)].into_iter().chain(cgroups).collect()
-    }
 }
 
 /// ZFS has a cache of its own, which it gives back under pressure and `MemAvailable` leaves out.
-fn reclaimable_arc() -> Bytes {
-    let stats = std::fs::read_to_string("/proc/spl/kstat/zfs/arcstats");
-    stats.ok().and_then(|stats| arc_above_minimum(&stats)).unwrap_or_default()
-}
-
 /// Each line has a name, a type and a value.
 fn arc_above_minimum(stats: &str) -> Option<Bytes> {
     let value = |name| {
@@ -157,18 +159,24 @@ mod tests {
             ("meminfo", meminfo),
             ("memory.max", "307200"),
             ("memory.high", "204800"),
-            ("memory.stat", "anon 0"),
+            ("memory.stat", "active_anon 0"),
         ];
         for (name, text) in files {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
         let cgroups = vec![MemoryCgroup::V2(dir.path().into())];
-        let gauge = MemoryGauge { cgroups, pressure_file: <_>::default() };
+        let gauge = MemoryGauge { cgroups, pressure_file: <_>::default(), files: <_>::default() };
         let info = KernelFile::read(dir.path().join("meminfo")).unwrap();
-        let totals =
-            gauge.bounds_given(&info, Bytes::ZERO).into_iter().map(|(_, bound)| bound.total);
-        assert_eq!(totals.collect::<Vec<_>>(), [400, 200].map(Bytes::from_kib));
-        assert!(gauge.oom_total() >= Bytes::from_kib(300));
+        let bounds = gauge.read_given(&info, Bytes::ZERO).unwrap().bounds;
+        let totals: Vec<_> = bounds.iter().map(|bound| bound.total).collect();
+        assert_eq!(totals, [400, 200].map(Bytes::from_kib));
+        assert!(gauge.oom_total().unwrap() >= Bytes::from_kib(300));
+
+        // A bound that cannot be read is not a bound that has gone.
+        for name in ["memory.stat", "memory.high"] {
+            std::fs::write(dir.path().join(name), "").unwrap();
+            assert!(gauge.read_given(&info, Bytes::ZERO).unwrap_err().to_string().contains(name));
+        }
     }
 
     #[test]

@@ -1,24 +1,25 @@
 mod page_files;
 
-use std::time::Duration;
+use std::path::Path;
 
 use page_files::Paging;
 
-use super::Memory;
-use crate::{Bytes, memory::Scope, process::Process, win32::system};
+use super::{HostMemory, Memory};
+use crate::{
+    Bytes, Error,
+    error::Doing,
+    memory::{Reading, Scope},
+    process::Process,
+    win32::system,
+};
 
 /// Reads [`Memory`]. [`Supervisor::gauge`](crate::Supervisor::gauge) makes one.
 #[non_exhaustive]
 pub struct MemoryGauge;
 
 impl MemoryGauge {
-    pub(crate) fn new(_anchor: Option<u32>) -> Self {
-        Self
-    }
-
-    /// Windows does not count this.
-    pub(crate) fn stalled(&self) -> Duration {
-        Duration::ZERO
+    pub(crate) fn new(_anchor: Option<u32>) -> Result<Self, Error> {
+        Ok(Self)
     }
 
     pub(super) fn processes(&self) -> Vec<Process> {
@@ -29,18 +30,14 @@ impl MemoryGauge {
         Vec::new()
     }
 
-    pub(crate) fn kernel_charge(&self, _total: Bytes) -> Bytes {
-        Bytes::ZERO
-    }
-
     /// Windows has no OOM killer to measure a process against anything.
-    pub fn oom_total(&self) -> Bytes {
-        Bytes::ZERO
+    pub fn oom_total(&self) -> Result<Bytes, Error> {
+        Ok(Bytes::ZERO)
     }
 
     /// The machine, then the commit limit: past that, allocations fail however much RAM is free.
-    pub(crate) fn bounds(&self, _trees_kernel: Bytes) -> Vec<(Scope, Memory)> {
-        let Ok(status) = system::memory() else { return Vec::new() };
+    pub fn read(&self, _trees_kernel: Bytes) -> Result<HostMemory, Error> {
+        let status = system::memory().doing("read", Path::new("the state of the memory"))?;
         let ram = Memory {
             total: Bytes(status.ullTotalPhys),
             available: Bytes(status.ullAvailPhys),
@@ -51,20 +48,22 @@ impl MemoryGauge {
             available: Bytes(status.ullAvailPageFile),
             ..Memory::default()
         };
-        bounds(ram, commit, Paging::read(ram.total))
+        Ok(bounds(ram, commit, Paging::read(ram.total)))
     }
 }
 
 /// Swap is what the page files really hold. Memory that is committed and not resident is mostly
 /// untouched, or stands in for a GPU's.
-fn bounds(ram: Memory, commit: Memory, paging: Paging) -> Vec<(Scope, Memory)> {
+fn bounds(ram: Memory, commit: Memory, paging: Paging) -> HostMemory {
     let machine = Memory { total_swap: paging.size, free_swap: paging.size - paging.used, ..ram };
-    let commit = Memory {
+    let mut host = HostMemory::of_machine(machine);
+    host.add(Reading {
+        scope: Scope::Commit,
         total: commit.total + paging.growth,
         available: commit.available + paging.growth,
-        ..commit
-    };
-    vec![(Scope::Machine, machine), (Scope::Commit, commit)]
+        ..Reading::default()
+    });
+    host
 }
 
 #[cfg(test)]
@@ -83,9 +82,11 @@ mod tests {
     fn a_host_that_has_not_paged_uses_no_swap_however_much_is_committed() {
         let paging = Paging { size: gib(8), used: Bytes::ZERO, growth: gib(10) };
         let machine = Memory { total_swap: gib(8), free_swap: gib(8), ..memory(64, 6) };
+        let host = bounds(memory(64, 6), memory(72, 2), paging);
+        let Reading { scope, total, available, .. } = host.bounds[1];
         assert_eq!(
-            bounds(memory(64, 6), memory(72, 2), paging),
-            [(Scope::Machine, machine), (Scope::Commit, memory(82, 12))]
+            (host.memory, scope, total, available),
+            (machine, Scope::Commit, gib(82), gib(12))
         );
     }
 

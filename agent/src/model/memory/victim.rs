@@ -1,14 +1,14 @@
-//! Which tree to kill.
+//! Which frame to kill.
 
 use std::{cmp::Reverse, time::Duration};
 
-use super::Reach;
-use crate::Bytes;
+use framewarden_supervisor::Bytes;
 
-/// How little claim a tree has to its memory, least first.
+use super::shortage::Reach;
+
+/// How little claim a frame has to its memory, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum VictimClass {
+pub(super) enum VictimClass {
     /// Already killed, and only using up its grace period.
     Doomed,
     /// Past both its reservation and its soft limit.
@@ -21,7 +21,7 @@ pub enum VictimClass {
 
 impl VictimClass {
     /// `used` is memory and swap together.
-    pub fn of(used: Bytes, reserved: Option<Bytes>, soft_limit: Option<Bytes>) -> Self {
+    pub(super) fn of(used: Bytes, reserved: Option<Bytes>, soft_limit: Option<Bytes>) -> Self {
         if reserved.is_some_and(|reserved| used <= reserved) {
             Self::WithinReservation
         } else if soft_limit.is_some_and(|limit| used > limit) {
@@ -32,30 +32,28 @@ impl VictimClass {
     }
 }
 
-/// A tree that could be killed.
+/// A frame that could be killed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate<Id> {
-    /// The caller's name for it.
-    pub id: Id,
-    /// Its claim.
-    pub class: VictimClass,
+pub(super) struct Candidate<Id> {
+    pub(super) id: Id,
+    pub(super) class: VictimClass,
     /// The memory that its death would free.
-    pub frees: Bytes,
+    pub(super) frees: Bytes,
     /// The work that its death would lose: its run time times its cores.
-    pub work: Duration,
-    /// What it has gained of late, as from [`History::recent_growth`](crate::History::recent_growth).
-    pub growth: Bytes,
+    pub(super) work: Duration,
+    /// What it has gained of late, as from `History::recent_growth`.
+    pub(super) growth: Bytes,
 }
 
-/// The trees to kill now, in order, to free `shortfall`.
+/// The frames to kill now, in order, to free `shortfall`.
 ///
 /// The first is of those with the least claim; of those, one that is growing; and of those, the one
 /// that frees enough and loses the least work, or else the one that frees the most. While that is
 /// not enough, more like it follow. Any others wait until the host has been read again.
 ///
-/// A tree within its reservation is chosen only if it is enough by itself. One that would free less
-/// than `negligible` is chosen only if it takes such small trees to end the shortage.
-pub fn choose_victims<Id: Ord>(
+/// A frame within its reservation is chosen only if it is enough by itself. One that would free less
+/// than `negligible` is chosen only if it takes such small frames to end the shortage.
+pub(super) fn choose_victims<Id: Ord>(
     candidates: &[Candidate<Id>],
     reach: Reach,
     mut shortfall: Bytes,
@@ -64,7 +62,7 @@ pub fn choose_victims<Id: Ord>(
     let mut eligible = in_reach(candidates, reach, shortfall, negligible);
     let least_claim = eligible.iter().map(|candidate| candidate.class).min();
     eligible.retain(|candidate| Some(candidate.class) == least_claim);
-    // Killing a steady tree beside one that leaks only puts the next shortage off.
+    // Killing a steady frame beside one that leaks only puts the next shortage off.
     let fastest = eligible.iter().map(|candidate| candidate.growth).max().unwrap_or_default();
     if fastest >= negligible {
         eligible.retain(|candidate| candidate.growth >= fastest / 4);
@@ -91,8 +89,8 @@ fn in_reach<Id>(
     negligible: Bytes,
 ) -> Vec<&Candidate<Id>> {
     let freed_by_those_over = |least: Bytes| -> Bytes {
-        let over = candidates.iter().filter(|tree| tree.class != VictimClass::WithinReservation);
-        over.map(|tree| tree.frees).filter(|frees| *frees >= least).sum()
+        let over = candidates.iter().filter(|frame| frame.class != VictimClass::WithinReservation);
+        over.map(|frame| frame.frees).filter(|frees| *frees >= least).sum()
     };
     let takes_small_ones = freed_by_those_over(negligible) < shortfall
         && freed_by_those_over(Bytes::ZERO) >= shortfall;
@@ -138,8 +136,8 @@ mod tests {
         choose_victims(all, reach, shortfall, negligible).first().copied()
     }
 
-    /// The places of the victims, among trees over their reservations that have this size and growth.
-    fn victims_among(trees: &[(u64, u64)], shortfall: u64) -> Vec<usize> {
+    /// The places of the victims, among frames over their reservations that have this size and growth.
+    fn victims_among(frames: &[(u64, u64)], shortfall: u64) -> Vec<usize> {
         let make = |(id, (frees, growth)): (usize, &(u64, u64))| Candidate {
             id,
             class: OverReservation,
@@ -147,7 +145,7 @@ mod tests {
             work: Duration::ZERO,
             growth: Bytes(*growth),
         };
-        let all: Vec<_> = trees.iter().enumerate().map(make).collect();
+        let all: Vec<_> = frames.iter().enumerate().map(make).collect();
         let victims = choose_victims(&all, Reach::OverReservation, Bytes(shortfall), NEGLIGIBLE);
         victims.into_iter().map(|victim| victim.id).collect()
     }

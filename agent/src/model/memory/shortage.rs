@@ -1,31 +1,33 @@
-//! From readings to what must be done about them.
+//! Whether the host is short of memory, and how far the agent may go to end that.
 
 use std::time::{Duration, Instant};
 
-use super::{Reading, Scope};
-use crate::Bytes;
+use framewarden_supervisor::{
+    Bytes,
+    pressure::{Reading, Scope},
+};
 
-/// How long the host must stay critical, and not recover, before an innocent tree is at risk.
+/// How long the host must stay critical, and not recover, before an innocent frame is at risk.
 const CRITICAL_FOR: Duration = Duration::from_millis(100);
 const STEADY_FOR: Duration = Duration::from_millis(500);
-/// A tree that has outrun its measurements looks like another program, but not for this long.
+/// A frame that has outrun its measurements looks like another program, but not for this long.
 const OTHERS_FAULT_AFTER: Duration = Duration::from_secs(1);
+/// Long enough that one burst of reclaim is no stall.
+const STALL_WINDOW: Duration = Duration::from_secs(2);
 /// A reading's stall figure can be this much older than the reading.
 const STALL_LAG: Duration = Duration::from_secs(5);
 /// What one core can touch in a second, with huge pages. Memory keeps up with about one core in 16.
 const GROWTH_OF_A_CORE: Bytes = Bytes::from_mib(10 << 10);
 const CORES_PER_STREAM: u64 = 16;
-const MIN_PAUSE: Duration = Duration::from_millis(10);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How much memory to keep available.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub enum Headroom {
+pub(crate) enum Headroom {
     /// Grows with the two-thirds power of the total: 45 MiB of 512, 1.1 GiB of 64, 7 GiB of 1024.
     #[default]
     Auto,
-    /// An amount.
     Fixed(Bytes),
     /// A share of the total.
     Percent(u8),
@@ -33,7 +35,7 @@ pub enum Headroom {
 
 impl Headroom {
     /// Never more than half, whatever was asked for.
-    pub fn of(self, total: Bytes) -> Bytes {
+    pub(crate) fn of(self, total: Bytes) -> Bytes {
         let wanted = match self {
             #[allow(
                 clippy::cast_possible_truncation,
@@ -48,10 +50,21 @@ impl Headroom {
     }
 }
 
-/// Which trees may be killed.
+/// What the settings and the hardware say.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) headroom: Headroom,
+    /// Stalls for more than this share of the time, from 0 to 1, count as thrashing.
+    pub(crate) stall_limit: f32,
+    /// The `memory` setting.
+    pub(crate) budget: Option<Bytes>,
+    /// More cores can fill the memory faster, and bring more readings.
+    pub(crate) cores: usize,
+}
+
+/// Which frames may be killed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// None.
+pub(super) enum Reach {
     #[default]
     Nobody,
     /// Those over their reservation.
@@ -62,30 +75,33 @@ pub enum Reach {
 
 /// What the host needs now.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Decision {
+pub(super) struct Decision {
     /// The host should take no new work. This outlasts the need to kill, so that it does not flap.
-    pub is_under_pressure: bool,
-    /// Whom to kill.
-    pub reach: Reach,
-    /// Memory is getting short, and programs other than the trees are the reason.
-    pub is_others_fault: bool,
+    pub(super) is_under_pressure: bool,
+    pub(super) reach: Reach,
+    /// Memory is getting short, and programs other than the frames are the reason.
+    pub(super) is_others_fault: bool,
     /// A death that frees this much is enough.
-    pub shortfall: Bytes,
+    pub(super) shortfall: Bytes,
     /// A death that frees less than this is pointless.
-    pub negligible: Bytes,
+    pub(super) negligible: Bytes,
     /// When to read again.
-    pub pause: Duration,
+    pub(super) interval: Duration,
 }
 
 /// Remembers just enough of earlier readings to tell a trend and who caused it.
 #[derive(Debug)]
-pub struct Tracker {
+pub(super) struct Tracker {
     stall_limit: f32,
-    /// In a second. The pause between readings is the time that this would take to use the margin up.
+    /// In a second. The interval between readings is the time that this would take to use the margin up.
     fastest_growth: Bytes,
     is_under_pressure: bool,
-    last: Option<Reading>,
+    /// What was available at least [`MIN_INTERVAL`] before, and when it was last seen to have risen.
+    earlier: Option<(Instant, Bytes)>,
+    recovered: Option<Instant>,
+    /// The stall counter at the start of the current window, and the last window's share.
+    stall_window: Option<(Instant, Duration)>,
+    stall: f32,
     /// The latest reading with room to spare, or from before the current growth.
     calm: Option<Reading>,
     /// Since when about this much has been available.
@@ -96,14 +112,15 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// Stalls for more than `stall_limit` of the time, from 0 to 1, count as thrashing. More
-    /// `cores` can fill the memory faster, and bring more readings.
-    pub fn new(stall_limit: f32, cores: usize) -> Self {
+    pub(super) fn new(Rules { stall_limit, cores, .. }: Rules) -> Self {
         Self {
             stall_limit,
             fastest_growth: GROWTH_OF_A_CORE * (cores as u64).div_ceil(CORES_PER_STREAM).max(1),
             is_under_pressure: false,
-            last: None,
+            earlier: None,
+            recovered: None,
+            stall_window: None,
+            stall: 0.0,
             calm: None,
             steady: None,
             last_kill: None,
@@ -113,12 +130,21 @@ impl Tracker {
     }
 
     /// Stalls from before a kill are no reason for another.
-    pub fn note_kill(&mut self, now: Instant) {
+    pub(super) fn note_kill(&mut self, now: Instant) {
         self.last_kill = Some(now);
     }
 
-    /// Takes the next reading.
-    pub fn observe(&mut self, reading: Reading, now: Instant) -> Decision {
+    /// The share of the last few seconds in which a task waited for memory, from the kernel's counter.
+    pub(super) fn stall(&mut self, stalled: Duration, now: Instant) -> f32 {
+        if self.stall_window.is_none_or(|(since, _)| now - since >= STALL_WINDOW)
+            && let Some((since, before)) = self.stall_window.replace((now, stalled))
+        {
+            self.stall = stalled.saturating_sub(before).div_duration_f32(now - since).min(1.0);
+        }
+        self.stall
+    }
+
+    pub(super) fn observe(&mut self, reading: Reading, now: Instant) -> Decision {
         let Reading { available, headroom, .. } = reading;
         let relieved = headroom + headroom / 2;
         // File I/O stalls tasks too, but leaves its memory available.
@@ -133,11 +159,7 @@ impl Tracker {
             _ if is_thrashing => available < headroom / 2,
             _ => available + reading.free_swap < headroom / 2,
         };
-        // A large process takes seconds to give its memory back, and shows as empty meanwhile.
-        let is_recovering = self
-            .last
-            .replace(reading)
-            .is_some_and(|last| available > last.available + headroom / 16);
+        let is_recovering = self.is_recovering(&reading, now);
 
         self.is_under_pressure = is_short || self.is_under_pressure && available < relieved;
         self.critical_since =
@@ -151,12 +173,12 @@ impl Tracker {
             self.calm = Some(reading);
         }
 
-        let are_trees_to_blame = self.are_trees_to_blame(&reading);
-        let looks_others_fault = available < headroom * 2 && !are_trees_to_blame;
+        let are_frames_to_blame = self.are_frames_to_blame(&reading);
+        let looks_others_fault = available < headroom * 2 && !are_frames_to_blame;
         self.others_fault_since =
             looks_others_fault.then(|| self.others_fault_since.unwrap_or(now));
         let furthest =
-            if is_short && are_trees_to_blame { Reach::Anybody } else { Reach::OverReservation };
+            if is_short && are_frames_to_blame { Reach::Anybody } else { Reach::OverReservation };
         let reach = match self.critical_since {
             Some(since) if now - since >= CRITICAL_FOR => furthest,
             _ if is_short && !is_recovering => Reach::OverReservation,
@@ -172,25 +194,44 @@ impl Tracker {
                 .is_some_and(|at| now - at >= OTHERS_FAULT_AFTER),
             shortfall: (relieved - available).max(headroom / 2),
             negligible: headroom / 16,
-            pause: time_to_headroom.clamp(MIN_PAUSE, MAX_PAUSE),
+            interval: time_to_headroom.clamp(MIN_INTERVAL, MAX_INTERVAL),
         }
     }
 
-    /// Killing an innocent tree helps only if trees fill the host, and it was they who grew.
-    fn are_trees_to_blame(&self, now: &Reading) -> bool {
-        let outside = now.total - now.available - now.trees;
+    /// A large process takes seconds to give its memory back, and shows as empty meanwhile. Readings
+    /// in quick succession, as after the kernel's warning, must not hide that.
+    fn is_recovering(&mut self, reading: &Reading, now: Instant) -> bool {
+        if self.earlier.is_some_and(|(_, then)| reading.available > then + reading.headroom / 16) {
+            self.recovered = Some(now);
+        }
+        if self.earlier.is_none_or(|(at, _)| now - at >= MIN_INTERVAL) {
+            self.earlier = Some((now, reading.available));
+        }
+        self.recovered.is_some_and(|at| now - at < MIN_INTERVAL)
+    }
+
+    /// Killing an innocent frame helps only if frames fill the host, and it was they who grew.
+    fn are_frames_to_blame(&self, now: &Reading) -> bool {
         let outgrown = self
             .calm
             .filter(|calm| calm.scope == now.scope)
             .is_some_and(|calm| now.trees - calm.trees < (calm.available - now.available) / 2);
-        outside <= now.total / 4 && !outgrown
+        outside(now) <= now.total / 4 && !outgrown
     }
+}
+
+/// What is used, and in no frame's figures.
+pub(crate) fn outside(reading: &Reading) -> Bytes {
+    reading.total - reading.available - reading.trees
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use Reach::{Anybody, Nobody, OverReservation};
+
+    const RULES: Rules =
+        Rules { headroom: Headroom::Auto, stall_limit: 0.3, budget: None, cores: 2 };
 
     /// A host of 1000 MiB that keeps 80 free.
     fn host(trees: u64, outside: u64) -> Reading {
@@ -200,7 +241,7 @@ mod tests {
 
     /// One reading a second.
     fn needs<const N: usize>(readings: [Reading; N]) -> [Decision; N] {
-        let (mut tracker, mut now) = (Tracker::new(0.3, 2), Instant::now());
+        let (mut tracker, mut now) = (Tracker::new(RULES), Instant::now());
         readings.map(|reading| {
             now += Duration::from_secs(1);
             tracker.observe(reading, now)
@@ -244,7 +285,7 @@ mod tests {
 
     #[test]
     fn an_old_stall_does_not_claim_a_second_victim() {
-        let (mut tracker, now) = (Tracker::new(0.3, 2), Instant::now());
+        let (mut tracker, now) = (Tracker::new(RULES), Instant::now());
         let stalled = Reading { stall: 0.9, ..host(870, 0) };
         tracker.note_kill(now);
         assert_eq!(
@@ -259,6 +300,15 @@ mod tests {
             reaches([990, 980, 970].map(|trees| host(trees, 0))),
             [OverReservation, Nobody, Nobody]
         );
+    }
+
+    #[test]
+    fn a_reading_right_after_another_hides_no_recovery() {
+        let (mut tracker, start) = (Tracker::new(RULES), Instant::now());
+        let reaches = [(0, 990), (10, 980), (11, 980), (20, 970), (30, 970)].map(|(ms, trees)| {
+            tracker.observe(host(trees, 0), start + Duration::from_millis(ms)).reach
+        });
+        assert_eq!(reaches, [OverReservation, Nobody, Nobody, Nobody, OverReservation]);
     }
 
     #[test]
@@ -293,8 +343,8 @@ mod tests {
     #[test]
     fn readings_come_faster_as_headroom_shrinks() {
         let roomy = Reading { available: Bytes::from_mib(64 << 10), ..host(0, 0) };
-        let pauses =
-            needs([roomy, host(510, 0), host(950, 0)]).map(|decision| decision.pause.as_millis());
-        assert_eq!(pauses, [2000, 40, 10]);
+        let intervals = needs([roomy, host(510, 0), host(950, 0)])
+            .map(|decision| decision.interval.as_millis());
+        assert_eq!(intervals, [2000, 40, 10]);
     }
 }
