@@ -22,7 +22,7 @@ use crate::{
     net::{self, Authorizer, Listener, MAX_REQUEST_BYTES},
     opencue::{Rqd, Uplink},
     platform,
-    runtime::{Agent, Inputs, spawn_essential},
+    runtime::{Agent, Inputs, refresh_images, spawn_essential},
 };
 
 /// An agent that has adopted its frames and is about to answer calls.
@@ -93,6 +93,7 @@ impl Server {
             observer: counters.clone(),
         })
         .await;
+        refresh_images(&agent.settings.get().containers);
         if let Some(address) = &agent.settings.get().metrics {
             let page = Page { agent: agent.clone(), authorizer: authorizer.clone(), counters };
             metrics::serve(address, page).await?;
@@ -122,6 +123,7 @@ impl Reloader {
     pub(crate) fn reload(&self, new: Settings) -> Vec<&'static str> {
         let kept = self.agent.reload(new);
         self.authorizer.allow(self.agent.settings.get().allowed.clone());
+        refresh_images(&self.agent.settings.get().containers);
         kept
     }
 }

@@ -1,6 +1,6 @@
-"""A registry on loopback with one small image, for the tests of containers. Prints its address.
+"""A registry on loopback with two small images, for the tests of containers. Prints its address.
 
-Any name below pull/ is that image. A request for one below hang/ is never answered.
+Any name below pull/ is the usual image, and pull/other is the other. A request below hang/ is never answered.
 """
 
 import gzip
@@ -22,7 +22,7 @@ def root_files():
             link = tarfile.TarInfo(name)
             link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
             tar.addfile(link)
-        for name, mode in [("etc", 0o755), ("tmp", 0o1777), ("usr", 0o755)]:
+        for name, mode in [("etc", 0o755), ("tmp", 0o1777), ("usr", 0o755), ("root", 0o550)]:
             folder = tarfile.TarInfo(name)
             folder.type, folder.mode = tarfile.DIRTYPE, mode
             tar.addfile(folder)
@@ -46,24 +46,28 @@ def describe(kind, data):
 
 FILES = root_files()
 LAYER = gzip.compress(FILES)
-CONFIG = json.dumps(
-    {
-        "architecture": "amd64",
-        "os": "linux",
-        "config": {"Env": ["PATH=/image/bin:/usr/bin", "FROM_IMAGE=yes"], "Entrypoint": ["false"]},
-        "rootfs": {"type": "layers", "diff_ids": [digest(FILES)]},
-    }
-).encode()
 MANIFEST_KIND = f"{KIND}.distribution.manifest.v2+json"
-MANIFEST = json.dumps(
-    {
+BLOBS = {digest(LAYER): LAYER}
+
+
+def add_image(settings):
+    """Returns its manifest."""
+    rootfs = {"type": "layers", "diff_ids": [digest(FILES)]}
+    config = json.dumps(
+        {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs}
+    ).encode()
+    BLOBS[digest(config)] = config
+    manifest = {
         "schemaVersion": 2,
         "mediaType": MANIFEST_KIND,
-        "config": describe("container.image.v1+json", CONFIG),
+        "config": describe("container.image.v1+json", config),
         "layers": [describe("image.rootfs.diff.tar.gzip", LAYER)],
     }
-).encode()
-BLOBS = {digest(blob): blob for blob in [LAYER, CONFIG]}
+    return json.dumps(manifest).encode()
+
+
+USUAL = add_image({"Env": ["PATH=/image/bin:/usr/bin", "FROM_IMAGE=yes"], "Entrypoint": ["false"]})
+OTHER = add_image({"Env": ["FROM_IMAGE=other", "NVIDIA_DRIVER_CAPABILITIES=compute"]})
 UNKNOWN = b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
 
 
@@ -76,7 +80,9 @@ class Registry(BaseHTTPRequestHandler):
         elif not self.path.startswith("/v2/pull/"):
             self.answer(404, "application/json", UNKNOWN)
         elif "/manifests/" in self.path:
-            self.answer(200, MANIFEST_KIND, MANIFEST)
+            self.answer(
+                200, MANIFEST_KIND, OTHER if self.path.startswith("/v2/pull/other/") else USUAL
+            )
         else:
             self.answer(200, "application/octet-stream", BLOBS[self.path.rsplit("/", 1)[1]])
 

@@ -10,7 +10,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{print, settings::SettingsArgs, show};
 use crate::{
-    config::{AGENT_PORT, RunAs, Settings},
+    config::{AGENT_PORT, Containers, RunAs, Settings},
     hostname::Hostname,
     model::Purpose,
     net::{self, Address, Dialer},
@@ -306,11 +306,30 @@ fn images(settings: &Settings) -> Vec<(&'static str, Finding)> {
         }
     };
     let mut findings = vec![("runtime", (Grade::Ok, format!("{program} {version}")))];
+    let Containers { container_shell, container_flags, container_mounts, .. } =
+        &settings.containers;
+    findings.extend(settings.containers.warning().map(|why| ("runtime", (Grade::Warn, why))));
+    let mut flags: Vec<_> =
+        container_mounts.iter().map(|mount| format!("--mount={mount}")).collect();
+    flags.extend_from_slice(container_flags);
+    // A runtime can answer, and yet start nothing.
+    let start = |name: &String| match runtime.try_image(name, container_shell, &flags) {
+        Ok(()) => (Grade::Ok, format!("{name} starts")),
+        Err(why) => {
+            let advice = match why.to_string().contains("hybrid mode") {
+                true => "boot with cgroup v2, or have Podman use runc in place of crun",
+                false => {
+                    "check the runtime, `container-mounts`, `container-flags` and `container-shell`"
+                }
+            };
+            (Grade::Fail, format!("{name} does not start: {why}; {advice}"))
+        }
+    };
     for name in settings.containers.own_images() {
         let missing = format!(
             "{name} is not on this host, so its first frame waits for `{program} pull {name}`"
         );
-        let found = runtime.has_image(name).then(|| (Grade::Ok, name.clone()));
+        let found = runtime.has_image(name).then(|| start(name));
         findings.push(("image", found.unwrap_or((Grade::Warn, missing))));
     }
     findings

@@ -6,7 +6,7 @@ use framewarden_supervisor::Account;
 use super::{RunAs, Settings};
 
 pub(crate) fn check(settings: &Settings) -> Result<()> {
-    for warning in &settings.provenance.warnings {
+    for warning in settings.provenance.warnings.iter().chain(&settings.containers.warning()) {
         tracing::warn!("{warning}");
     }
     if let Some(why) = &settings.provenance.undecided {

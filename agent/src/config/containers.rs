@@ -59,7 +59,7 @@ pub(crate) struct Containers {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub(crate) enum ContainerGpus {
-    /// Those that its frame booked
+    /// GPUs for a frame that booked some
     #[default]
     Booked,
     /// The same, but all for a frame that booked none
@@ -81,6 +81,10 @@ impl Containers {
 
     pub(crate) fn own_images(&self) -> impl Iterator<Item = &String> {
         self.default_image.iter().chain(self.images.iter().map(|(_, image)| image))
+    }
+
+    pub(crate) fn warning(&self) -> Option<String> {
+        Image::warn_of_flags(&self.container_flags).map(|why| format!("container-flags: {why}"))
     }
 
     /// The systems that there are images for, with commas between.
@@ -137,20 +141,26 @@ fn os_and_image(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// Gives it in the form of Docker's `--mount`.
-pub(crate) fn mount(text: &str) -> Result<String, &'static str> {
+pub(crate) fn mount(text: &str) -> Result<String, String> {
     let text = text.trim();
     if !text.starts_with('/') && text.contains('=') {
         return Ok(text.into());
     }
-    let (paths, is_read_only) = match text.rsplit_once(':') {
-        Some((paths, "ro")) => (paths, true),
-        Some((paths, "rw")) => (paths, false),
-        _ => (text, false),
+    let (paths, options) = match text.rsplit_once(':') {
+        Some((paths, options)) if !options.contains('/') => (paths, options),
+        _ => (text, "rw"),
     };
     let (source, target) = paths.split_once(':').unwrap_or((paths, paths));
-    let are_paths = source.starts_with('/') && target.starts_with('/') && !target.contains(':');
-    let why = "expected absolute paths, as in /shots or /opt/apps:/apps:ro, or type=bind,source=…,target=…";
-    are_paths.then(|| Image::bind_mount(source, target, is_read_only)).ok_or(why)
+    if !source.starts_with('/') || !target.starts_with('/') || target.contains(':') {
+        return Err("expected absolute paths, as in /shots or /opt/apps:/apps:ro, or type=bind,source=…,target=…".into());
+    }
+    // SELinux does not confine frames, so `z` and `Z` need not relabel the host's files.
+    if let Some(other) = options.split(',').find(|word| !["ro", "rw", "z", "Z"].contains(word)) {
+        return Err(format!(
+            "{other:?} is neither an absolute path nor one of the options ro, rw, z and Z; for any other, write type=bind,source=…,target=…,OPTION"
+        ));
+    }
+    Ok(Image::bind_mount(source, target, options.split(',').any(|word| word == "ro")))
 }
 
 #[cfg(test)]
@@ -208,10 +218,13 @@ mod tests {
             ("/shots", "type=bind,source=/shots,target=/shots"),
             ("/a:/b:ro", "type=bind,source=/a,target=/b,readonly"),
             ("/a,b=c:/d", r#"type=bind,"source=/a,b=c",target=/d"#),
+            ("/shots:/shots:z", "type=bind,source=/shots,target=/shots"),
+            ("/a:Z,ro", "type=bind,source=/a,target=/a,readonly"),
             ("type=tmpfs,target=/x", "type=tmpfs,target=/x"),
         ] {
             assert_eq!(mount(text).as_deref(), Ok(expected));
         }
-        assert!(mount("shots").is_err() && mount("/a:b").is_err() && mount("/a:/b:z").is_err());
+        assert!(mount("shots").is_err() && mount("/a:b").is_err() && mount("/a:b/c").is_err());
+        assert!(mount("/a:/b:ro,U").unwrap_err().starts_with("\"U\" is neither"));
     }
 }

@@ -1,6 +1,7 @@
-//! What this host gives a frame's container. Nothing here comes from the request but the image's name.
+//! What this host gives a frame's container, and keeping the host's images current. Nothing here
+//! comes from the request but the image's name.
 
-use std::path::Path;
+use std::{path::Path, thread};
 
 use framewarden_supervisor::{Image, ImageGpus};
 
@@ -30,4 +31,22 @@ pub(super) fn image(
         image.mounts.push(Image::bind_mount(&scratch_dir, &scratch_dir, false));
     }
     Some(image)
+}
+
+/// Pulls the host's own images again, on a thread. Frames use the old ones until that is done.
+pub(crate) fn refresh_images(settings: &Containers) {
+    let Some(runtime) = settings.runtime() else { return };
+    let (names, timeout) = (Vec::from_iter(settings.own_images().cloned()), settings.pull_timeout);
+    let refresh = move || {
+        for name in names {
+            match runtime.refresh(&name, timeout) {
+                Ok(Some(id)) => tracing::info!("pulled the image {name}, which is now {id}"),
+                Ok(None) => {}
+                Err(why) => tracing::warn!("keeping the image {name} as it is: {why}"),
+            }
+        }
+    };
+    if let Err(why) = thread::Builder::new().name("fw-pull".into()).spawn(refresh) {
+        tracing::warn!("cannot pull the host's images again: {why}");
+    }
 }

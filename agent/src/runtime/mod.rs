@@ -40,6 +40,7 @@ pub(crate) use accounting::Unreadable;
 pub(crate) use agent::{Agent, Inputs};
 pub(crate) use control::Unacknowledgeable;
 pub(crate) use housekeeping::HousekeepingKill;
+pub(crate) use image_policy::refresh_images;
 pub(crate) use launcher::{LaunchError, Launched};
 pub(crate) use lifecycle::Observer;
 pub(crate) use neighbours::neighbour_warnings;

@@ -5,6 +5,9 @@
 //! between `fork` and `exec`. So they are its children, in its cgroups, like any tree's, and the
 //! runtime sees neither their variables nor their exit status.
 
+mod flags;
+#[cfg(unix)]
+mod home;
 mod runtime;
 mod spec;
 #[cfg_attr(unix, path = "start.rs")]

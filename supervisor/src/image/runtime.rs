@@ -45,6 +45,24 @@ pub struct Runtime {
     env: BTreeMap<String, String>,
 }
 
+/// What both runtimes say of an image.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+#[cfg_attr(windows, expect(dead_code, reason = "Windows runs no images"))]
+pub(super) struct Inspected {
+    pub(super) id: String,
+    repo_digests: Option<Vec<String>>,
+    pub(super) config: Option<Config>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+#[cfg_attr(windows, expect(dead_code, reason = "Windows runs no images"))]
+pub(super) struct Config {
+    pub(super) entrypoint: Option<Vec<String>>,
+    pub(super) env: Option<Vec<String>>,
+}
+
 impl Runtime {
     /// It will run under this process's account, with those of this process's variables that it reads.
     pub fn new(program: impl Into<PathBuf>) -> Self {
@@ -65,13 +83,43 @@ impl Runtime {
 
     /// Fails unless it could run a container: for Docker, unless its daemon answers.
     pub fn version(&self) -> io::Result<String> {
-        let whose = if self.is_podman() { "{{.Client.Version}}" } else { "{{.Server.Version}}" };
+        let whose = if self.is_podman()? { "{{.Client.Version}}" } else { "{{.Server.Version}}" };
         self.ask(["version", "--format", whose])
     }
 
     /// Whether it would start without a pull.
     pub fn has_image(&self, name: &str) -> bool {
-        self.ask(["image", "inspect", "--format", "{{.Id}}", "--", name]).is_ok()
+        self.inspect(name).is_ok()
+    }
+
+    /// Pulls an image again, if it is here and came from a registry, since its tag may have moved.
+    /// Returns its new id if it did.
+    pub fn refresh(&self, name: &str, timeout: Duration) -> io::Result<Option<String>> {
+        let Ok(old) = self.inspect(name) else { return Ok(None) };
+        // A registry may have a stranger's image under the name of one that was built here.
+        let is_local = |name: &str| name.starts_with("localhost/");
+        if is_local(name) || old.repo_digests.iter().flatten().all(|digest| is_local(digest)) {
+            return Ok(None);
+        }
+        let started = Instant::now();
+        self.capture(self.command(["pull", "--quiet", "--", name]), || {
+            started.elapsed() > timeout
+        })?;
+        Ok(Some(self.inspect(name)?.id).filter(|id| *id != old.id))
+    }
+
+    /// Runs `shell` in a container of an image that is here, with more `flags` for `run`.
+    pub fn try_image(&self, name: &str, shell: &Path, flags: &[String]) -> io::Result<()> {
+        let shell = shell.to_string_lossy();
+        let start = ["run", "--rm", "--pull=never", "--network=host"].into_iter();
+        let end = ["--entrypoint", &shell, "--", name, "-c", ":"];
+        self.ask(start.chain(flags.iter().map(String::as_str)).chain(end)).map(drop)
+    }
+
+    pub(super) fn inspect(&self, name: &str) -> io::Result<Inspected> {
+        let answer = self.ask(["image", "inspect", "--", name])?;
+        let [image]: [Inspected; 1] = serde_json::from_str(&answer)?;
+        Ok(image)
     }
 
     /// The names of the containers that start with `prefix`, running or not.
@@ -90,8 +138,10 @@ impl Runtime {
         }
     }
 
-    pub(super) fn is_podman(&self) -> bool {
-        self.program.file_name().is_some_and(|name| name.to_string_lossy().contains("podman"))
+    /// Podman is often installed as `docker`. It then gives either name, but never Docker's capital.
+    pub(super) fn is_podman(&self) -> io::Result<bool> {
+        let name = self.program.file_name().unwrap_or_default().to_string_lossy();
+        Ok(name.contains("podman") || !self.ask(["--version"])?.starts_with("Docker"))
     }
 
     pub(super) fn command(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {

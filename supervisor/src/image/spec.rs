@@ -91,11 +91,13 @@ pub(crate) struct Start {
     /// Of the container.
     pub(crate) name: String,
     pub(crate) account: Account,
+    /// The `HOME` that the spec sets, if any.
+    pub(crate) home: Option<PathBuf>,
     /// A folder that only the keeper can write, and that goes with the attempt.
     pub(crate) own_dir: PathBuf,
     pub(crate) temp_dir: Option<PathBuf>,
     pub(crate) shares_hosts_shm: bool,
-    /// For the output of a pull.
+    /// For the output of a pull, and notes on the image.
     pub(crate) log: PipeWriter,
     pub(crate) is_cancelled: Arc<AtomicBool>,
 }

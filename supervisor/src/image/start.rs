@@ -17,6 +17,7 @@ use nix::{
 use procfs::process::{MountOptFields, Process};
 
 use super::{
+    runtime::{Config, Inspected},
     spec::{Image, ImageGpus, Start},
     started::Started,
 };
@@ -26,13 +27,14 @@ use crate::{Account, LaunchFailure, LaunchFault, containment::MARKER};
 /// removal. So a start that is cancelled gets this long to finish.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
+const NVIDIA_CAPABILITIES: &str = "NVIDIA_DRIVER_CAPABILITIES=";
 const PROXIES: [&str; 5] = ["HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 /// Blocks. The calling process must reap no child meanwhile.
 pub(crate) fn start(start: &Start) -> Result<Started, LaunchFailure> {
     // What Podman leaves running would otherwise fall to the keeper, and be taken for the tree's.
     let _ = prctl::set_child_subreaper(false);
-    let started = run_or_pull(start).and_then(|()| Started::find(start, is_rootless(start)));
+    let started = pull_and_run(start);
     let _ = prctl::set_child_subreaper(true);
     started.map_err(|cause| LaunchFailure {
         is_hosts_fault: !start.is_cancelled.load(Relaxed) && start.image.runtime.version().is_err(),
@@ -43,17 +45,32 @@ pub(crate) fn start(start: &Start) -> Result<Started, LaunchFailure> {
     })
 }
 
-fn run_or_pull(start: &Start) -> io::Result<()> {
+fn pull_and_run(start: &Start) -> io::Result<Started> {
+    let Image { name, runtime, flags, .. } = &start.image;
+    let is_podman = runtime.is_podman()?;
+    let Inspected { id, config, .. } = runtime.inspect(name).or_else(|_| pull(start))?;
+    let Config { entrypoint, env } = config.unwrap_or_default();
+    start.note(&format!("{name} is {id}"));
+    if let Some(words) = entrypoint.filter(|words| !words.is_empty()) {
+        start.note(&format!(
+            "its ENTRYPOINT {words:?} is not run; put it before a command that needs it"
+        ));
+    }
+    if let Some(warning) = Image::warn_of_flags(flags) {
+        start.note(&warning);
+    }
+    if start.is_cancelled.load(Relaxed) {
+        return Err(io::ErrorKind::Interrupted.into());
+    }
+    // By id, since the tag may move meanwhile.
+    run(start, &id, is_podman, &env.unwrap_or_default())?;
+    Started::find(start, is_rootless(is_podman))
+}
+
+fn pull(start: &Start) -> io::Result<Inspected> {
     let Image { name, runtime, .. } = &start.image;
-    let Err(refusal) = run(start) else { return Ok(()) };
-    if start.is_cancelled.load(Relaxed) || runtime.version().is_err() {
-        return Err(refusal);
-    }
-    if runtime.has_image(name) {
-        // Another tree's pull may have brought it only now.
-        runtime.remove(&start.name)?;
-        return run(start);
-    }
+    // It may be the runtime that is missing, and not the image.
+    runtime.version()?;
     writeln!(&start.log, "Pulling {name}")?;
     let mut pull = runtime.command(["pull", "--", name]);
     pull.env(MARKER, &start.name).stdout(start.log.try_clone()?).stderr(start.log.try_clone()?);
@@ -62,24 +79,36 @@ fn run_or_pull(start: &Start) -> io::Result<()> {
             "it is not on this host, and the pull failed; the log has its output",
         ));
     }
-    run(start)
+    runtime.inspect(name)
 }
 
-fn run(start: &Start) -> io::Result<()> {
-    let Image { name, runtime, shell, flags, .. } = &start.image;
+impl Start {
+    /// Adds a line to the log. One that cannot be written is no reason to fail.
+    pub(super) fn note(&self, text: &str) {
+        let _ = writeln!(&self.log, "Image: {text}");
+    }
+}
+
+fn run(start: &Start, id: &str, is_podman: bool, images_env: &[String]) -> io::Result<()> {
+    let Image { runtime, shell, flags, gpus, .. } = &start.image;
     let Account { uid, gid, .. } = start.account;
     let mut run = runtime.command(["run", "--detach", "--interactive", "--pull=never"]);
     run.args(["--name", &start.name, "--network=host", "--workdir=/"]);
     run.args(["--stop-signal=KILL", "--no-healthcheck", "--log-driver=none"]);
     // Under a rootless Podman, root in the container is the caller.
-    let user = if is_rootless(start) { "0:0".into() } else { format!("{uid}:{gid}") };
-    run.args(["--user", &user]).args(host_access(start)?);
-    for mount in mounts(start)? {
+    let user = if is_rootless(is_podman) { "0:0".into() } else { format!("{uid}:{gid}") };
+    run.args(["--user", &user]).args(host_access(start, is_podman)?);
+    // NVIDIA's default has CUDA, and leaves OptiX, EGL and NVENC out. A later flag overrides this.
+    let is_chosen = images_env.iter().any(|variable| variable.starts_with(NVIDIA_CAPABILITIES));
+    if !is_chosen && *gpus != ImageGpus::Only(Vec::new()) {
+        run.arg(format!("--env={NVIDIA_CAPABILITIES}all"));
+    }
+    for mount in mounts(start, is_rootless(is_podman))? {
         run.args(["--mount", &mount]);
     }
     run.args(flags).arg("--entrypoint").arg(shell).args([
         "--",
-        name,
+        id,
         "-c",
         "read never",
         &start.name,
@@ -94,13 +123,13 @@ fn run(start: &Start) -> io::Result<()> {
     runtime.capture(run, is_overdue).map(drop)
 }
 
-fn is_rootless(start: &Start) -> bool {
-    start.image.runtime.is_podman() && !unistd::geteuid().is_root()
+fn is_rootless(is_podman: bool) -> bool {
+    is_podman && !unistd::geteuid().is_root()
 }
 
 /// The flags for privileges, shared memory and GPUs.
-fn host_access(start: &Start) -> io::Result<Vec<String>> {
-    let Image { runtime, gpus, is_privileged, .. } = &start.image;
+fn host_access(start: &Start, is_podman: bool) -> io::Result<Vec<String>> {
+    let Image { gpus, is_privileged, .. } = &start.image;
     let mut flags: Vec<String> = match is_privileged {
         true => vec!["--privileged".into()],
         false => vec!["--cap-drop=ALL".into(), "--security-opt=no-new-privileges".into()],
@@ -112,7 +141,7 @@ fn host_access(start: &Start) -> io::Result<Vec<String>> {
         let shm = statvfs("/dev/shm")?;
         format!("--shm-size={}", shm.blocks().saturating_mul(shm.fragment_size()))
     });
-    match (gpus, runtime.is_podman()) {
+    match (gpus, is_podman) {
         (ImageGpus::All, true) => flags.push("--device=nvidia.com/gpu=all".into()),
         (ImageGpus::All, false) => flags.push("--gpus=all".into()),
         (ImageGpus::Only(ids), true) => {
@@ -122,7 +151,7 @@ fn host_access(start: &Start) -> io::Result<Vec<String>> {
         (ImageGpus::Only(ids), false) => flags.push(format!("--gpus=\"device={}\"", ids.join(","))),
     }
     // The supervisor's proxies may have passwords in them. Docker adds those that have no value yet.
-    if runtime.is_podman() {
+    if is_podman {
         flags.push("--http-proxy=false".into());
     } else {
         let names = PROXIES.iter().flat_map(|name| [name.to_string(), name.to_lowercase()]);
@@ -131,7 +160,7 @@ fn host_access(start: &Start) -> io::Result<Vec<String>> {
     Ok(flags)
 }
 
-fn mounts(start: &Start) -> io::Result<Vec<String>> {
+fn mounts(start: &Start, is_rootless: bool) -> io::Result<Vec<String>> {
     let mut mounts = start.image.mounts.clone();
     if is_root_shared() {
         mounts.iter_mut().for_each(follow_host);
@@ -144,7 +173,7 @@ fn mounts(start: &Start) -> io::Result<Vec<String>> {
     // Many programs refuse to run under an id that has no name.
     for (name, text) in [("passwd", passwd(&start.account)), ("group", groups(&start.account))] {
         let target = format!("/etc/{name}");
-        if !start.image.has_mount_at(&target) && !is_rootless(start) {
+        if !start.image.has_mount_at(&target) && !is_rootless {
             let source = start.own_dir.join(name);
             fs::write(&source, text)?;
             fs::set_permissions(&source, fs::Permissions::from_mode(0o644))?;

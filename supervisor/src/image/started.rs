@@ -11,6 +11,7 @@ use std::{
 };
 
 use nix::{
+    errno::Errno,
     mount::{MsFlags, mount},
     sched::{CloneFlags, setns},
     sys::{
@@ -19,10 +20,15 @@ use nix::{
     },
     unistd,
 };
+use procfs::process::Process;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use serde::Deserialize;
 
-use super::spec::{Image, Start};
+use super::{
+    home,
+    spec::{Image, Start},
+};
+use crate::{Kill, KillCause};
 
 /// For an image that sets none, as in both runtimes.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -32,12 +38,16 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub(crate) struct Started(Arc<Namespaces>);
 
 struct Namespaces {
+    /// Of the container's shell.
+    pid: u32,
     /// Rootless Podman's, without which its mounts cannot be entered.
     users: Option<File>,
     mounts: File,
     root: File,
     /// The mounts whose files come from the image: its root, and its volumes.
     image_mounts: Vec<CString>,
+    /// The mounts below one that is read-only, which the runtimes leave writable, with their flags.
+    to_make_read_only: Vec<(CString, MsFlags)>,
     variables: BTreeMap<String, String>,
     is_privileged: bool,
 }
@@ -47,6 +57,8 @@ struct Namespaces {
 struct Mount {
     r#type: String,
     destination: String,
+    #[serde(rename = "RW")]
+    is_writable: bool,
 }
 
 impl Started {
@@ -56,8 +68,9 @@ impl Started {
         let answer = runtime.ask(["container", "inspect", "--format", format, &start.name])?;
         let (pid, assignments, mounts): (u32, Option<Vec<String>>, Option<Vec<Mount>>) =
             serde_json::from_str(&answer)?;
-        let volumes = mounts.into_iter().flatten().filter(|mount| mount.r#type == "volume");
-        let image_mounts = volumes.map(|volume| volume.destination).chain(["/".into()]);
+        let mounts = mounts.unwrap_or_default();
+        let volumes = mounts.iter().filter(|mount| mount.r#type == "volume");
+        let image_mounts = volumes.map(|volume| &*volume.destination).chain(["/"]);
         let unreachable = |cause| {
             let shell = shell.display();
             io::Error::other(format!(
@@ -66,10 +79,12 @@ impl Started {
         };
         let open = |name| File::open(format!("/proc/{pid}/{name}")).map_err(unreachable);
         let namespaces = Namespaces {
+            pid,
             users: is_rootless.then(|| open("ns/user")).transpose()?,
             mounts: open("ns/mnt")?,
             root: open("root")?,
             image_mounts: image_mounts.map(CString::new).collect::<Result<_, _>>()?,
+            to_make_read_only: writable_below_read_only(pid, &mounts).map_err(unreachable)?,
             variables: variables(&assignments.unwrap_or_default(), extra_path.as_deref()),
             is_privileged: *is_privileged,
         };
@@ -80,7 +95,27 @@ impl Started {
         if is_hosts || !command.ends_with(format!("\0{}\0", start.name).as_bytes()) {
             return Err(unreachable(io::Error::other(format!("pid {pid} is another"))));
         }
+        // Root makes the folder, so only a tree that has the keeper's rights may say where.
+        let chosen =
+            start.home.as_ref().filter(|_| start.account.uid == unistd::geteuid().as_raw());
+        let home = chosen.unwrap_or(&start.account.home);
+        let binds = mounts.iter().filter(|mount| mount.r#type == "bind");
+        let binds: Vec<_> = binds.map(|mount| Path::new(&mount.destination)).collect();
+        if let Err(why) = home::provide(&namespaces.root, &binds, home, &start.account) {
+            start.note(&format!("cannot provide the home {home:?}: {why}; mount one there"));
+        }
         Ok(Self(namespaces.into()))
+    }
+
+    /// A kill, if the container's shell has gone: the runtime then feels free to delete its files.
+    pub(crate) fn check_stopped(&self) -> Option<Kill> {
+        let is_stopped = match fs::metadata(format!("/proc/{}/ns/mnt", self.0.pid)) {
+            Ok(now) => now.ino() != self.0.mounts.metadata().ok()?.ino(),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        };
+        is_stopped.then(|| {
+            Kill::new(KillCause::Shutdown, "the container runtime", "its container was stopped")
+        })
     }
 
     /// The image's own.
@@ -97,6 +132,13 @@ impl Started {
         setns(mounts, CloneFlags::CLONE_NEWNS)?;
         unistd::fchdir(root)?;
         unistd::chroot(c".")?;
+        for (path, flags) in &self.0.to_make_read_only {
+            match mount(None::<&CStr>, &**path, None::<&CStr>, *flags, None::<&CStr>) {
+                // It has been unmounted since, or is one that root cannot reach, such as a user's FUSE.
+                Err(Errno::ENOENT | Errno::EINVAL | Errno::EACCES | Errno::ESTALE) => {}
+                remounted => remounted?,
+            }
+        }
         if *is_privileged {
             return Ok(());
         }
@@ -114,6 +156,28 @@ impl Started {
         }
         Ok(prctl::set_no_new_privs()?)
     }
+}
+
+/// `configured` are the mounts that the runtime was asked for. Each keeps the mode that it was given.
+fn writable_below_read_only(pid: u32, configured: &[Mount]) -> io::Result<Vec<(CString, MsFlags)>> {
+    let mut found = Vec::new();
+    for entry in
+        Process::new(pid.cast_signed()).and_then(|p| p.mountinfo()).map_err(io::Error::other)?
+    {
+        let path = entry.mount_point.to_string_lossy().replace("\\040", " ");
+        let above =
+            configured.iter().filter(|mount| Path::new(&path).starts_with(&mount.destination));
+        let nearest = above.max_by_key(|mount| mount.destination.len());
+        let has = |option| entry.mount_options.contains_key(option);
+        if nearest.is_some_and(|mount| !mount.is_writable) && has("rw") {
+            let mut flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY;
+            flags.set(MsFlags::MS_NODEV, has("nodev"));
+            flags.set(MsFlags::MS_NOSUID, has("nosuid"));
+            flags.set(MsFlags::MS_NOEXEC, has("noexec"));
+            found.push((CString::new(path)?, flags));
+        }
+    }
+    Ok(found)
 }
 
 /// An image can bring a node for any device, and the runtime's own filter holds only for its shell.

@@ -1,12 +1,16 @@
 //! Windows runs no images.
 
 use super::spec::Start;
-use crate::{LaunchFailure, LaunchFault};
+use crate::{Kill, LaunchFailure, LaunchFault};
 
 pub(crate) enum Started {}
 
 impl Started {
     pub(crate) fn variables(&self) -> Vec<(String, String)> {
+        match *self {}
+    }
+
+    pub(crate) fn check_stopped(&self) -> Option<Kill> {
         match *self {}
     }
 }

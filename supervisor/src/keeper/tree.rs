@@ -140,7 +140,7 @@ impl<'a> Tree<'a> {
             image: image.clone(),
             name: (*marker).into(),
             account: account.clone(),
-
+            home: spec.env.get("HOME").map(Into::into),
             // Not the state directory if it can be helped, since that may be full.
             own_dir: temp_dir.as_ref().map_or(dir.path(), TempDir::outer).into(),
             temp_dir: temp_dir.as_ref().map(TempDir::path),
@@ -292,8 +292,9 @@ impl<'a> Tree<'a> {
         leftovers
     }
 
+    /// Also notices a container that was stopped, which must count before an exit in the same way.
     pub(super) fn check_oom(&mut self, seen: Seen<'_>) -> Option<Kill> {
-        self.oom.check(seen)
+        self.oom.check(seen).or_else(|| self.context.image.as_ref()?.check_stopped())
     }
 
     pub(super) fn oom_watch(&self) -> &dyn OomWatch {

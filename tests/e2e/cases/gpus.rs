@@ -33,7 +33,7 @@ pub(super) fn site_with_driver(setup: Setup) -> Site {
     site
 }
 
-fn serve(site: &Site, args: &[&str]) -> Command {
+pub(super) fn serve(site: &Site, args: &[&str]) -> Command {
     let mut command = site.command(args);
     command.env("LD_LIBRARY_PATH", site.dir());
     command

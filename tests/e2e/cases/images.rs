@@ -1,6 +1,9 @@
 //! What is particular to frames in images. The behavioural cases run in them too.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+};
 
 use framewarden_proto::{
     rqd::RunFrame,
@@ -20,12 +23,21 @@ crate::cases! {
         no_container_or_volume_outlives_its_report,
         a_slow_removal_and_a_kill_do_not_cost_a_finished_frame,
         a_removal_that_fails_is_tried_again,
-        a_neighbours_pull_fails_no_launch,
+        home_can_be_written_to_and_is_the_real_one_where_that_is_mounted,
+        the_log_names_the_images_id_and_what_does_not_reach_the_frame,
+        a_tag_that_has_moved_is_pulled_at_a_start_and_a_reload,
+        stopping_a_container_ends_its_frame_as_the_hosts_fault,
+        what_is_mounted_below_a_read_only_mount_is_read_only_too,
+        a_container_gets_its_gpus_with_all_of_the_driver,
         a_typed_launch_may_name_only_an_image_that_is_allowed,
         run_takes_an_image,
         opencues_docker_configs_run_a_frame,
         doctor_checks_the_runtime_and_the_images;
 }
+
+/// This host has no GPU, so their flags go no further.
+const RECORD_CALLS: &str = r#"{ echo "$@"; env; } >> $TMPDIR/calls
+    for word; do shift; case $word in --gpus=* | --device=*) ;; *) set -- "$@" "$word" ;; esac; done"#;
 
 fn in_image(rig: &Rig, image: &str, command: &str) -> RunFrame {
     let mut frame = rig.frame(command);
@@ -95,13 +107,12 @@ fn the_os_chooses_the_image_and_a_job_may_name_only_what_is_allowed(setup: Setup
 
 fn the_runtime_sees_nothing_of_the_request(setup: Setup) {
     let site = Site::new(setup);
-    // This host has no GPU, so their flags go no further.
-    let record = r#"{ echo "$@"; env; } >> $TMPDIR/calls
-        for word; do shift; case $word in --gpus=* | --device=*) ;; *) set -- "$@" "$word" ;; esac; done"#;
     fs::write(site.path("config.json"), r#"{"proxies": {"default": {"ftpProxy": "secret"}}}"#)
         .unwrap();
-    let runtime =
-        wrap_runtime(&site, &format!("{record}; export DOCKER_CONFIG=$TMPDIR ftp_proxy=secret"));
+    let runtime = wrap_runtime(
+        &site,
+        &format!("{RECORD_CALLS}; export DOCKER_CONFIG=$TMPDIR ftp_proxy=secret"),
+    );
     let rig = Rig::at(site, &["--container-runtime", &runtime, "--gpus", "2"]);
     let mut frame =
         RunFrame { num_gpus: 2, ..rig.frame("echo $DOCKER_HOST ${ftp_proxy-from-the-job}") };
@@ -264,13 +275,113 @@ fn a_typed_launch_may_name_only_an_image_that_is_allowed(setup: Setup) {
     assert_has(start("localhost/other").unwrap_err().message(), "allow-images");
 }
 
-fn a_neighbours_pull_fails_no_launch(setup: Setup) {
+fn home_can_be_written_to_and_is_the_real_one_where_that_is_mounted(setup: Setup) {
+    const WRITES: &str = "ls -A ~; mkdir -p ~/.cache/app && echo ~";
+    let home = format!("/home/{}", ALICE.name);
+    let rig = Rig::start(setup, &[]);
+    for _ in 0..2 {
+        assert_eq!(rig.output_of(rig.frame(WRITES)), [&*home]);
+    }
+    let mut greedy = rig.frame("! test -w /etc");
+    greedy.environment.insert("HOME".into(), "/etc".into());
+    rig.output_of(greedy);
+    let as_root = Rig::start(setup, &["--run-as", "agent"]);
+    assert_eq!(as_root.output_of(as_root.frame(WRITES)), ["/root"]);
+
     let site = Site::new(setup);
-    let image = format!("localhost/late-{}", fastrand::u32(..));
-    // The image arrives between the refusal to run it and the question whether it is there.
-    let runtime = wrap_runtime(&site, &format!("[ $1 != image ] || $0 tag {IMAGE} {image}"));
-    let rig = Rig::at(site, &["--container-runtime", &runtime, "--allow-images", &image]);
-    assert_eq!(rig.output_of(in_image(&rig, &image, "cat /image-marker")), ["in the image"]);
+    let real = site.path("homes").join(ALICE.name);
+    fs::create_dir_all(real.join("mine")).unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o777)).unwrap();
+    let mount = format!("{}:/home:z", site.path("homes").display());
+    let rig = Rig::at(site, &["--container-mounts", &mount]);
+    assert_eq!(rig.output_of(rig.frame(WRITES)), ["mine", &home]);
+    assert!(real.join(".cache/app").exists());
+    assert_eq!(real.metadata().unwrap().uid(), 0, "the real home changed hands");
+
+    let mut run = rig.site.command(&["run", "--image", IMAGE, "--", "touch ~/a && echo ~ > home"]);
+    let run = Finished::from(run.env("HOME", "/users/me").output().unwrap());
+    assert_eq!(rig.site.read("home"), "/users/me\n", "{run:?}");
+}
+
+fn the_log_names_the_images_id_and_what_does_not_reach_the_frame(setup: Setup) {
+    let flags = ["--container-flags=--hostname=other", "--container-flags=--env=FLAG=arrives"];
+    let rig = Rig::start(setup, &flags);
+    let frame = rig.frame("echo $FLAG");
+    assert_eq!(rig.output_of(frame.clone()), ["arrives"]);
+    let id = rig.site.ask_runtime(&["image", "inspect", "--format", "{{.Id}}", IMAGE]);
+    let log = rig.log(&frame);
+    assert_has(&log, &format!("Image: {IMAGE} is {}", id.trim()));
+    assert_has(&log, r#"Image: its ENTRYPOINT ["false"] is not run"#);
+    assert_has(&log, "Image: --hostname cannot reach a frame");
+    rig.agent.wait_to_say("container-flags: --hostname cannot reach a frame");
+}
+
+fn a_tag_that_has_moved_is_pulled_at_a_start_and_a_reload(setup: Setup) {
+    let site = Site::new(setup);
+    let [old, name] = ["other".into(), format!("moved-{}", fastrand::u32(..))]
+        .map(|name: String| format!("{}/pull/{name}", images::registry()));
+    site.ask_runtime(&["pull", &old]);
+    site.ask_runtime(&["tag", &old, &name]);
+    let rig = Rig::at(site, &["--default-image", &name]);
+    let check_pulled = |times| {
+        wait_until("the pull", || rig.agent.log().matches("pulled the image").count() == times);
+        assert_eq!(rig.output_of(rig.frame("echo $FROM_IMAGE")), ["yes"]);
+    };
+    check_pulled(1);
+
+    rig.site.ask_runtime(&["tag", &old, &name]);
+    let frame = rig.frame("echo $FROM_IMAGE");
+    assert_eq!(rig.output_of(frame.clone()), ["other"]);
+    assert!(!rig.log(&frame).contains("ENTRYPOINT"));
+    Process::signal_pid(rig.agent.pid(), Signal::SIGHUP);
+    check_pulled(2);
+}
+
+fn stopping_a_container_ends_its_frame_as_the_hosts_fault(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let frame = rig.sleeping("sleep 600");
+    rig.site.ask_runtime(&["stop", &rig.site.containers()[0]]);
+    let report = rig.done(&frame);
+    assert_eq!((exit(&report), attribute(&report, "cause")), ((286, 9), "shutdown"));
+    assert_has(attribute(&report, "evidence"), "its container was stopped");
+    assert_eq!((rig.sleepers(), rig.site.containers().len()), (0, 0));
+}
+
+fn what_is_mounted_below_a_read_only_mount_is_read_only_too(setup: Setup) {
+    let site = Site::new(setup);
+    let apps = site.path("apps").display().to_string();
+    let (whole, cache) = (format!("{apps}:/apps:ro"), format!("{apps}/cache:/apps/cache"));
+    let mount = r#"for name in 'a share' cache; do mkdir -p "apps/$name" &&
+        mount -t tmpfs tmpfs "apps/$name" && touch "apps/$name/old"; done; exec "$@""#;
+    let flags = ["--container-mounts", &whole, "--container-mounts", &cache];
+    let rig = Rig::started_by(site, &flags, |site, args| {
+        site.wrapped(&["unshare", "--mount", "sh", "-c", mount, "sh"], args)
+    });
+    let text = "for dir in /apps/*; do touch \"$dir/new\" 2>/dev/null; done; ls /apps/*/*";
+    let files = ["/apps/a share/old", "/apps/cache/new", "/apps/cache/old"];
+    assert_eq!(rig.output_of(rig.frame(text)), files);
+}
+
+/// The runtime is named `docker`, whichever it is.
+fn a_container_gets_its_gpus_with_all_of_the_driver(setup: Setup) {
+    let is_podman = images::runtime().unwrap().ends_with("podman");
+    let other = format!("{}/pull/other", images::registry());
+    let check = |more: &[&str], image: &str, told: &str, asked: [&str; 2]| {
+        let site = super::gpus::site_with_driver(setup);
+        let docker = site.path("docker").display().to_string();
+        fs::rename(wrap_runtime(&site, RECORD_CALLS), &docker).unwrap();
+        let flags = [&["--container-runtime", &docker, "--allow-images", &other], more].concat();
+        let rig = Rig::started_by(site, &flags, super::gpus::serve);
+        let text = "echo $CUE_GPU_CORES $CUDA_VISIBLE_DEVICES $NVIDIA_DRIVER_CAPABILITIES";
+        let printed = rig.output_of(RunFrame { num_gpus: 2, ..in_image(&rig, image, text) });
+        assert_eq!(printed.last().unwrap(), &format!("0,1 GPU-fake-0,GPU-fake-2 {told}"));
+        assert_has(&rig.site.read("calls"), asked[usize::from(is_podman)]);
+    };
+    let all = ["--gpus=all", "--device=nvidia.com/gpu=all"];
+    let own = ["device=GPU-fake-0,GPU-fake-2", "--device=nvidia.com/gpu=GPU-fake-2"];
+    check(&[], IMAGE, "all", all);
+    check(&["--confine-gpus", "true"], &other, "compute", own);
+    check(&["--container-flags=--env=NVIDIA_DRIVER_CAPABILITIES=video"], IMAGE, "video", all);
 }
 
 fn run_takes_an_image(setup: Setup) {
@@ -335,4 +446,9 @@ fn doctor_checks_the_runtime_and_the_images(setup: Setup) {
     assert!(finding(&[], " runtime ").starts_with("ok") && finding(&[], IMAGE).starts_with("ok"));
     assert!(finding(&["--images", "a=localhost/absent"], "localhost/absent").starts_with("warn"));
     assert!(finding(&["--container-runtime", "/no/docker"], "/no/docker").starts_with("FAIL"));
+    assert!(finding(&["--container-flags=--memory=1g"], "--memory cannot").starts_with("warn"));
+
+    let refuse = "[ $1 != run ] || { echo cgroups in hybrid mode not supported >&2; exit 126; }";
+    let refused = finding(&["--container-runtime", &wrap_runtime(&site, refuse)], IMAGE);
+    assert!(refused.starts_with("FAIL") && refused.contains("use runc"), "{refused}");
 }

@@ -227,7 +227,9 @@ impl Rig {
     /// The lines that the command printed, without their timestamps.
     pub(crate) fn output(&self, frame: &RunFrame) -> Vec<String> {
         let log = self.log(frame);
-        log.lines().filter_map(|line| Some(line.strip_prefix('[')?.get(10..)?.into())).collect()
+        let lines = log.lines().filter_map(|line| line.strip_prefix('[')?.get(10..));
+        // The keeper's notes on an image are not the frame's output.
+        lines.filter(|line| !line.starts_with("Image: ")).map(String::from).collect()
     }
 
     #[track_caller]
