@@ -39,6 +39,13 @@ const CORE: &[&str] =
 /// Crates and names that belong to a protocol.
 const PROTOCOL_WORDS: &[&str] = &["framewarden_proto", "tonic", "prost", "CUE_", "CUE3"];
 
+/// These wait for whoever reads the stream.
+const STREAM_WORDS: &[&str] = &["stdout()", "stderr()", "print!", "println!", "dbg!"];
+
+/// All that may use them: the two ways to print, and commands that have no frames in their care.
+const PRINTERS: &[&str] =
+    &["cli/output.rs", "cli/logging.rs", "cli/logs.rs", "cli/top/", "service/"];
+
 fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
@@ -101,6 +108,20 @@ fn the_core_knows_no_protocol() {
             let text = std::fs::read_to_string(source("agent/src").join(file)).unwrap();
             let named = PROTOCOL_WORDS.iter().filter(|word| text.contains(**word));
             faults.extend(named.map(|word| format!("{file} names {word}")));
+        }
+        assert_none(&faults);
+    }
+}
+
+#[test]
+fn nothing_that_guards_frames_prints() {
+    for platform in Platform::ALL {
+        let imports = Imports::read(&source("agent/src/main.rs"), platform);
+        let mut faults = Vec::new();
+        for file in imports.files().filter(|file| !PRINTERS.iter().any(|it| file.starts_with(it))) {
+            let text = std::fs::read_to_string(source("agent/src").join(file)).unwrap();
+            let used = STREAM_WORDS.iter().filter(|word| text.contains(**word));
+            faults.extend(used.map(|word| format!("{file} uses {word}; log it, or use a spool")));
         }
         assert_none(&faults);
     }

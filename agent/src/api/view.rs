@@ -1,10 +1,10 @@
 //! The agent's state as `framewarden.v1` messages.
 
-use std::time::SystemTime;
+use std::{io, time::SystemTime};
 
 use framewarden_proto::v1::{self, outcome::RawExit};
 use framewarden_supervisor::{
-    Bytes, Exit, Outcome, Pause, Paused, ProcessUsage, Progress, Usage, pressure::Reading,
+    Bytes, Ending, Exit, Outcome, Pause, Paused, ProcessUsage, Progress, Usage, pressure::Reading,
 };
 
 use super::convert;
@@ -207,8 +207,16 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Delivery, caller: &Caller
         settled: report == Delivery::Settled,
         exit_rule: outcome.diagnosis.as_ref().map(|found| found.name.clone()).unwrap_or_default(),
         crash: crash_of(outcome).unwrap_or_default().into(),
+        may_start_later: may_start_later(&outcome.ending),
         ..v1::Outcome::default()
     }
+}
+
+fn may_start_later(ending: &Ending) -> bool {
+    let Ending::NotStarted(failure) = ending else { return false };
+    // A full disk may be one job's share, and so is no fault of the host's.
+    let disk_full = io::Error::from_raw_os_error(if cfg!(windows) { 112 } else { 28 });
+    failure.is_hosts_fault || failure.detail.contains(&disk_full.to_string())
 }
 
 fn usage(usage: &Usage) -> v1::Usage {

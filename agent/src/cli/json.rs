@@ -230,6 +230,26 @@ fn set<T: Default + PartialEq>(value: &T) -> Option<&T> {
     Some(value).filter(|value| **value != T::default())
 }
 
+pub(super) fn attempt(end: &v1::AttemptEnded) -> Value {
+    json!({
+        "frame": end.frame,
+        "attempt": end.attempt,
+        "exit_status": end.exit_status,
+        "exit_signal": end.exit_signal,
+        "cause": set(&end.cause),
+        "max_rss_kib": end.max_rss_kib,
+        "seconds": end.seconds,
+        "log": end.log_path,
+        "launch_failure": set(&end.launch_failure),
+        "agent": end.agent,
+        "crash": set(&end.crash),
+        "frames": end.frames,
+        "log_error": set(&end.log_error),
+        "leftovers": processes(&end.leftovers),
+        "notes": end.notes,
+    })
+}
+
 pub(super) fn job(job: &v1::JobSummary) -> Value {
     let tally = job.tally.unwrap_or_default();
     json!({

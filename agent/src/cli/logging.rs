@@ -1,27 +1,45 @@
 //! The agent's own log.
 
-use std::{io, path::Path};
+use std::{
+    io::{self, Write},
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use tracing::Level;
-use tracing_appender::{
-    non_blocking::{NonBlockingBuilder, WorkerGuard},
-    rolling::{RollingFileAppender, Rotation},
-};
+use tracing_appender::rolling::{RollingFileAppender, Rotation};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
+use super::spool::Spool;
 #[cfg(unix)]
 use crate::service::journal;
 
 const DAYS_KEPT: usize = 14;
+const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
-/// Logs to standard error. Dropping the guard flushes what is queued.
-pub(super) fn start_logging(level: Level) -> WorkerGuard {
+/// Lines are dropped when the spool is full: a hung log must not hold up a kill.
+#[derive(Clone)]
+struct Lines {
+    spool: Spool<Box<dyn Write + Send>>,
+    /// How many were dropped or could not be written since the log last said so.
+    lost: Arc<AtomicUsize>,
+}
+
+/// Dropping it waits a moment for the lines that are queued.
+pub(super) struct LogGuard(Lines);
+
+/// Logs to standard error.
+pub(super) fn start_logging(level: Level) -> Result<LogGuard> {
     start(level, io::stderr(), true)
 }
 
 /// Logs to a file for each day, by UTC.
-pub(super) fn start_logging_in(directory: &Path, level: Level) -> Result<WorkerGuard> {
+pub(super) fn start_logging_in(directory: &Path, level: Level) -> Result<LogGuard> {
     let files = RollingFileAppender::builder().rotation(Rotation::DAILY).max_log_files(DAYS_KEPT);
     let files = std::fs::create_dir_all(directory).map_err(anyhow::Error::from).and_then(|()| {
         Ok(files.filename_prefix("framewarden").filename_suffix("log").build(directory)?)
@@ -29,20 +47,21 @@ pub(super) fn start_logging_in(directory: &Path, level: Level) -> Result<WorkerG
     let files = files.with_context(|| {
         format!("cannot log in {} (set another `agent-log-dir`)", directory.display())
     })?;
-    Ok(start(level, files, false))
+    start(level, files, false)
 }
 
-/// Lines go through a queue, and are dropped when it is full: a hung log must not hold up a kill.
 fn start(
     level: Level,
-    to: impl io::Write + Send + 'static,
+    to: impl Write + Send + 'static,
     is_standard_error: bool,
-) -> WorkerGuard {
-    let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(2048).finish(to);
+) -> Result<LogGuard> {
+    let writer = Lines { spool: Spool::start("log", Box::new(to) as _)?, lost: Arc::default() };
+    let guard = LogGuard(writer.clone());
     // Our libraries' debug messages are about HTTP/2 frames, not render frames.
     let wanted =
         Targets::new().with_target("framewarden", level).with_default(level.min(Level::INFO));
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer);
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone());
     let lines = match is_standard_error {
         #[cfg(unix)]
         true if journal::has_standard_error() => lines.event_format(journal::Format).boxed(),
@@ -51,5 +70,37 @@ fn start(
     #[cfg(windows)]
     let lines = lines.and_then(crate::service::event_log::layer());
     tracing_subscriber::registry().with(lines).with(wanted).init();
-    guard
+    Ok(guard)
+}
+
+impl Write for Lines {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self.spool.is_full() {
+            self.lost.fetch_add(1, Relaxed);
+            return Ok(line.len());
+        }
+        let (text, lost) = (line.to_vec(), self.lost.clone());
+        self.spool.push(move |to| {
+            let count = lost.swap(0, Relaxed);
+            let gap =
+                || format!("{count} lines of this log were lost while it could not be written\n");
+            if count > 0 && to.write_all(gap().as_bytes()).is_err() {
+                lost.fetch_add(count, Relaxed);
+            }
+            if to.write_all(&text).is_err() {
+                lost.fetch_add(1, Relaxed);
+            }
+        });
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for LogGuard {
+    fn drop(&mut self) {
+        self.0.spool.finish(FLUSH_WAIT, |_| ());
+    }
 }

@@ -90,7 +90,7 @@ impl Printer {
 
     fn may_wait(&mut self) -> bool {
         let since = self.lost_since.get_or_insert_with(|| {
-            let _ = writeln!(io::stderr(), "framewarden: lost the agent; waiting for it to return");
+            super::output::warn("lost the agent; waiting for it to return");
             Instant::now()
         });
         since.elapsed() < RECONNECT_TIMEOUT

@@ -17,24 +17,25 @@ mod output;
 mod pause;
 mod progress;
 mod rates;
+mod report;
 mod reservations;
 mod run;
 mod runs;
 mod serve;
 mod settings;
 mod show;
+mod spool;
 mod status;
 mod stub;
 mod submit;
+#[cfg(unix)]
+mod suspend;
 mod top;
 mod usage;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{env, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::CommandFactory;
 use command::Cli;
 use executor::block_on;
@@ -51,13 +52,17 @@ struct BadInput(anyhow::Error);
 
 pub(crate) fn main() -> ExitCode {
     ExitCode::from(service::notify::run(dispatch).unwrap_or_else(|error| {
-        let _ = writeln!(io::stderr(), "framewarden: {error:#}");
+        output::warn(&format!("{error:#}"));
         if error.is::<BadInput>() { 2 } else { 1 }
     }))
 }
 
 fn dispatch() -> Result<u8> {
     let cli = layered::parse().map_err(|error| match error.downcast::<clap::Error>() {
+        // Clap would quote the argument to a terminal as it is.
+        Ok(usage) if usage.exit_code() != 0 && has_control_characters() => {
+            BadInput(anyhow!("{usage}"))
+        }
         Ok(usage) => usage.exit(),
         Err(error) => BadInput(error),
     })?;
@@ -70,10 +75,10 @@ fn dispatch() -> Result<u8> {
         Cli::Service(command) => manage_service(command),
         #[cfg(unix)]
         Cli::Anchor => service::anchor::main(),
-        Cli::Stub(args) => block_on(stub::main(args)),
-        Cli::Submit(args) => block_on(submit::submit(args)),
+        Cli::Stub(args) => stub::main(args),
+        Cli::Submit(args) => submit::submit(args),
         Cli::Jobs(args) => block_on(submit::jobs(args)),
-        Cli::Follow(args) => block_on(submit::follow(args)),
+        Cli::Follow(args) => submit::follow(args),
         Cli::Cancel(args) => block_on(submit::cancel(args)),
         Cli::Ps(args) => block_on(status::ps(args)),
         Cli::Status(args) => block_on(status::status(args)),
@@ -94,10 +99,14 @@ fn dispatch() -> Result<u8> {
 }
 
 fn manage_service(command: service::ServiceCommand) -> Result<u8> {
-    let _log = start_logging(tracing::Level::WARN);
+    let _log = start_logging(tracing::Level::WARN)?;
     let service::Reply { text, exit_code } = service::execute(command, Cli::command())?;
     if let Some(text) = text {
         print(&text)?;
     }
     Ok(exit_code)
+}
+
+fn has_control_characters() -> bool {
+    env::args_os().any(|word| word.to_string_lossy().contains(char::is_control))
 }

@@ -2,22 +2,22 @@
 
 use std::{
     fs,
-    io::{self, Write},
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use framewarden_supervisor::{Account, Bytes};
+use framewarden_supervisor::{Account, Bytes, other_state_dirs};
 
-use super::{StopSignals, progress::Progress, runs};
+use super::{executor, progress::Progress, runs};
 use crate::{
     config::{Containment, RunAs, Settings, containers, values},
     net::{Address, Allowed, Dialer, Listener, Tls},
     platform, runtime,
     serve::Server,
     stub::{Job, JobArgs, Stub},
+    text,
     units::Cores,
 };
 
@@ -82,18 +82,18 @@ struct HostArgs {
 }
 
 pub(super) fn main(args: Args) -> Result<u8> {
-    let _log = super::start_logging(tracing::Level::ERROR);
+    let _log = super::start_logging(tracing::Level::ERROR)?;
     runtime::exit_on_panic();
     let mut job = args.job.into_job(args.file.as_deref())?;
     check(&job)?;
-    let Some(progress) = Progress::of_new_job(&mut job, args.resume, args.json)? else {
+    let Some(mut progress) = Progress::of_new_job(&mut job, args.resume, args.json)? else {
         return Ok(0);
     };
     let state = runs::new_state_dir()?;
 
     let mut kept = None;
-    let code = super::block_on(async {
-        let mut stop = StopSignals::catch()?;
+    let followed = super::block_on(async {
+        let mut stop = executor::catch_stop()?;
         runs::clean_up_killed().await;
         let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let listener = Listener::bind(&any_port, &Tls::default()).await?;
@@ -105,25 +105,30 @@ pub(super) fn main(args: Args) -> Result<u8> {
         runs::announce(state.path(), server.address, &job.name)
             .context("cannot note the agent's address")?;
         let agent = kept.insert(server.agent.clone());
-        let _ = writeln!(
-            io::stderr(),
-            "Running {}; containment: {}.",
-            job.name,
-            agent.supervisor.containment()
-        );
+        let containment = agent.supervisor.containment();
+        progress.note(format!("Running {}; containment: {containment}.", job.name));
+        #[cfg(unix)]
+        tokio::spawn(super::suspend::pause_on_ctrl_z(agent.clone())?);
+        tokio::spawn(progress.warn_later(neighbours(state.path().into())));
         tokio::spawn(server.run(std::future::pending::<()>()));
-        super::stub::run_job(
-            Stub::start(listener, Dialer::default(), Allowed::default(), 1, 1)?,
-            job,
-            progress,
-            &mut stop,
-        )
-        .await
+        let stub = Stub::start(listener, Dialer::default(), Allowed::default(), 1, 1)?;
+        super::stub::run_job(stub, job, &mut progress, &mut stop).await
     });
     // The agent can put its cgroup back as it was only after the keepers have left.
     platform::children::wait_for_keepers();
-    drop(kept);
-    code
+    drop((kept, state));
+    progress.finish(followed)
+}
+
+/// A warning, if other agents have frames on the cores of the one with this state directory.
+async fn neighbours(own: PathBuf) -> Option<String> {
+    let others = runtime::on_own_thread(move || other_state_dirs(&own)).await?;
+    Some(format!(
+        "this run shares its cores and memory with {} of another agent or run ({}), and books \
+         them as if it were alone; --host-cores and --host-memory make it take less",
+        text::count(others.values().sum(), "frame"),
+        others.keys().next()?.display(),
+    ))
 }
 
 impl HostArgs {

@@ -20,6 +20,8 @@ const PREFIX: &str = "framewarden-run-";
 /// Has the agent's address and the job's name, with a space between.
 const ADDRESS_FILE: &str = "address";
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
+/// A directory that is still unlocked and without its folders by then is no new one.
+const START_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn new_state_dir() -> Result<TempDir> {
     let mut state = tempfile::Builder::new();
@@ -35,7 +37,7 @@ pub(super) fn announce(state: &Path, agent: SocketAddr, job: &str) -> io::Result
 pub(super) fn live() -> Vec<(SocketAddr, String)> {
     let read = |state: PathBuf| {
         let path = state.join(ADDRESS_FILE);
-        let text = fs::read_to_string(&path).ok().filter(|_| !is_unlocked(&state))?;
+        let text = fs::read_to_string(&path).ok().filter(|_| is_locked(&state))?;
         let (agent, job) = text.split_once(' ')?;
         Some((path.metadata().ok()?.modified().ok()?, (agent.parse().ok()?, job.to_owned())))
     };
@@ -53,14 +55,21 @@ fn state_dirs() -> impl Iterator<Item = PathBuf> {
     entries.filter(is_own).map(|entry| entry.path())
 }
 
-fn is_unlocked(state: &Path) -> bool {
-    File::open(state.join("lock")).is_ok_and(|lock| lock.try_lock().is_ok())
+fn is_locked(state: &Path) -> bool {
+    File::open(state.join("lock")).is_ok_and(|lock| lock.try_lock().is_err())
 }
 
 /// A run that got SIGKILL leaves its state directory. If its keepers got one too, it leaves more.
 pub(super) async fn clean_up_killed() {
-    // A new directory is locked before it gets its folders.
-    for path in state_dirs().filter(|path| path.join("attempts").exists() && is_unlocked(path)) {
+    for path in state_dirs().filter(|path| !is_locked(path)) {
+        // A new directory is locked before it gets its folders.
+        if !path.join("attempts").exists() {
+            let age = path.metadata().and_then(|dir| dir.modified()).map(|at| at.elapsed());
+            if matches!(age, Ok(Ok(age)) if age > START_TIME) {
+                let _ = fs::remove_dir_all(&path);
+            }
+            continue;
+        }
         let keeper = Keeper::<Purpose>::this_program();
         let Ok((_locked, recovery)) = Supervisor::open(&path, keeper, Options::default()).await
         else {

@@ -24,7 +24,7 @@ pub(super) fn main(SettingsArgs { mut settings, .. }: SettingsArgs) -> Result<u8
     let program = env::current_exe().context("cannot find this program")?;
     let mut log = Some(match settings.agent_log_dir.clone().or_else(platform::default_log_dir) {
         Some(directory) => logging::start_logging_in(&directory, settings.log_level)?,
-        None => logging::start_logging(settings.log_level),
+        None => logging::start_logging(settings.log_level)?,
     });
     exit_on_panic();
     while super::block_on(serve(settings))? == PowerAction::Restart {
@@ -43,6 +43,9 @@ async fn serve(settings: Settings) -> Result<PowerAction> {
         tracing::warn!("{complaint}");
     }
     let mut signals = ServiceSignals::catch()?;
+    // Frames outlive the agent, so it may go at any point.
+    #[cfg(unix)]
+    super::executor::enforce_stop(super::StopSignals::catch_except_hangup, |_| 0)?;
     let Some(settings) = wait_for_a_scheduler(settings, &mut signals).await else {
         return Ok(PowerAction::Shutdown);
     };

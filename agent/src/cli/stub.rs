@@ -1,15 +1,11 @@
 //! `framewarden stub`
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    time::SystemTime,
-};
+use std::{path::PathBuf, time::SystemTime};
 
 use anyhow::Result;
 use tracing::Level;
 
-use super::{StopSignals, progress::Progress};
+use super::{StopSignals, executor, progress::Progress};
 use crate::{
     config::SCHEDULER_PORT,
     net::{Address, Allowed, Listener, Tls},
@@ -55,46 +51,58 @@ pub(super) struct Args {
     tls: Tls,
 }
 
-pub(super) async fn main(args: Args) -> Result<u8> {
-    let has_job = args.file.is_some() || args.job.has_command();
-    let mut job = None;
-    if has_job {
-        let mut own = args.job.into_job(args.file.as_deref())?;
-        let Some(progress) = Progress::of_new_job(&mut own, args.resume, args.json)? else {
-            return Ok(0);
-        };
-        job = Some((own, progress));
+pub(super) fn main(args: Args) -> Result<u8> {
+    if args.file.is_none() && !args.job.has_command() {
+        let _log = super::start_logging(Level::INFO)?;
+        return super::block_on(async {
+            let mut stop = executor::catch_stop()?;
+            let stub = args.start(|waiting| tracing::info!("{waiting}")).await?;
+            stop.next().await;
+            stub.cancel_all();
+            close(stub, &mut stop).await;
+            Ok(0)
+        });
     }
-    // A job's own progress says the rest.
-    let _log = super::start_logging(if has_job { Level::WARN } else { Level::INFO });
-    let mut stop = StopSignals::catch()?;
-    let listener = Listener::bind(&args.listen, &args.tls).await?;
-    let address = listener.local_addr()?;
-    let agents = text::count(args.agents.max(1), "agent");
-    let _ = writeln!(
-        io::stderr(),
-        "The stub is waiting for {agents}; start each with `framewarden serve --scheduler {address}`."
-    );
-
-    let epoch = args.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs());
-    let stub = Stub::start(listener, args.tls.client.dialer()?, args.allowed, epoch, args.agents)?;
-    if let Some((job, progress)) = job {
-        return run_job(stub, job, progress, &mut stop).await;
-    }
-    stop.next().await;
-    stub.cancel_all();
-    close(stub, &mut stop).await;
-    Ok(0)
+    let mut job = args.job.clone().into_job(args.file.as_deref())?;
+    let Some(mut progress) = Progress::of_new_job(&mut job, args.resume, args.json)? else {
+        return Ok(0);
+    };
+    // The job's own progress says the rest.
+    let _log = super::start_logging(Level::WARN)?;
+    let followed = super::block_on(async {
+        let mut stop = executor::catch_stop()?;
+        let stub = args.start(|waiting| progress.note(waiting)).await?;
+        run_job(stub, job, &mut progress, &mut stop).await
+    });
+    progress.finish(followed)
 }
 
-/// Runs a job on a stub of this process's own, and then closes the stub.
+impl Args {
+    async fn start(self, say: impl FnOnce(String)) -> Result<Stub> {
+        let listener = Listener::bind(&self.listen, &self.tls).await?;
+        let address = listener.local_addr()?;
+        let agents = text::count(self.agents.max(1), "agent");
+        say(format!(
+            "The stub is waiting for {agents}; start each with `framewarden serve --scheduler {address}`."
+        ));
+        let epoch = self.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs());
+        Stub::start(listener, self.tls.client.dialer()?, self.allowed, epoch, self.agents)
+    }
+}
+
+/// Runs a job on a stub of this process's own, and then closes the stub. It returns what
+/// [`Progress::finish`] takes.
 pub(super) async fn run_job(
     stub: Stub,
     job: Job,
-    mut progress: Progress,
+    progress: &mut Progress,
     stop: &mut StopSignals,
-) -> Result<u8> {
-    progress.begin_journal();
+) -> Result<Option<u8>> {
+    // Before any frame can overwrite a file that the journal says is whole.
+    tokio::select! {
+        () = progress.begin_journal() => {}
+        () = stop.next() => return Ok(stop.exit_code()),
+    }
     let code = progress.follow(stub.submit(job), stop, Some(&|| stub.cancel_all())).await?;
     if !stop.is_repeated() {
         close(stub, stop).await;
@@ -104,6 +112,7 @@ pub(super) async fn run_job(
 
 /// Waits for the jobs that others have submitted. A signal cancels them, and a second leaves.
 async fn close(mut stub: Stub, stop: &mut StopSignals) {
+    let _killing = executor::Killing::begin();
     while !stop.is_repeated() {
         tokio::select! {
             () = stub.close() => return,

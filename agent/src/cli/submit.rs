@@ -1,10 +1,6 @@
 //! `framewarden submit`, `jobs`, `follow` and `cancel`
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    pin::pin,
-};
+use std::{path::PathBuf, pin::pin};
 
 use anyhow::Result;
 use clap::Args;
@@ -15,11 +11,11 @@ use framewarden_proto::v1::{
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Response, Status, Streaming};
 
-use super::{StopSignals, connection::Peer, json, print, progress::Progress, show};
+use super::{block_on, connection::Peer, executor, json, print, progress::Progress, show};
 use crate::{
     config::SCHEDULER_PORT,
     net::{Address, Answer, ClientTls},
-    stub::JobArgs,
+    stub::{Job, JobArgs},
     text::printable_json,
 };
 
@@ -93,18 +89,34 @@ pub(super) struct JobsArgs {
     connection: Connection,
 }
 
-pub(super) async fn submit(
+pub(super) fn submit(
     SubmitArgs { file, detach, resume, json, connection, job }: SubmitArgs,
 ) -> Result<u8> {
     let mut job = job.into_job(file.as_deref())?;
     let job_id = job.id.clone();
     let Some(mut progress) = Progress::of_new_job(&mut job, resume, json)? else { return Ok(0) };
+    let followed = block_on(hand_over(job, detach, &connection, &mut progress));
+    if detach && matches!(followed, Ok(None)) {
+        print(&job_id)?;
+    }
+    progress.finish(followed)
+}
+
+/// Returns what [`Progress::finish`] takes.
+async fn hand_over(
+    job: Job,
+    detach: bool,
+    connection: &Connection,
+    progress: &mut Progress,
+) -> Result<Option<u8>> {
+    let job_id = job.id.clone();
     let request = SubmitJobRequest { job: Some(job.into()), detach };
     let call = |channel| async {
         with_first(StubClient::new(channel).submit_job(request.clone()).await?).await
     };
     // Before the call, since frames may start before its answer is here.
-    let mut stop = StopSignals::catch()?;
+    let mut stop = executor::catch_stop()?;
+    let _killing = executor::Killing::begin();
     let stub = connection.peer();
     let mut answer = pin!(stub.call(call));
     let updates = loop {
@@ -113,20 +125,20 @@ pub(super) async fn submit(
             () = stop.next() => {}
             updates = &mut answer => break updates?,
         }
-        if let Some(code) = stop.exit_code().filter(|_| stop.is_repeated()) {
-            return Ok(code);
+        if stop.is_repeated() {
+            return Ok(stop.exit_code());
         }
-        let _ = writeln!(
-            io::stderr(),
+        progress.note(format!(
             "Stopping: waiting for the stub, to cancel {job_id}. Interrupt again not to wait."
-        );
+        ));
     };
-    progress.begin_journal();
+    // The frames may have started, so there is no use in waiting for it.
+    drop(progress.begin_journal());
     let cancel_it =
         || cancel(CancelArgs { job_id: job_id.clone(), connection: connection.clone() });
     match (detach, stop.exit_code()) {
-        (true, None) => print(&job_id),
-        (true, Some(code)) => cancel_it().await.map(|_| code),
+        (true, None) => Ok(None),
+        (true, code) => cancel_it().await.map(|_| code),
         (false, _) => {
             let start_cancel = || {
                 tokio::spawn(cancel_it());
@@ -144,13 +156,17 @@ async fn with_first(
     Ok(answer.map(|rest| tokio_stream::iter(first.map(Ok)).chain(rest)))
 }
 
-pub(super) async fn follow(FollowArgs { job_id, json, connection }: FollowArgs) -> Result<u8> {
+pub(super) fn follow(FollowArgs { job_id, json, connection }: FollowArgs) -> Result<u8> {
     let request = FollowJobRequest { job_id };
     let call = |channel| async {
         with_first(StubClient::new(channel).follow_job(request.clone()).await?).await
     };
-    let updates = connection.peer().call(call).await?;
-    Progress::new(json).follow(updates, &mut StopSignals::catch()?, None).await
+    let mut progress = Progress::new(json)?;
+    let followed = block_on(async {
+        let updates = connection.peer().call(call).await?;
+        progress.follow(updates, &mut executor::catch_stop()?, None).await
+    });
+    progress.finish(followed)
 }
 
 pub(super) async fn jobs(JobsArgs { json, connection }: JobsArgs) -> Result<u8> {

@@ -45,5 +45,5 @@ pub(crate) use launcher::{LaunchError, Launched};
 pub(crate) use lifecycle::Observer;
 pub(crate) use neighbours::neighbour_warnings;
 pub(crate) use scheduler::{Delivered, Lookup, Scheduler, Undelivered};
-pub(crate) use slow::if_slow;
+pub(crate) use slow::{if_slow, on_own_thread};
 pub(crate) use tasks::{exit_on_panic, spawn_essential};

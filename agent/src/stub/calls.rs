@@ -1,24 +1,29 @@
 //! The stub's calls to agents. Each is safe to repeat, and is repeated until the agent answers.
 
+use std::time::Duration;
+
 use framewarden_proto::v1::{self, KillResult, agent_client::AgentClient, read_log_request::Start};
-use tokio::task::spawn_blocking;
+use tokio::{sync::watch, time::sleep};
 use tonic::{Code, Response, transport::Channel};
 
 use super::{
+    completion::Completion,
     event::Event,
     outputs::Outputs,
     scheduler::{Reconcile, Reconciled},
-    update::Completion,
 };
 use crate::{
     framelog,
     model::Key,
     net::{Address, DEADLINE, until_answered},
+    runtime::on_own_thread,
 };
 
 /// How long the agent may wait for a kill to finish, which is well within a call's deadline.
 const KILL_WAIT_MS: u32 = 5000;
-/// Room for a footer, and for some lines before it.
+/// How long a cancelled job waits for a share to show an attempt's files.
+const CANCELLED_WAIT: Duration = Duration::from_secs(2);
+/// Room for a footer with its crash reports, and for some lines before it.
 const LOG_END_BYTES: u64 = 64 * 1024;
 
 pub(super) async fn launch(agent: Channel, key: Key, request: v1::LaunchRequest) -> Event {
@@ -27,7 +32,12 @@ pub(super) async fn launch(agent: Channel, key: Key, request: v1::LaunchRequest)
         Ok(_) => Event::Launched(key),
         // The host is full, locked or drained just now.
         Err(refusal) if refusal.code() == Code::Aborted => Event::NotStarted(key),
-        Err(refusal) => Event::Completion(key, Completion::refused(refusal.message()).into()),
+        Err(refusal) => {
+            // Its state disk has refused the launch, or our own kill came first.
+            let may_start_later = refusal.code() == Code::FailedPrecondition;
+            let refused = Completion { may_start_later, ..Completion::refused(refusal.message()) };
+            Event::Completion(key, refused.into())
+        }
     }
 }
 
@@ -90,17 +100,43 @@ pub(super) async fn examine(
     agent: Channel,
     frame: v1::Frame,
     outputs: Option<Outputs>,
+    mut is_cancelled: watch::Receiver<bool>,
 ) -> Completion {
     let attempt_id = frame.attempt_id.clone();
     let mut completion = Completion::of(frame);
-    if let Some(outputs) = outputs.filter(|_| completion.exit.is_success())
-        && let Ok(Some(fault)) = spawn_blocking(move || outputs.fault()).await
-    {
-        completion = completion.without_output(fault);
+    if let Some(outputs) = outputs.filter(|_| completion.exit().is_success()) {
+        let give_up = async {
+            let _ = is_cancelled.wait_for(|is_cancelled| *is_cancelled).await;
+            sleep(CANCELLED_WAIT).await;
+        };
+        let fault = tokio::select! {
+            fault = on_a_share(move || outputs.fault()) => fault,
+            () = give_up => Some("its files could not be checked: their folder hangs".into()),
+        };
+        if let Some(fault) = fault {
+            completion = completion.without_output(fault);
+        }
     }
     // A memory kill is explained by its evidence, and not by what was being printed.
-    if !completion.exit.is_success() && !completion.exit.is_memory_failure() {
-        completion.last_output = last_output(agent, attempt_id).await;
+    let exit = completion.exit();
+    if !exit.is_success() && !exit.is_memory_failure() && !*is_cancelled.borrow() {
+        tokio::select! {
+            lines = last_output(agent, attempt_id) => completion.told.last_output = lines,
+            _ = is_cancelled.changed() => {}
+        }
     }
     completion
+}
+
+/// The one way that the stub touches a file, since any may be on a share that hangs.
+pub(super) async fn on_a_share<T: Send + 'static>(
+    work: impl FnOnce() -> T + Clone + Send + 'static,
+) -> T {
+    loop {
+        match on_own_thread(work.clone()).await {
+            Some(done) => return done,
+            // The host has no pid to spare.
+            None => sleep(Duration::from_millis(100)).await,
+        }
+    }
 }

@@ -1,18 +1,14 @@
-//! Between the stub's own types and those of `framewarden.v1`.
+//! A job to and from `framewarden.v1`.
 
 use std::time::Duration;
 
-use framewarden_proto::v1::{self, attempt_ended, submit_job_response::Event};
+use framewarden_proto::v1;
 
 use super::{
     job::{Job, MAX_CHUNK, name},
-    range::{InvalidRange, describe},
-    update::{EndedAttempt, JobEvent, Reason, Tally, Update, Verdict},
+    range::InvalidRange,
 };
-use crate::{
-    api::{convert::Invalid, names},
-    units::millis,
-};
+use crate::{api::convert::Invalid, units::millis};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum InvalidJob {
@@ -83,73 +79,5 @@ impl TryFrom<v1::Job> for Job {
             env: job.env,
             user: job.user,
         })
-    }
-}
-
-impl From<Update> for v1::SubmitJobResponse {
-    fn from(Update { tally, event }: Update) -> Self {
-        Self { tally: Some(tally.into()), event: event.map(Event::from) }
-    }
-}
-
-impl From<Tally> for v1::Tally {
-    fn from(Tally { total, running, succeeded, failed, retried }: Tally) -> Self {
-        Self { total, running, succeeded, failed, retried }
-    }
-}
-
-impl From<JobEvent> for Event {
-    fn from(event: JobEvent) -> Self {
-        match event {
-            JobEvent::AttemptEnded(ended) => Self::AttemptEnded((*ended).into()),
-            JobEvent::FramesGivenUp { count, reason } => {
-                Self::FramesGivenUp(v1::FramesGivenUp { count, reason })
-            }
-            JobEvent::Note(note) => Self::Note(note),
-            JobEvent::JobEnded(ended) => Self::JobEnded(*ended),
-        }
-    }
-}
-
-impl From<EndedAttempt> for v1::AttemptEnded {
-    fn from(ended: EndedAttempt) -> Self {
-        let EndedAttempt { chunk, attempt, host, log_path, completion, verdict } = ended;
-        let explanation = match completion.reason {
-            Reason::Reported { cause, launch_failure, evidence, crash } => {
-                Self { cause, launch_failure, evidence, crash, ..Self::default() }
-            }
-            Reason::Refused(message) => Self {
-                cause: names::cause(v1::KillCause::LaunchFailed),
-                evidence: format!("refused: {message}"),
-                ..Self::default()
-            },
-            Reason::Lost(why) => Self {
-                cause: names::cause(v1::KillCause::Lost),
-                evidence: why.into(),
-                ..Self::default()
-            },
-        };
-        let verdict = match verdict {
-            Verdict::Succeeded => None,
-            Verdict::Retry => Some(attempt_ended::Verdict::RetryMemoryKib(0)),
-            Verdict::RetryWith(memory) => {
-                Some(attempt_ended::Verdict::RetryMemoryKib(memory.kib()))
-            }
-            Verdict::Failed(why) => Some(attempt_ended::Verdict::Failure(why)),
-        };
-        Self {
-            frame: chunk.first().copied().unwrap_or_default(),
-            frames: describe(&chunk),
-            last_output: completion.last_output,
-            attempt,
-            agent: host.to_string(),
-            exit_status: completion.exit.status,
-            exit_signal: completion.exit.signal,
-            max_rss_kib: completion.max_rss.kib(),
-            seconds: completion.seconds,
-            log_path: log_path.to_string_lossy().into(),
-            verdict,
-            ..explanation
-        }
     }
 }

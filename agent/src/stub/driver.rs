@@ -11,15 +11,19 @@ use framewarden_proto::{
     report::rqd_report_interface_server::RqdReportInterfaceServer,
     v1::{self, stub_server::StubServer},
 };
+use framewarden_supervisor::{Account, LogSpec};
 use tokio::{
-    sync::{Notify, mpsc},
-    task::{JoinHandle, spawn_blocking},
+    sync::{Notify, mpsc, oneshot, watch},
+    task::JoinHandle,
+    time::timeout,
 };
 use tonic::{service::Routes, transport::Channel};
 
 use super::{
     Job, calls,
-    event::{Event, Events, JobUpdates, submit},
+    completion::Completion,
+    event::{Event, Events, submit},
+    follower::JobUpdates,
     link::Link,
     outputs::Outputs,
     reports::Reports,
@@ -39,6 +43,8 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(100);
+/// After this an ending is told with the path that its log had.
+const LOG_MOVE_WAIT: Duration = Duration::from_secs(5);
 
 /// A running stub.
 pub(crate) struct Stub {
@@ -66,11 +72,12 @@ impl Stub {
             epoch,
             scheduler: Scheduler::new(epoch, agents),
             events: events.clone(),
-
             dialer,
             agents: BTreeMap::new(),
             underway: BTreeMap::new(),
-            roster: Roster::new(),
+            moving_logs: BTreeMap::new(),
+            own_user: Account::current().name,
+            roster: Roster::default(),
             is_closing: false,
         };
         let authorizer = Authorizer::new(allowed, Vec::new()).into();
@@ -104,16 +111,19 @@ struct Underway {
     host: Address,
     calls: Vec<JoinHandle<()>>,
     outputs: Option<Outputs>,
+    is_cancelled: watch::Sender<bool>,
 }
 
 struct Driver {
     epoch: u64,
     scheduler: Scheduler,
     events: Events,
-
+    own_user: String,
     dialer: Dialer,
     agents: BTreeMap<Address, Agent>,
     underway: BTreeMap<Key, Underway>,
+    /// By frame id. A retry waits for the move, which might otherwise take its log too.
+    moving_logs: BTreeMap<String, JoinHandle<()>>,
     roster: Roster,
     is_closing: bool,
 }
@@ -127,6 +137,8 @@ impl Driver {
                 Some(event) = inbox.recv() => self.handle(event),
                 _ = ticks.tick() => {
                     self.roster.take_abandoned().iter().for_each(|id| self.scheduler.handle_cancel(id));
+                    self.scheduler.unread.retain(|id| self.roster.is_unread(id));
+                    self.moving_logs.retain(|_, moving| !moving.is_finished());
                     self.scheduler.handle_tick(Instant::now());
                 }
             }
@@ -149,6 +161,7 @@ impl Driver {
             Event::Report(address, report) => {
                 self.scheduler.handle_report(&address, *report, Instant::now())
             }
+            Event::Examined(key, end) => self.move_log_for_retry(key, end),
             Event::Completion(key, end) => self.scheduler.handle_completion(&key, *end),
             Event::Launched(key) => self.scheduler.handle_launched(&key),
             Event::NotStarted(key) => self.scheduler.handle_not_started(&key),
@@ -196,25 +209,38 @@ impl Driver {
     fn act(&mut self, action: Action) {
         match action {
             Action::Launch(job, booking) => {
-                let underway =
-                    Underway { host: booking.host.clone(), calls: Vec::new(), outputs: None };
+                let underway = Underway {
+                    host: booking.host.clone(),
+                    calls: Vec::new(),
+                    outputs: None,
+                    is_cancelled: <_>::default(),
+                };
                 self.underway.insert(booking.key.clone(), underway);
                 if job.output.is_none() {
                     return self.launch(&job, *booking);
                 }
-                let events = self.events.clone();
-                spawn_blocking(move || {
+                let key = booking.key.clone();
+                let before = move || {
                     let outputs = Outputs::before(&job, &booking.task.chunk);
-                    let _ = events.send(Event::OutputsNoted(booking, job, outputs));
-                });
+                    Some(Event::OutputsNoted(booking, job, outputs))
+                };
+                self.spawn_for(&key, calls::on_a_share(before));
             }
-            Action::Kill(key) => self.call_for(&key, |agent| calls::kill(agent, key.clone())),
+            Action::Kill(key) => {
+                self.underway.get(&key).map(|underway| underway.is_cancelled.send_replace(true));
+                self.call_for(&key, |agent| calls::kill(agent, key.clone()));
+            }
             Action::Reconcile(host, request) => {
                 self.call(&host.clone(), |agent| async {
                     Some(calls::reconcile(agent, host, request).await)
                 });
             }
-            Action::Publish(id, update) => self.roster.publish(&id, update),
+            Action::Publish(id, update) => {
+                self.roster.publish(&id, *update);
+                if self.roster.is_unread(&id) {
+                    self.scheduler.unread.insert(id);
+                }
+            }
             Action::Announce(note) => {
                 tracing::info!("{}", printable(&note));
                 self.roster.announce(&note);
@@ -224,7 +250,11 @@ impl Driver {
 
     fn launch(&mut self, job: &Job, booking: Booking) {
         let request = request::launch(job, &booking);
+        let moving = self.moving_logs.remove(&booking.key.frame_id);
         self.call_for(&booking.key.clone(), |agent| async {
+            if let Some(moving) = moving {
+                let _ = moving.await;
+            }
             Some(calls::launch(agent, booking.key, request).await)
         });
     }
@@ -234,10 +264,39 @@ impl Driver {
         if !self.scheduler.handle_ended(&key) {
             return;
         }
-        let outputs = self.underway.get_mut(&key).and_then(|underway| underway.outputs.take());
-        self.call_for(&key.clone(), |agent| async {
-            Some(Event::Completion(key, calls::examine(agent, frame, outputs).await.into()))
+        let Some(underway) = self.underway.get_mut(&key) else { return };
+        let Some(agent) = self.agents.get(&underway.host) else { return };
+        let (outputs, is_cancelled) = (underway.outputs.take(), underway.is_cancelled.subscribe());
+        let examined = calls::examine(agent.channel.clone(), frame, outputs, is_cancelled);
+        self.spawn_for(&key.clone(), async { Some(Event::Examined(key, examined.await.into())) });
+    }
+
+    /// A retry would move this attempt's log aside. Doing it first gives a path that stays true.
+    fn move_log_for_retry(&mut self, key: Key, mut end: Box<Completion>) {
+        let retried = self.scheduler.retry_after(&key, &end);
+        let Some((job, frame)) = retried.filter(|(job, _)| job.user == self.own_user) else {
+            return self.scheduler.handle_completion(&key, *end);
+        };
+        let (log, (sender, moved)) = (LogSpec::new(job.log_path(frame)), oneshot::channel());
+        let moving = async { drop(sender.send(calls::on_a_share(move || log.rotate()).await)) };
+        self.moving_logs.insert(key.frame_id.clone(), tokio::spawn(moving));
+        self.spawn_for(&key.clone(), async {
+            if let Ok(Ok(Ok(path))) = timeout(LOG_MOVE_WAIT, moved).await {
+                end.told.log_path = path.to_string_lossy().into();
+            }
+            Some(Event::Completion(key, end))
         });
+    }
+
+    /// The work ends with the booking.
+    fn spawn_for(&mut self, key: &Key, work: impl Future<Output = Option<Event>> + Send + 'static) {
+        let task = self.spawn(work);
+        self.underway.entry(key.clone()).and_modify(|underway| underway.calls.push(task));
+    }
+
+    fn spawn(&self, work: impl Future<Output = Option<Event>> + Send + 'static) -> JoinHandle<()> {
+        let events = self.events.clone();
+        tokio::spawn(async move { drop(work.await.map(|event| events.send(event))) })
     }
 
     fn call_for<F>(&mut self, key: &Key, call: impl FnOnce(Channel) -> F)
@@ -253,16 +312,12 @@ impl Driver {
         F: Future<Output = Option<Event>> + Send + 'static,
     {
         let call = call(self.agents.get(host)?.channel.clone());
-        let events = self.events.clone();
         let host = host.clone();
-        Some(tokio::spawn(async move {
+        Some(self.spawn(async move {
             let warn = async {
                 tracing::warn!("still trying to call {host}; check its firewall and `hostname`");
             };
-            let answer = if_slow(call, net::DEADLINE, warn).await;
-            if let Some(event) = answer {
-                let _ = events.send(event);
-            }
+            if_slow(call, net::DEADLINE, warn).await
         }))
     }
 }

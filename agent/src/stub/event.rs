@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use framewarden_proto::v1::{self, SubmitJobResponse};
+use framewarden_proto::v1;
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Status;
 
 use super::{
     Job,
+    completion::Completion,
+    follower::{Follower, JobUpdates},
     outputs::Outputs,
     scheduler::{Booking, HostReport, Reconciled},
-    update::Completion,
 };
 use crate::{model::Key, net::Address};
 
+/// The driver waits for nothing but these, so they do not pile up.
 pub(super) type Events = mpsc::UnboundedSender<Event>;
-pub(super) type JobUpdates = UnboundedReceiverStream<Result<SubmitJobResponse, Status>>;
-pub(super) type Follower = mpsc::UnboundedSender<Result<SubmitJobResponse, Status>>;
 
 pub(super) enum Event {
     /// An agent has sent a report, of any kind.
@@ -25,6 +24,8 @@ pub(super) enum Event {
     Report(Address, Box<HostReport>),
     /// An agent has told of an ending, which has yet to be examined.
     Ended(Key, Box<v1::Frame>),
+    /// The log has yet to be moved out of the way of a retry.
+    Examined(Key, Box<Completion>),
     Completion(Key, Box<Completion>),
     /// A booking's files as they are before its launch.
     OutputsNoted(Box<Booking>, Arc<Job>, Outputs),
@@ -46,7 +47,7 @@ pub(super) enum Event {
 }
 
 pub(super) fn submit(events: &Events, job: Job, detach: bool) -> JobUpdates {
-    let (follower, updates) = mpsc::unbounded_channel();
+    let (follower, updates) = Follower::new();
     let _ = events.send(Event::Submit { job: job.into(), detach, follower });
-    updates.into()
+    updates
 }

@@ -53,6 +53,18 @@ impl Job {
         runs.next().unwrap_or_default()
     }
 
+    /// How many frame numbers it keeps in memory, and how many bytes of text.
+    pub(super) fn weight(&self) -> (usize, usize) {
+        let ranges = self.skip.iter().chain([&self.frames]);
+        let texts = (self.command.iter())
+            .chain(self.env.iter().flat_map(<[_; 2]>::from))
+            .chain(ranges.clone().map(|range| &range.text))
+            .chain(self.output.iter().chain(&self.image))
+            .chain([&self.log_dir, &self.directory, &self.user]);
+        let frames = ranges.map(|range| range.numbers.len()).max().unwrap_or_default();
+        (frames, texts.map(|text| size_of::<String>() + text.len()).sum())
+    }
+
     pub(super) fn log_path(&self, number: i32) -> PathBuf {
         opencue::log_path(&self.log_dir, &self.name, &tokens::frame_name(number))
     }

@@ -89,8 +89,9 @@ fn read(path: &Path) -> io::Result<HashSet<i32>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(passed),
         file => file?,
     };
-    for line in BufReader::new(file).lines() {
-        match line?.rsplit_once(' ').map(|(range, word)| (range.parse::<FrameRange>(), word)) {
+    for line in BufReader::new(file).split(b'\n') {
+        let line = String::from_utf8(line?).unwrap_or_default();
+        match line.rsplit_once(' ').map(|(range, word)| (range.parse::<FrameRange>(), word)) {
             Some((Ok(range), "passed")) => passed.extend(range.numbers.iter()),
             Some((Ok(range), "started")) => range.numbers.iter().for_each(|n| _ = passed.remove(n)),
             _ => {}
@@ -108,5 +109,12 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "1-9 started\n1-4 passed\n6\n2-3 started\n3 passed\n7 pas").unwrap();
         assert_eq!(read(file.path()).unwrap(), [1, 3, 4].into());
+    }
+
+    #[test]
+    fn a_damaged_line_costs_only_itself() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, b"1 passed\n2\xff\xfe passed\n3 passed\n").unwrap();
+        assert_eq!(read(file.path()).unwrap(), [1, 3].into());
     }
 }

@@ -2,9 +2,11 @@
 //! It shows the protocol; real farms use Cuebot.
 
 mod calls;
+mod completion;
 mod convert;
 mod driver;
 mod event;
+mod follower;
 mod job;
 mod job_args;
 mod journal;
@@ -19,11 +21,10 @@ mod scheduler;
 mod service;
 mod suspects;
 mod tokens;
-mod update;
 
+pub(crate) use completion::{gist, likeness};
 pub(crate) use driver::Stub;
 pub(crate) use job::Job;
 pub(crate) use job_args::JobArgs;
 pub(crate) use journal::Journal;
 pub(crate) use range::{FrameRange, describe};
-pub(crate) use update::likeness;

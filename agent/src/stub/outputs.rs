@@ -10,6 +10,7 @@ use super::Job;
 
 /// A chunk's files, each with its time of change from before the launch. Comparing that with a
 /// later one needs no two clocks to agree.
+#[derive(Clone)]
 pub(super) struct Outputs(Vec<(PathBuf, Option<SystemTime>)>);
 
 impl Outputs {

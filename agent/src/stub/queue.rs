@@ -5,15 +5,18 @@ use std::{
     sync::Arc,
 };
 
-use framewarden_proto::v1;
+use framewarden_proto::v1::{
+    self, Tally,
+    attempt_ended::Verdict::{self, Failure, RetryMemoryKib},
+};
 use framewarden_supervisor::Bytes;
 use uuid::Uuid;
 
 use super::{
     Job,
+    completion::{Completion, likeness},
     range::describe,
     suspects::Suspects,
-    update::{Completion, EndedAttempt, Tally, Verdict, size},
 };
 use crate::{
     api::usage::{Advice, add_totals},
@@ -27,6 +30,8 @@ const MAX_FREE_RETRIES: u32 = 10;
 /// A job stops when so many of its commands have failed for good in the same way, and none has passed.
 const FIRST_FAILURES: u32 = 5;
 const MAX_RANGE_BYTES: usize = 4000;
+/// With the memory that it had.
+const RETRY: Verdict = RetryMemoryKib(0);
 
 /// The frames of one command, and its history.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +44,8 @@ pub(super) struct Task {
     attempts: u32,
     failures: u32,
     free_retries: u32,
+    /// How many of its failures may have been their host's.
+    blamed: u32,
     /// Hosts where it failed, or could not be started.
     avoid: Vec<Address>,
 }
@@ -52,7 +59,7 @@ impl Task {
 /// What [`Queue::judge`] needs to know of an attempt besides how it ended.
 pub(super) struct Circumstances<'a> {
     pub(super) host: &'a Address,
-    /// The attempt's memory limit.
+    /// What the attempt had reserved.
     pub(super) memory: Bytes,
     pub(super) hosts: Vec<Candidate<'a>>,
 }
@@ -95,7 +102,7 @@ impl Queue {
             needs: job.needs,
             job: job.into(),
             is_cancelled: false,
-            tally: Tally::of(&frames),
+            tally: Tally { total: size(&frames), ..Tally::default() },
             suspects: Suspects::default(),
             frames,
             taken: 0,
@@ -213,29 +220,49 @@ impl Queue {
         (count > 0).then(|| (count, lost.front().map_or(self.needs, |task| self.needs_of(task))))
     }
 
+    /// What [`Self::judge`] would say of a retry.
+    pub(super) fn would_retry(
+        &self,
+        task: &Task,
+        completion: &Completion,
+        seen: &Circumstances<'_>,
+    ) -> bool {
+        matches!(self.verdict(&mut task.clone(), completion, seen), Some(RetryMemoryKib(_)))
+    }
+
     /// Decides what becomes of the task after this attempt, and acts on that.
     pub(super) fn judge(
         &mut self,
         mut task: Task,
         completion: Completion,
         seen: &Circumstances<'_>,
-    ) -> EndedAttempt {
+    ) -> v1::AttemptEnded {
         task.attempts += 1;
         add_totals(&mut self.usage, &completion.totals);
+        let blamed_before = task.blamed;
         let verdict = self.verdict(&mut task, &completion, seen);
-        let ended = EndedAttempt {
-            chunk: task.chunk.clone(),
+        if task.blamed > blamed_before {
+            self.suspects.on_failure(seen.host, task.first(), &task.avoid);
+            if !task.avoid.contains(seen.host) {
+                task.avoid.push(seen.host.clone());
+            }
+        }
+        let mut ended = v1::AttemptEnded {
+            frame: task.first(),
+            frames: describe(&task.chunk),
             attempt: task.attempts,
-            host: seen.host.clone(),
-            log_path: self.job.log_path(task.first()),
-            completion,
+            agent: seen.host.to_string(),
             verdict,
+            ..completion.told
         };
+        if ended.log_path.is_empty() {
+            ended.log_path = self.job.log_path(task.first()).to_string_lossy().into();
+        }
         self.tally.running -= size(&task.chunk);
         match ended.verdict {
-            Verdict::Succeeded => self.pass(task, &ended),
-            Verdict::Failed(_) => self.fail(&task, &ended.completion),
-            Verdict::Retry | Verdict::RetryWith(_) => {
+            None => self.pass(task, seen.host, &completion.totals),
+            Some(Failure(_)) => self.fail(&task, likeness(&ended)),
+            Some(RetryMemoryKib(_)) => {
                 self.tally.retried += 1;
                 self.retries.push_back(task);
             }
@@ -243,10 +270,10 @@ impl Queue {
         ended
     }
 
-    fn pass(&mut self, task: Task, ended: &EndedAttempt) {
+    fn pass(&mut self, task: Task, host: &Address, totals: &v1::UsageTotals) {
         self.tally.succeeded += size(&task.chunk);
-        self.suspects.on_success(&ended.host);
-        let needed = Advice::new(&ended.completion.totals).memory.unwrap_or_default();
+        self.suspects.on_success(host);
+        let needed = Advice::new(totals).memory.unwrap_or_default();
         // A job without a limit keeps none: it would kill frames that nothing else would.
         if self.needs.memory > Bytes::ZERO {
             self.needs.memory = self.needs.memory.max(needed.min(task.memory));
@@ -254,9 +281,8 @@ impl Queue {
         self.passed.extend(task.chunk);
     }
 
-    fn fail(&mut self, task: &Task, completion: &Completion) {
+    fn fail(&mut self, task: &Task, this: String) {
         self.tally.failed += size(&task.chunk);
-        let this = completion.likeness();
         match &mut self.failures {
             Failures::None => self.failures = Failures::Alike { likeness: this, count: 1 },
             Failures::Alike { likeness, count } if *likeness == this => *count += 1,
@@ -264,32 +290,32 @@ impl Queue {
         }
     }
 
-    /// Also counts the attempt against the task's retries of its kind.
+    /// `None` for a success. It also counts the attempt against the task's retries of its kind.
     fn verdict(
-        &mut self,
+        &self,
         task: &mut Task,
         completion: &Completion,
         seen: &Circumstances<'_>,
-    ) -> Verdict {
-        let exit = completion.exit;
+    ) -> Option<Verdict> {
+        let exit = Some(completion.exit()).filter(|exit| !exit.is_success())?;
         let retry_if = |may_retry: bool, otherwise: &str| {
-            if may_retry { Verdict::Retry } else { Verdict::Failed(otherwise.into()) }
+            if may_retry { RETRY } else { Failure(otherwise.into()) }
         };
-        if exit.is_success() {
-            Verdict::Succeeded
-        } else if self.is_cancelled {
-            Verdict::Failed("the job was cancelled".into())
+        Some(if self.is_cancelled {
+            Failure("the job was cancelled".into())
         } else if exit.is_memory_failure() {
-            grow(task, completion.max_rss, seen)
+            grow(task, Bytes::from_kib(completion.told.max_rss_kib), seen)
         } else if completion.has_timed_out {
-            Verdict::Failed("a frame that timed out is not retried".into())
+            Failure("a frame that timed out is not retried".into())
         } else if completion.was_killed_by_hand {
-            Verdict::Failed("a frame that somebody killed is not retried".into())
+            Failure("a frame that somebody killed is not retried".into())
         } else if exit.is_failed_launch() {
-            self.blame(task, seen.host);
+            task.blamed += 1;
             let memory = self.needs_of(task).memory;
-            let is_better =
-                |at| !task.avoid.contains(at) && self.doubt(task, at) < self.doubt(task, seen.host);
+            let is_better = |at| {
+                let is_untried = at != seen.host && !task.avoid.contains(at);
+                is_untried && self.suspects.contains(at) <= self.suspects.contains(seen.host)
+            };
             let mut others = seen.hosts.iter().filter(|host| is_better(host.address));
             retry_if(
                 others.any(|host| host.is_available && host.memory >= memory),
@@ -299,26 +325,23 @@ impl Queue {
             task.free_retries += 1;
             retry_if(task.free_retries <= MAX_FREE_RETRIES, "it was interrupted too often")
         } else {
-            self.blame(task, seen.host);
+            task.blamed += 1;
             task.failures += 1;
             retry_if(task.failures <= self.job.retries, "no retries are left")
-        }
-    }
-
-    fn blame(&mut self, task: &mut Task, host: &Address) {
-        self.suspects.on_failure(host, task.first(), &task.avoid);
-        if !task.avoid.contains(host) {
-            task.avoid.push(host.clone());
-        }
+        })
     }
 }
 
 fn grow(task: &mut Task, peak: Bytes, seen: &Circumstances<'_>) -> Verdict {
     let most = seen.hosts.iter().map(|host| host.memory).max().unwrap_or_default();
     if seen.memory >= most {
-        return Verdict::Failed(format!("it does not fit in {most}, the most that a host has"));
+        return Failure(format!("it does not fit in {most}, the most that a host has"));
     }
     let had = if seen.memory == Bytes::ZERO { peak.max(Bytes::from_mib(32)) } else { seen.memory };
     task.memory = (had * 2).min(most);
-    Verdict::RetryWith(task.memory)
+    RetryMemoryKib(task.memory.kib())
+}
+
+pub(super) fn size(frames: &[i32]) -> u32 {
+    frames.len().try_into().unwrap_or(u32::MAX)
 }

@@ -28,6 +28,8 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
         log: &log,
     };
     let assigned = environment::assigned().into_iter();
+    // A retry of a job without a limit only reserves more.
+    let memory_kib = if job.needs.memory.kib() > 0 { booking.needs.memory.kib() } else { 0 };
     v1::LaunchRequest {
         key: booking.key.resource_id.clone(),
         frame_id: booking.key.frame_id.clone(),
@@ -46,7 +48,7 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
         pin: job.is_threadable,
         image: job.image.clone().unwrap_or_default(),
         limits: Some(v1::Limits {
-            memory_kib: booking.needs.memory.kib(),
+            memory_kib,
             timeout_ms: millis(job.timeout),
             log_timeout_ms: millis(job.llu_timeout),
             ..v1::Limits::default()

@@ -1,12 +1,13 @@
 //! The `framewarden.v1.Stub` service.
 
 use framewarden_proto::v1::{self, stub_server};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
 use super::{
     Job,
-    event::{self, Event, Events, JobUpdates},
+    event::{self, Event, Events},
+    follower::{Follower, JobUpdates},
 };
 use crate::net::Answer;
 
@@ -41,9 +42,9 @@ impl stub_server::Stub for Service {
     }
 
     async fn follow_job(&self, request: Request<v1::FollowJobRequest>) -> Answer<JobUpdates> {
-        let (follower, updates) = mpsc::unbounded_channel();
+        let (follower, updates) = Follower::new();
         let _ = self.0.send(Event::Follow(request.into_inner().job_id, follower));
-        Ok(Response::new(updates.into()))
+        Ok(Response::new(updates))
     }
 
     async fn list_jobs(&self, _: Request<v1::ListJobsRequest>) -> Answer<v1::ListJobsResponse> {

@@ -74,6 +74,8 @@ mod run;
 mod run_failures;
 #[cfg(unix)]
 mod run_ranges;
+#[cfg(unix)]
+mod run_surroundings;
 mod schedulers;
 #[cfg(unix)]
 mod shares;

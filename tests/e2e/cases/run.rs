@@ -249,6 +249,7 @@ fn a_bad_job_is_refused_with_the_reason(setup: Setup) {
         (&["--name", "../up", "--", "true"], "part of its logs' file names"),
         (&["--log-dir", "typo.toml/logs", "--", "true"], "cannot write logs in"),
         (&["--directory", "absent", "--", "true"], "is not a directory"),
+        (&["--directory", "\x1b[2J", "--", "true"], "\\u{1b}[2J is not a directory"),
         (&["--user", "stranger", "--", "true"], "the job names user stranger"),
     ] {
         let run = site.output(&[&["run"], args].concat());

@@ -13,6 +13,7 @@ crate::cases! {
         the_summary_tells_twenty_kinds_of_failure,
         a_leak_raises_only_its_own_booking,
         what_a_retry_needed_is_given_to_the_frames_after_it,
+        a_retry_gets_no_limit_that_nobody_asked_for,
         a_broken_host_fails_no_frame,
         a_frame_that_is_sent_a_signal_stays_dead;
 }
@@ -75,6 +76,13 @@ fn what_a_retry_needed_is_given_to_the_frames_after_it(setup: Setup) {
         booked[..2] == [32 << 10, 64 << 10] && (40 << 10..=64 << 10).contains(&booked[2]),
         "{booked:?}"
     );
+}
+
+fn a_retry_gets_no_limit_that_nobody_asked_for(setup: Setup) {
+    let text = format!("[ -e again ] || {{ touch again; exit 33; }}; {}", hog::hold(150, 1.0));
+    let run = Site::new(setup).output(&["run", "--json", "--", &text]);
+    assert_has(&run.err, "retrying with 64 MiB");
+    assert_eq!(columns(&run, &["exit_status"]), json!([[33], [0]]));
 }
 
 fn a_broken_host_fails_no_frame(setup: Setup) {

@@ -19,7 +19,7 @@ use framewarden_supervisor::{
     Account, Error, Keeper, Metadata, Options, Preference, Recovery, Supervisor,
     host::{self, descriptors},
 };
-pub(crate) use signals::StopSignals;
+pub(crate) use signals::{StopSignals, is_ignored};
 
 pub(crate) const OS: &str = "Linux";
 /// With this tag, Cuebot rounds the memory up to whole GiB rather than down.

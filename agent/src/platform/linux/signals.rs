@@ -2,7 +2,7 @@
 
 use std::{io, mem, ptr};
 
-use nix::libc;
+use nix::{libc, sys::signal::SIGHUP};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// SIGINT, SIGTERM and SIGHUP. They are caught from the moment that this is made.
@@ -17,7 +17,7 @@ pub(crate) struct StopSignals {
 
 impl StopSignals {
     pub(crate) fn catch() -> io::Result<Self> {
-        Self::with((!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?)
+        Self::with((!is_ignored(SIGHUP)).then(|| signal(SignalKind::hangup())).transpose()?)
     }
 
     /// Catches the signals of a daemon, to which SIGHUP means a reload.
@@ -54,11 +54,11 @@ impl StopSignals {
     }
 }
 
-fn ignores_hangup() -> bool {
+pub(crate) fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
     unsafe {
         let mut current: libc::sigaction = mem::zeroed();
-        libc::sigaction(libc::SIGHUP, ptr::null(), &raw mut current) == 0
+        libc::sigaction(signal as i32, ptr::null(), &raw mut current) == 0
             && current.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -4,6 +4,10 @@ use std::{collections::BTreeSet, time::Instant};
 
 use crate::model::{Key, Resources};
 
+/// A host that cannot start frames fails them once so many of its reports have shown no hold and no
+/// frame that could be the reason.
+pub(super) const MAX_UNEXPLAINED_REPORTS: u32 = 10;
+
 /// One look at an agent.
 #[derive(Clone, Debug, Default)]
 pub(in crate::stub) struct HostReport {
@@ -48,6 +52,8 @@ pub(super) struct Host {
     pub(super) last_report: Instant,
     pub(super) ownership: Ownership,
     pub(super) is_backing_off: bool,
+    /// While it cannot start frames: how many of its reports have shown no reason for that.
+    pub(super) unexplained_reports: Option<u32>,
     /// The acknowledged bookings in the reconcile call that is under way.
     pub(super) reconciling: Option<Vec<Key>>,
 }
@@ -72,6 +78,7 @@ impl Host {
             last_report: now,
             ownership: Ownership::New,
             is_backing_off: false,
+            unexplained_reports: None,
             reconciling: None,
         }
     }
@@ -90,5 +97,10 @@ impl Host {
 
     pub(super) fn back_off(&mut self) {
         self.is_backing_off = true;
+    }
+
+    /// Whether a frame that it could not start is to wait, and not to fail.
+    pub(super) fn may_recover(&self) -> bool {
+        self.unexplained_reports.unwrap_or(0) < MAX_UNEXPLAINED_REPORTS
     }
 }

@@ -6,18 +6,19 @@ mod reports;
 mod tests;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     sync::Arc,
     time::Instant,
 };
 
+use framewarden_proto::v1::{FramesGivenUp, SubmitJobResponse, submit_job_response::Event};
 use host::Host;
 use uuid::Uuid;
 
 use super::{
     Job,
+    completion::Completion,
     queue::{Candidate, Circumstances, Queue, Task},
-    update::{Completion, JobEvent, Update},
 };
 use crate::{
     model::{Key, Resources},
@@ -48,7 +49,7 @@ pub(super) enum Action {
     Kill(Key),
     Reconcile(Address, Reconcile),
     /// An update for those who follow the job with this id.
-    Publish(String, Update),
+    Publish(String, Box<SubmitJobResponse>),
     /// A note for the followers of every job.
     Announce(String),
 }
@@ -65,6 +66,8 @@ pub(super) struct Scheduler {
     epoch: u64,
     /// In order of submission, which is their priority.
     queues: Vec<Queue>,
+    /// The jobs that start no frame until their submitters have read what they were sent.
+    pub(super) unread: HashSet<String>,
     hosts: BTreeMap<Address, Host>,
     hosts_awaited: usize,
     bookings: BTreeMap<Key, Booking>,
@@ -79,6 +82,7 @@ impl Scheduler {
         Self {
             epoch,
             queues: Vec::new(),
+            unread: HashSet::new(),
             hosts: BTreeMap::new(),
             hosts_awaited,
             bookings: BTreeMap::new(),
@@ -105,8 +109,8 @@ impl Scheduler {
                 }
             }
             for queue in self.queues.extract_if(.., |queue| queue.is_over()) {
-                let note = queue.early_stop().map(|note| JobEvent::Note(note.into()));
-                let events = note.into_iter().chain([JobEvent::JobEnded(queue.ending().into())]);
+                let note = queue.early_stop().map(|note| Event::Note(note.into()));
+                let events = note.into_iter().chain([Event::JobEnded(queue.ending())]);
                 self.actions.extend(events.map(|event| publish(&queue, Some(event))));
             }
         }
@@ -154,8 +158,32 @@ impl Scheduler {
         }
     }
 
+    /// The job, if this completion would have the frame launched again, and that frame's number.
+    pub(super) fn retry_after(&self, key: &Key, completion: &Completion) -> Option<(&Job, i32)> {
+        let booking = self.bookings.get(key)?;
+        let queue = self.queues.iter().find(|queue| queue.job.id == booking.job_id)?;
+        let hosts = candidates(&self.hosts, queue);
+        let seen = Circumstances { host: &booking.host, memory: booking.needs.memory, hosts };
+        let is_retried = queue.would_retry(&booking.task, completion, &seen);
+        is_retried.then(|| (&*queue.job, booking.task.first()))
+    }
+
     /// A late or repeated completion finds no booking, and changes nothing.
     pub(super) fn handle_completion(&mut self, key: &Key, completion: Completion) {
+        let Some(address) = self.bookings.get(key).map(|booking| &booking.host) else { return };
+        match self.hosts.get_mut(address) {
+            Some(host) if completion.may_start_later && host.may_recover() => {
+                if host.unexplained_reports.is_none() {
+                    host.unexplained_reports = Some(0);
+                    let why = &completion.told.evidence;
+                    let note = format!("Agent {address} cannot start frames, so they wait: {why}");
+                    self.actions.push_back(Action::Announce(note));
+                }
+                return self.handle_not_started(key);
+            }
+            Some(host) if !completion.exit().is_failed_launch() => host.unexplained_reports = None,
+            _ => {}
+        }
         let Some(booking) = self.unbook(key) else { return };
         let Some(queue) = self.queues.iter_mut().find(|queue| queue.job.id == booking.job_id)
         else {
@@ -166,11 +194,11 @@ impl Scheduler {
         let seen = Circumstances { host: &booking.host, memory: booking.needs.memory, hosts };
         let was_suspect = queue.suspects.contains(&booking.host);
         let ended = queue.judge(booking.task, completion, &seen);
-        self.actions.push_back(publish(queue, Some(JobEvent::AttemptEnded(ended.into()))));
+        self.actions.push_back(publish(queue, Some(Event::AttemptEnded(ended))));
         if has_others && !was_suspect && queue.suspects.contains(&booking.host) {
             let note =
                 format!("Agent {} fails frame after frame, so the others go first.", booking.host);
-            self.actions.push_back(publish(queue, Some(JobEvent::Note(note))));
+            self.actions.push_back(publish(queue, Some(Event::Note(note))));
         }
     }
 
@@ -179,7 +207,7 @@ impl Scheduler {
         let Some(queue) = self.queues.get_mut(queue).filter(|queue| queue.has_waiting()) else {
             return false;
         };
-        if self.hosts_awaited > 0 || self.hosts.is_empty() {
+        if self.hosts_awaited > 0 || self.hosts.is_empty() || self.unread.contains(&queue.job.id) {
             return false;
         }
         let fits = |needs: Resources| self.hosts.values().any(|host| needs.fits_in(host.total));
@@ -189,7 +217,10 @@ impl Scheduler {
                 totals.max_by_key(|total| (total.memory, total.cores)).unwrap_or_default();
             let reason =
                 format!("a frame of {needs} does not fit on any host; the largest has {largest}");
-            self.actions.push_back(publish(queue, Some(JobEvent::FramesGivenUp { count, reason })));
+            self.actions.push_back(publish(
+                queue,
+                Some(Event::FramesGivenUp(FramesGivenUp { count, reason })),
+            ));
             return true;
         }
 
@@ -250,6 +281,9 @@ fn candidates<'a>(hosts: &'a BTreeMap<Address, Host>, queue: &Queue) -> Vec<Cand
     .collect()
 }
 
-fn publish(queue: &Queue, event: Option<JobEvent>) -> Action {
-    Action::Publish(queue.job.id.clone(), Update { tally: queue.tally, event })
+fn publish(queue: &Queue, event: Option<Event>) -> Action {
+    Action::Publish(
+        queue.job.id.clone(),
+        SubmitJobResponse { tally: Some(queue.tally), event }.into(),
+    )
 }

@@ -9,7 +9,7 @@ use super::{
     Action, Reconcile, Scheduler,
     host::{Host, HostReport, ListedFrame, Ownership, Reconciled},
 };
-use crate::{model::Resources, net::Address, stub::update::Completion, text::count};
+use crate::{model::Resources, net::Address, stub::completion::Completion, text::count};
 
 /// As in Cuebot: a host that has not reported for this long has lost its frames.
 pub(super) const HOST_TIMEOUT: Duration = Duration::from_secs(300);
@@ -35,7 +35,9 @@ impl Scheduler {
         }
         let host = self.hosts.entry(address.clone()).or_insert_with(|| Host::new(now));
         host.last_report = now;
-        host.is_backing_off = false;
+        if std::mem::take(&mut host.is_backing_off) && hold.is_none() && frames.is_empty() {
+            host.unexplained_reports.iter_mut().for_each(|reports| *reports += 1);
+        }
 
         // A restart may be what mended the reason for a refusal.
         if is_reconnected && host.ownership == Ownership::Refused {

@@ -1,10 +1,12 @@
 use std::time::Duration;
 
-use framewarden_proto::v1;
+use framewarden_proto::v1::{self, attempt_ended::Verdict::Failure};
 use framewarden_supervisor::Bytes;
 
-use super::{reports::HOST_TIMEOUT, *};
-use crate::{model::ExitReport, stub::update::Verdict, units::Cores};
+use super::{host::MAX_UNEXPLAINED_REPORTS, reports::HOST_TIMEOUT, *};
+use crate::units::Cores;
+
+type Verdict = Option<v1::attempt_ended::Verdict>;
 
 fn address(port: u16) -> Address {
     Address::new("host", port).unwrap()
@@ -54,14 +56,13 @@ fn launches(scheduler: &mut Scheduler) -> Vec<(Address, Key)> {
 
 fn end(scheduler: &mut Scheduler, key: &Key, status: i32) -> Verdict {
     let completion = Completion {
-        exit: ExitReport { status, signal: 0 },
-        max_rss: Bytes::from_mib(70),
+        told: v1::AttemptEnded { exit_status: status, max_rss_kib: 70 << 10, ..<_>::default() },
         totals: v1::UsageTotals { successes: 1, needed_memory_kib: 120 * 1024, ..<_>::default() },
-        ..Completion::lost("the verdict does not depend on this")
+        ..<_>::default()
     };
     scheduler.handle_completion(key, completion);
     let Some(Action::Publish(_, update)) = scheduler.poll_action() else { panic!() };
-    let Some(JobEvent::AttemptEnded(end)) = update.event else { panic!() };
+    let Some(Event::AttemptEnded(end)) = update.event else { panic!() };
     end.verdict
 }
 
@@ -74,7 +75,7 @@ fn verdicts(mut scheduler: Scheduler, status: i32) -> Vec<Verdict> {
 }
 
 fn more(mib: u64) -> Verdict {
-    Verdict::RetryWith(Bytes::from_mib(mib))
+    Some(v1::attempt_ended::Verdict::RetryMemoryKib(mib << 10))
 }
 
 #[test]
@@ -88,7 +89,7 @@ fn booking_stops_at_the_cores_or_the_memory() {
 #[test]
 fn memory_doubles_up_to_the_hosts_and_then_the_frame_fails() {
     let verdicts = verdicts(scheduler(&["--memory", "100M", "--retries", "0"], &[(1, 300)]), 33);
-    let failed = Verdict::Failed("it does not fit in 300 MiB, the most that a host has".into());
+    let failed = Some(Failure("it does not fit in 300 MiB, the most that a host has".into()));
     assert_eq!(verdicts, [more(200), more(300), failed]);
 }
 
@@ -162,7 +163,7 @@ fn a_failed_launch_does_not_wait_for_a_drained_host() {
         HostReport { hold: Some("drained".into()), ..report(1, 100) },
         Instant::now(),
     );
-    assert_eq!(verdicts(scheduler, 256), [Verdict::Failed("no agent could start it".into())]);
+    assert_eq!(verdicts(scheduler, 256), [Some(Failure("no agent could start it".into()))]);
 }
 
 #[test]
@@ -257,4 +258,22 @@ fn what_housekeeping_holds_is_not_booked() {
     assert_eq!(launches(&mut scheduler).len(), 0);
     hear(&mut scheduler, 1, holding(0), Instant::now());
     assert_eq!(launches(&mut scheduler).len(), 1);
+}
+
+#[test]
+fn a_frame_waits_for_its_host_for_as_long_as_a_neighbour_may_be_the_reason() {
+    let mut scheduler = scheduler(&["--frames", "1-2"], &[(2, 100)]);
+    let [(_, neighbour), (_, mut key)] = launches(&mut scheduler).try_into().unwrap();
+    let not_started = Completion { may_start_later: true, ..Completion::refused("no room") };
+    let mut fail_and_hear = |scheduler: &mut Scheduler, frames: Vec<ListedFrame>| {
+        scheduler.handle_completion(&key, not_started.clone());
+        assert_eq!(launches(scheduler), []);
+        hear(scheduler, 1, HostReport { frames, ..report(2, 100) }, Instant::now());
+        launches(scheduler).pop().map(|(_, again)| key = again).is_some()
+    };
+    let listed = ListedFrame { key: neighbour.clone(), holds: report(1, 0).total };
+    assert!((0..100).all(|_| fail_and_hear(&mut scheduler, vec![listed.clone()])));
+    end(&mut scheduler, &neighbour, 0);
+    let tries = (0..100).take_while(|_| fail_and_hear(&mut scheduler, Vec::new())).last();
+    assert_eq!((tries, scheduler.job_ids().len()), (Some(MAX_UNEXPLAINED_REPORTS - 1), 0));
 }

@@ -26,6 +26,10 @@ impl Disk {
         Self::mount(site, name, &["-t", "tmpfs", "-o", "nr_inodes=16", "tmpfs"])
     }
 
+    pub(crate) fn allow_files(&self, count: u32) {
+        run("mount", &["-o", &format!("remount,nr_inodes={count}"), self.path.to_str().unwrap()]);
+    }
+
     pub(crate) fn freezable(site: &Site, name: &str) -> Self {
         let image = site.path(&format!("{name}.img"));
         File::create(&image).unwrap().set_len(16 << 20).unwrap();

@@ -9,6 +9,7 @@ pub(crate) mod images;
 mod logind;
 mod memory;
 mod network;
+mod pipe;
 mod sandbox;
 mod scope;
 mod setup;
@@ -30,6 +31,7 @@ pub(crate) use host::{
 pub(crate) use logind::{Logind, LogindFault, SYSTEM_BUS_VARIABLE};
 pub(crate) use network::Network;
 pub(crate) use nix::sys::signal::Signal;
+pub(crate) use pipe::Pipe;
 pub(crate) use sandbox::Sandbox;
 pub(crate) use scope::enter_delegated_scope;
 pub(crate) use setup::{Backend, Setup, Who};
