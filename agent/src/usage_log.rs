@@ -46,8 +46,10 @@ impl UsageLog {
         let bytes = [&[0], &framed[..]].concat();
         let file_size = MAX_FILE_SIZE.min(limit / MIN_FILES);
         let numbers = self.newest_first()?;
-        let has_room =
-            |number: &u64| self.size_of(*number) + Bytes(bytes.len() as u64) <= file_size;
+        let has_room = |number: &u64| {
+            self.path(*number).is_file()
+                && self.size_of(*number) + Bytes(bytes.len() as u64) <= file_size
+        };
         let number = match numbers.first().copied() {
             Some(newest) if has_room(&newest) => newest,
             newest => {
@@ -65,9 +67,23 @@ impl UsageLog {
         mut visit: impl FnMut(&Record<'_>) -> ControlFlow<()>,
     ) -> io::Result<()> {
         for number in self.newest_first()? {
-            let mut bytes = match fs::read(self.path(number)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                read => read?,
+            let path = self.path(number);
+            // Opening a pipe would wait for ever.
+            if !path.is_file() {
+                continue;
+            }
+            let mut bytes = match fs::read(&path) {
+                Ok(bytes) => bytes,
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                // No descriptor is free, or the whole disk has failed.
+                Err(cause) if self.newest_first().is_err() => return Err(cause),
+                Err(cause) => {
+                    tracing::warn!(
+                        "cannot read {}: {cause}; leaving its frames out",
+                        path.display()
+                    );
+                    continue;
+                }
             };
             for framed in bytes.rsplit_mut(|byte| *byte == 0).filter(|framed| !framed.is_empty()) {
                 if let Ok(Stored::First(record)) = postcard::from_bytes_cobs(framed)
@@ -84,7 +100,7 @@ impl UsageLog {
         let mut total = Bytes::ZERO;
         for number in newest_first {
             total = total + self.size_of(*number);
-            if total > limit {
+            if total > limit && self.path(*number).is_file() {
                 fs::remove_file(self.path(*number))?;
             }
         }
@@ -158,6 +174,20 @@ mod tests {
             log.append(ended_at(2), LIMIT).unwrap();
             assert_eq!(ends(&log), [2, 1], "{length}");
         }
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_costs_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let log = UsageLog::within(state.path());
+        log.append(ended_at(1), Bytes::from_mib(1)).unwrap();
+        fs::create_dir(log.path(2)).unwrap();
+        // A read at its start fails as one of a bad sector does.
+        #[cfg(unix)]
+        std::os::unix::fs::symlink("/proc/self/mem", log.path(0)).unwrap();
+        log.append(ended_at(2), Bytes::from_mib(1)).unwrap();
+        assert_eq!(ends(&log), [2, 1]);
+        (3..1000).for_each(|ended| log.append(ended_at(ended), LIMIT).unwrap());
     }
 
     #[test]

@@ -92,6 +92,7 @@ mod workspace;
 pub use account::Account;
 pub use attempt::{Accepted, Finished, Handle, Reserved, Running};
 pub use awaited_child::AwaitedChild;
+pub use blocking::Lane;
 pub use bytes::Bytes;
 pub use cause::{Kill, KillCause};
 pub use containment::{Containment, Preference};

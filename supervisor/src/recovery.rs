@@ -113,9 +113,13 @@ fn read_archived<M: Metadata>(store: &Store, id: AttemptId) -> Result<Option<Arc
         return Ok(None);
     }
     let Some(record) = read_launch_record::<M>(store, &dir)? else { return Ok(None) };
-    let Some(outcome) = set_aside_if_damaged(store, &dir, dir.outcome().read())?.flatten() else {
+    let Some(mut outcome) = set_aside_if_damaged(store, &dir, dir.outcome().read())?.flatten()
+    else {
         return Ok(None);
     };
+    if record.boot_id != store.boot_id {
+        outcome.ended_uptime = None;
+    }
     let note = store.read_or_set_aside(&dir.note())?;
     Ok(Some(Archived { id, metadata: record.metadata, note, outcome }))
 }

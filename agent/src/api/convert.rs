@@ -53,6 +53,7 @@ impl From<LaunchError> for tonic::Status {
                 Code::FailedPrecondition
             }
             LaunchError::Refused(Refusal::Held(_) | Refusal::NoRoom { .. }) => Code::Aborted,
+            LaunchError::Stalled => Code::Unavailable,
         };
         Self::new(code, error.to_string())
     }

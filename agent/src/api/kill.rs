@@ -37,7 +37,8 @@ pub(super) async fn kill(
         Some(key) => {
             require_owner(caller, agent.table.read().named_by(&key), "kill")?;
             let control = agent.control.clone();
-            to_completion(async move { control.find_or_cancel(key).await }).await?
+            let found = to_completion(async move { control.find_or_cancel(key).await }).await?;
+            found.map_err(|refusal| Status::resource_exhausted(refusal.to_string()))?
         }
         None => match agent.table.read().find(&request.id) {
             Err(NoMatch::Unknown(_)) => None,

@@ -5,9 +5,9 @@ use std::{collections::HashSet, ops::ControlFlow};
 use framewarden_proto::v1::{self, ListFramesRequest, ListFramesResponse};
 use tonic::Status;
 
-use super::{cursor::Cursor, view};
+use super::{view, watch::Cursor};
 use crate::{
-    model::{Filter, Frame, Phase, Record, Revision, Table},
+    model::{Filter, Frame, Phase, Record, Table},
     net::Caller,
     runtime::Agent,
 };
@@ -31,17 +31,20 @@ pub(super) async fn answer(
     request: ListFramesRequest,
 ) -> Result<ListFramesResponse, Status> {
     let filter = Filter::from(request.filter.unwrap_or_default());
+    // First, so that a call which waits for its turn at the records holds no list meanwhile.
+    let mut frames = Vec::new();
+    if request.include_finished && filter.since > 0 {
+        frames = compact(agent, filter.clone()).await?;
+    }
+
     let is_wanted = |frame: &Frame| {
         let is_finished = matches!(frame.phase, Phase::Finished(_));
         (request.include_finished || !is_finished) && filter.matches_frame(frame)
     };
-    let cursor = Cursor(Revision { run: agent.host.run_id, number: agent.table.read().revision() });
+    let cursor = Cursor { run: agent.host.run_id, number: agent.table.read().revision() };
     let whole = of_table(&agent.table.read(), caller, is_wanted);
-
-    let mut frames = Vec::new();
-    if request.include_finished && filter.since > 0 {
-        frames = compact(agent, filter, &whole).await?;
-    }
+    let listed: HashSet<_> = whole.iter().map(|frame| &frame.attempt_id).collect();
+    frames.retain(|frame| !listed.contains(&frame.attempt_id));
     let is_truncated = frames.len() > MAX_COMPACT;
     frames.truncate(MAX_COMPACT);
     frames.reverse();
@@ -49,18 +52,14 @@ pub(super) async fn answer(
     Ok(ListFramesResponse { frames, cursor: cursor.to_string(), is_truncated })
 }
 
-/// Newest first, and at most one more than are listed.
-async fn compact(
-    agent: &Agent,
-    filter: Filter,
-    whole: &[v1::Frame],
-) -> Result<Vec<v1::Frame>, Status> {
-    let listed: HashSet<_> = whole.iter().map(|frame| frame.attempt_id.clone()).collect();
+/// Newest first. Without those that the table has too, it is enough to show that the list is cut.
+async fn compact(agent: &Agent, filter: Filter) -> Result<Vec<v1::Frame>, Status> {
+    let enough = MAX_COMPACT + agent.table.read().count();
     let add = move |frames: &mut Vec<v1::Frame>, record: &Record<'_>| {
-        if filter.matches(record) && !listed.contains(record.attempt_id) {
+        if filter.matches(record) {
             frames.push(view::compact(record));
         }
-        if frames.len() > MAX_COMPACT { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if frames.len() > enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     Ok(agent.accounting.read(Vec::new(), add).await?)
 }

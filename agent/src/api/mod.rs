@@ -1,7 +1,6 @@
 //! The adapter for `framewarden.v1`, the agent's own protocol.
 
 pub(crate) mod convert;
-mod cursor;
 mod kill;
 mod launch;
 mod list;

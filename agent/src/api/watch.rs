@@ -1,6 +1,7 @@
-//! A stream of frames as they change. It remembers only a revision, so it needs no queue.
+//! A stream of frames as they change. It remembers only a revision, and makes each message when
+//! the last has been taken, so a watcher costs the same however many frames there are.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::{fmt, str::FromStr, sync::LazyLock};
 
 use framewarden_proto::v1::WatchFramesResponse;
 use framewarden_supervisor::AttemptId;
@@ -8,9 +9,9 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use super::{cursor::Cursor, view};
+use super::view;
 use crate::{
-    model::{Frame, FrameState, Phase, Revision, Table},
+    model::{Frame, Phase, Table},
     net::{Caller, ConcurrencyLimit},
 };
 
@@ -18,6 +19,32 @@ static WATCHES: LazyLock<ConcurrencyLimit> =
     LazyLock::new(|| ConcurrencyLimit::new("watches", 1024, 256));
 
 pub(super) type Changes = ReceiverStream<Result<WatchFramesResponse, Status>>;
+
+/// Where a watch has got to: a revision of the table, in one run of the agent. Callers take its
+/// text as it is.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) run: u32,
+    pub(super) number: u64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.run, self.number)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Status;
+
+    fn from_str(text: &str) -> Result<Self, Status> {
+        let cursor = text.split_once(':').and_then(|(run, number)| {
+            Some(Self { run: run.parse().ok()?, number: number.parse().ok()? })
+        });
+        let why = "that cursor did not come from an agent; pass one back as it was, or none";
+        cursor.ok_or_else(|| Status::invalid_argument(why))
+    }
+}
 
 /// What a caller wants to hear of.
 pub(super) struct Wanted {
@@ -29,10 +56,12 @@ pub(super) struct Wanted {
 struct Watcher {
     wanted: Wanted,
     caller: Caller,
-    /// Everything up to here has been sent.
-    seen: Revision,
-    /// As last sent, if only changes of state are wanted.
-    states: HashMap<AttemptId, FrameState>,
+    /// The cursor that it came with, if that is of this run, or else the run's start.
+    resumed: Cursor,
+    /// The table's revision at the call. Every later change is news.
+    began: u64,
+    /// Every change up to here has been sent or passed over.
+    seen: u64,
 }
 
 /// `run` tells this run of the agent from others, whose revisions mean nothing here.
@@ -44,75 +73,51 @@ pub(super) fn changes(
 ) -> Result<Changes, Status> {
     let permit = WATCHES.acquire(&caller)?;
     let (sender, receiver) = mpsc::channel(1);
-    let resumed = wanted.after.map(|Cursor(after)| after).filter(|after| after.run == run);
-    let seen = resumed.unwrap_or(Revision { run, number: 0 });
-    let mut watcher = Watcher { wanted, caller, seen, states: HashMap::new() };
+    let resumed = wanted.after.filter(|after| after.run == run);
+    let resumed = resumed.unwrap_or(Cursor { run, number: 0 });
     // Before the call is answered, so that no later launch can finish unseen.
-    let mut next = watcher.begin(&table.borrow_and_update());
+    let began = table.borrow().revision();
+    let mut watcher = Watcher { wanted, caller, resumed, began, seen: 0 };
     tokio::spawn(async move {
         let _permit = permit;
         loop {
-            for message in next.messages {
-                sender.send(Ok(message)).await.ok()?;
+            let room = sender.reserve().await.ok()?;
+            let (message, is_over) = {
+                let table = table.borrow_and_update();
+                (watcher.next(&table), watcher.wanted.only.is_some_and(|id| !table.is_live(id)))
+            };
+            let is_caught_up = message.map(|message| room.send(Ok(message))).is_none();
+            if is_over {
+                return Some(());
             }
-            if next.is_last {
-                break;
+            if is_caught_up {
+                tokio::select! {
+                    changed = table.changed() => changed.ok()?,
+                    () = sender.closed() => return None,
+                }
             }
-            tokio::select! {
-                changed = table.changed() => changed.ok()?,
-                () = sender.closed() => break,
-            }
-            next = watcher.catch_up(&table.borrow_and_update());
         }
-        Some(())
     });
     Ok(ReceiverStream::new(receiver))
 }
 
-struct Batch {
-    messages: Vec<WatchFramesResponse>,
-    is_last: bool,
-}
-
 impl Watcher {
-    fn begin(&mut self, table: &Table) -> Batch {
-        let is_news = |frame: &&Frame| match self.wanted {
-            Wanted { only: Some(_), .. } => true,
-            _ if table.awaits_acknowledgement(frame) => true,
-            Wanted { after: Some(_), .. } => frame.revision > self.seen.number,
+    fn next(&mut self, table: &Table) -> Option<WatchFramesResponse> {
+        let mut changes = table.changed_since(self.seen, self.wanted.states_only);
+        let news = changes.find(|(revision, frame)| self.is_news(table, *revision, frame));
+        self.seen = news.map_or(table.revision(), |(revision, _)| revision);
+        let view = if self.wanted.states_only { view::summary } else { view::frame };
+        let frame = Some(view(table, news?.1, &self.caller));
+        let cursor = Cursor { number: self.seen.max(self.resumed.number), ..self.resumed };
+        Some(WatchFramesResponse { frame, cursor: cursor.to_string() })
+    }
+
+    fn is_news(&self, table: &Table, revision: u64, frame: &Frame) -> bool {
+        match self.wanted {
+            Wanted { only: Some(id), .. } => id == frame.id,
+            _ if revision > self.began || table.awaits_acknowledgement(frame) => true,
+            Wanted { after: Some(_), .. } => revision > self.resumed.number,
             Wanted { after: None, .. } => !matches!(frame.phase, Phase::Finished(_)),
-        };
-        self.batch(table, table.changed_since(0).filter(is_news).collect())
-    }
-
-    fn catch_up(&mut self, table: &Table) -> Batch {
-        self.batch(table, table.changed_since(self.seen.number).collect())
-    }
-
-    /// `frames` are in the order of their changes.
-    fn batch(&mut self, table: &Table, frames: Vec<&Frame>) -> Batch {
-        let only = self.wanted.only;
-        let frames = frames.into_iter().filter(|frame| only.is_none_or(|id| id == frame.id));
-        let messages = frames.filter_map(|frame| self.message(table, frame)).collect();
-        self.seen.number = table.revision();
-        Batch { messages, is_last: only.is_some_and(|id| !table.is_live(id)) }
-    }
-
-    fn message(&mut self, table: &Table, frame: &Frame) -> Option<WatchFramesResponse> {
-        let view = if self.wanted.states_only {
-            self.has_new_state(table, frame).then(|| view::summary(table, frame, &self.caller))?
-        } else {
-            view::frame(table, frame, &self.caller)
-        };
-        let cursor = Cursor(Revision { number: frame.revision.max(self.seen.number), ..self.seen });
-        Some(WatchFramesResponse { frame: Some(view), cursor: cursor.to_string() })
-    }
-
-    fn has_new_state(&mut self, table: &Table, frame: &Frame) -> bool {
-        if self.states.len() > 2 * table.count() {
-            self.states.retain(|id, _| table.get(*id).is_some());
         }
-        let state = table.state_of(frame);
-        self.states.insert(frame.id, state) != Some(state)
     }
 }

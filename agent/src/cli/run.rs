@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use framewarden_supervisor::{Account, Bytes, other_state_dirs};
+use framewarden_supervisor::{Account, Bytes, Lane, other_state_dirs};
 
 use super::{executor, progress::Progress, runs};
 use crate::{
@@ -122,7 +122,8 @@ pub(super) fn main(args: Args) -> Result<u8> {
 
 /// A warning, if other agents have frames on the cores of the one with this state directory.
 async fn neighbours(own: PathBuf) -> Option<String> {
-    let others = runtime::on_own_thread(move || other_state_dirs(&own)).await?;
+    static PROCESSES: Lane = Lane::new(1);
+    let others = PROCESSES.run(move || other_state_dirs(&own)).await;
     Some(format!(
         "this run shares its cores and memory with {} of another agent or run ({}), and books \
          them as if it were alone; --host-cores and --host-memory make it take less",

@@ -3,6 +3,7 @@
 use std::{env, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail};
+use framewarden_supervisor::Lane;
 use tokio::time::timeout;
 
 use super::{Cli, logging, settings::SettingsArgs};
@@ -145,14 +146,10 @@ async fn handle_signals(mut signals: ServiceSignals, agent: &Agent, reloader: Re
 async fn reload(reloader: &Reloader) {
     notify::reloading();
     // The file may be on a slow share, and checking an account may ask a directory server.
-    let read = tokio::task::spawn_blocking(|| {
-        read_settings().and_then(|settings| config::check(&settings).map(|()| settings))
-    });
-    match read
-        .await
-        .unwrap_or_else(|error| Err(error.into()))
-        .map(|settings| reloader.reload(settings))
-    {
+    static SETTINGS: Lane = Lane::new(1);
+    let read = SETTINGS
+        .run(|| read_settings().and_then(|settings| config::check(&settings).map(|()| settings)));
+    match read.await.map(|settings| reloader.reload(settings)) {
         Ok(kept) if kept.is_empty() => tracing::info!("reloaded the settings"),
         Ok(kept) => tracing::warn!(
             "reloaded the settings, but it takes a restart to change {}",

@@ -24,7 +24,7 @@ pub(crate) struct HealthSettings {
     #[arg(long, value_name = "N", default_value = "3")]
     pub(crate) hold_after_failed_launches: usize,
 
-    /// How long that hold lasts at first; it doubles until a frame starts
+    /// How long that hold lasts at first; it doubles until a frame works
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = values::interval)]
     pub(crate) failed_launch_hold: Duration,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use framewarden_supervisor::{AttemptId, Bytes, Outcome, Status, Usage};
+use framewarden_supervisor::{AttemptId, Bytes, Outcome, Stage, Status, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Launch, Resources};
@@ -17,6 +17,10 @@ pub(crate) struct Frame {
     pub(crate) gpu_memory: Bytes,
     /// The table's revision when this last changed.
     pub(crate) revision: u64,
+    /// Its state, and the table's revision when it entered that. The table sets it.
+    pub(crate) entered: Option<(FrameState, u64)>,
+    /// It has been preparing for so long that its start-up slot counts only against its own job.
+    pub(super) is_slow_to_start: bool,
 }
 
 /// In order. To a scheduler, a frame is running in the first two and gone in the others.
@@ -74,7 +78,30 @@ pub(crate) enum Delivery {
 
 impl Frame {
     pub(crate) fn new(id: AttemptId, launch: Arc<Launch>, phase: Phase, note: Note) -> Self {
-        Self { id, launch, phase, note, gpu_memory: Bytes::ZERO, revision: 0 }
+        Self {
+            id,
+            launch,
+            phase,
+            note,
+            gpu_memory: Bytes::ZERO,
+            revision: 0,
+            entered: None,
+            is_slow_to_start: false,
+        }
+    }
+
+    pub(super) fn state(&self, is_stuck: bool) -> FrameState {
+        match &self.phase {
+            Phase::Waiting => FrameState::Waiting,
+            Phase::Supervised(_) if is_stuck => FrameState::Stuck,
+            Phase::Supervised(status) => match status.stage {
+                Stage::Preparing => FrameState::Preparing,
+                Stage::Running => FrameState::Running,
+                _ => FrameState::Ending,
+            },
+            Phase::Housekeeping(_) => FrameState::Housekeeping,
+            Phase::Finished(_) => FrameState::Finished,
+        }
     }
 
     pub(crate) fn is_live(&self) -> bool {
@@ -127,6 +154,11 @@ impl Frame {
     /// `None` if it was launched without one.
     pub(crate) fn reserved_memory(&self) -> Option<Bytes> {
         self.launch.reserved_memory.map(|_| self.reservation().memory)
+    }
+
+    /// The latest start time that names it.
+    pub(super) fn last_start_time(&self) -> i64 {
+        self.note.aliases.iter().copied().fold(self.launch.key.start_time, i64::max)
     }
 
     pub(crate) fn is_named_by(&self, key: &Key) -> bool {

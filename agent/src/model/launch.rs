@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use framewarden_supervisor::{AttemptId, Bytes, Spec};
@@ -141,6 +141,16 @@ impl Launch {
             gpus: self.gpus,
             memory: self.reserved_memory.unwrap_or_default(),
         }
+    }
+
+    /// What frames have in common that wait for the same things to start. Not every launch names its job.
+    pub(super) fn job(&self) -> (&str, &str, Option<&Path>) {
+        (&self.job_name, &self.user_name, self.log_path.parent())
+    }
+
+    /// What the agent keeps in memory. Only the keeper needs the variables, which may be megabytes.
+    pub(crate) fn without_variables(self) -> Self {
+        Self { requested_variables: BTreeSet::new(), ..self }
     }
 
     pub(crate) fn is_watched(&self) -> bool {

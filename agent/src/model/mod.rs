@@ -31,7 +31,7 @@ pub(crate) use exit_rule::ExitRule;
 pub(crate) use filter::Filter;
 pub(crate) use frame::{Delivery, Frame, FrameState, Note, Phase};
 pub(crate) use hold::{Hold, HoldKind};
-pub(crate) use host_state::HostState;
+pub(crate) use host_state::{HostState, TooManyCancellations};
 pub(crate) use launch::{
     AGENT_VARIABLE, Key, Launch, MAX_NAME, MemoryExit, Purpose, Reporting, TOKEN_VARIABLE,
 };
@@ -43,5 +43,5 @@ pub(crate) use record::Record;
 pub(crate) use request::{Command, InvalidRequest, LaunchRequest, NoImage, RequestedEnvironment};
 pub(crate) use resources::Resources;
 pub(crate) use shutdown::{PendingShutdown, PowerAction};
-pub(crate) use snapshot::{HostSnapshot, Revision};
-pub(crate) use table::{Admission, Refusal, Replaced, Table, TooManyReleases};
+pub(crate) use snapshot::HostSnapshot;
+pub(crate) use table::{Admission, MIN_REMEMBERED, Refusal, Replaced, Table, TooManyReleases};

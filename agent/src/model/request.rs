@@ -142,6 +142,7 @@ pub(crate) enum NoImage {
 
 impl LaunchRequest {
     pub(crate) fn check(&self) -> Result<(), InvalidRequest> {
+        let none = String::new();
         let names = [
             ("frame_id", &self.key.frame_id),
             ("resource_id", &self.key.resource_id),
@@ -153,6 +154,8 @@ impl LaunchRequest {
             ("user_name", &self.user_name),
             ("show", &self.show),
             ("shot", &self.shot),
+            ("loki_url", self.loki_url.as_ref().unwrap_or(&none)),
+            ("image", self.image.as_ref().unwrap_or(&none)),
         ];
         if let Some((field, _)) = names.iter().find(|(_, name)| name.len() > MAX_NAME) {
             return Err(InvalidRequest::TooLong(field));

@@ -37,15 +37,7 @@ pub(crate) struct HostSnapshot {
     pub(crate) is_desktop_watched: bool,
     /// How many completions no scheduler has acknowledged.
     pub(crate) undelivered: usize,
-    pub(crate) revision: Revision,
     /// The sequence number of the latest launch.
     pub(crate) fence: u64,
     pub(crate) scheduler_epoch: u64,
-}
-
-/// Of two snapshots from one run of an agent, the higher number is the later.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Revision {
-    pub(crate) run: u32,
-    pub(crate) number: u64,
 }

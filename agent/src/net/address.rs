@@ -2,18 +2,16 @@
 
 use std::{
     fmt, io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
     time::Duration,
 };
 
 use dns_lookup::{AddrInfoHints, getaddrinfo};
+use framewarden_supervisor::Lane;
 use socket2::SockRef;
-use tokio::{
-    net::{TcpListener, TcpSocket},
-    task::spawn_blocking,
-    time::timeout,
-};
+use tokio::net::{TcpListener, TcpSocket};
 
+static NAME_SERVER: Lane = Lane::new(8);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// As long as the system allows. Callers queue there while the agent adopts its frames.
 const BACKLOG: u32 = i32::MAX.cast_unsigned();
@@ -54,8 +52,11 @@ impl Address {
 
     /// Gives up on a name server that does not answer.
     pub(crate) async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        let lookup = tokio::net::lookup_host((self.host.as_str(), self.port));
-        Ok(timeout(LOOKUP_TIMEOUT, lookup).await??.collect())
+        if let Ok(ip) = self.host.parse() {
+            return Ok(vec![SocketAddr::new(ip, self.port)]);
+        }
+        let name = (self.host.clone(), self.port);
+        Ok(NAME_SERVER.within(LOOKUP_TIMEOUT, move || name.to_socket_addrs()).await??.collect())
     }
 
     pub(crate) async fn bind(&self) -> io::Result<TcpListener> {
@@ -92,12 +93,12 @@ pub(crate) async fn lookup(host: &str) -> Vec<IpAddr> {
 /// What the system's resolver gives as the full name of `host`, as `hostname --fqdn` asks for it.
 pub(crate) async fn canonical_name(host: &str) -> io::Result<Option<String>> {
     let host = host.to_owned();
-    let lookup = spawn_blocking(move || {
+    let lookup = NAME_SERVER.within(LOOKUP_TIMEOUT, move || {
         let hints = AddrInfoHints { flags: AI_CANONNAME, ..AddrInfoHints::default() };
         let found = getaddrinfo(Some(&host), None, Some(hints))?;
         Ok(found.flatten().find_map(|address| address.canonname))
     });
-    timeout(LOOKUP_TIMEOUT, lookup).await??
+    lookup.await?
 }
 
 impl From<SocketAddr> for Address {

@@ -7,8 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use framewarden_supervisor::host::LocalUser;
-use tokio::sync::{Mutex, watch};
+use framewarden_supervisor::{Lane, host::LocalUser};
+use tokio::{
+    sync::{Mutex, Semaphore, watch},
+    time::timeout,
+};
 use tonic::Status;
 
 use super::{
@@ -37,6 +40,16 @@ const OPEN_TO_READERS: [&str; 15] = [
     "/grpc.reflection.v1.ServerReflection/",
     "/grpc.reflection.v1alpha.ServerReflection/",
 ];
+
+/// How long a connection waits for its caller's names, which leaves the first call time to be answered.
+const NAME_TIMEOUT: Duration = Duration::from_secs(5);
+/// A privileged caller's rights depend on no name.
+const PRIVILEGED_NAME_TIMEOUT: Duration = Duration::from_secs(1);
+/// Connections whose callers are being identified, from this host and from others.
+static UNIDENTIFIED: [Semaphore; 2] = [const { Semaphore::const_new(1024) }; 2];
+static SOCKET_TABLE: Lane = Lane::new(2);
+/// For privileged callers and for others, who could fill a common one.
+static USER_DIRECTORY: [Lane; 2] = [const { Lane::new(4) }; 2];
 
 /// How often an unknown caller can make us look the schedulers up again.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(2);
@@ -71,14 +84,29 @@ impl Authorizer {
         }
     }
 
-    pub(super) async fn identify(self: &Arc<Self>, from: SocketAddr, to: SocketAddr) -> Peer {
+    /// `None` if too many connections are waiting for this already.
+    pub(super) async fn identify(
+        self: &Arc<Self>,
+        from: SocketAddr,
+        to: SocketAddr,
+    ) -> Option<Peer> {
         let ip = from.ip().to_canonical();
+        let [local, remote] = &UNIDENTIFIED;
         if is_local(ip) {
-            let trace = tokio::task::spawn_blocking(move || LocalUser::behind(from, to));
-            trace.await.ok().flatten().map_or(Peer::Anonymous, Peer::Local)
-        } else {
-            Peer::Remote { ip, is_scheduler: self.is_scheduler(ip).await }
+            let _permit = local.try_acquire().ok()?;
+            return Some(local_user(from, to).await.map_or(Peer::Anonymous, Peer::Local));
         }
+        let peer = || {
+            let is_scheduler = self.addresses.borrow().values().flatten().any(|known| *known == ip);
+            Peer::Remote { ip, is_scheduler }
+        };
+        let lookup = tokio::spawn(self.clone().look_up_schedulers());
+        // A caller with full rights does not wait for the name server, whose outage locks none out.
+        if !self.caller(peer()).has_full_rights() {
+            let _permit = remote.try_acquire().ok()?;
+            let _ = timeout(NAME_TIMEOUT, lookup).await;
+        }
+        Some(peer())
     }
 
     pub(crate) fn allow(&self, allowed: Allowed) {
@@ -132,13 +160,6 @@ impl Authorizer {
             .collect()
     }
 
-    /// A known address does not wait for the name server, whose outage locks no scheduler out.
-    async fn is_scheduler(self: &Arc<Self>, ip: IpAddr) -> bool {
-        let is_known = || self.addresses.borrow().values().flatten().any(|known| *known == ip);
-        let lookup = tokio::spawn(self.clone().look_up_schedulers());
-        is_known() || lookup.await.is_ok() && is_known()
-    }
-
     async fn look_up_schedulers(self: Arc<Self>) {
         let mut looked_up = self.looked_up.lock().await;
         if looked_up.is_some_and(|at| at.elapsed() < RESOLVE_INTERVAL) {
@@ -154,4 +175,15 @@ impl Authorizer {
         }
         *looked_up = Some(Instant::now());
     }
+}
+
+/// While the directory server is silent, a user has an id and no name.
+async fn local_user(from: SocketAddr, to: SocketAddr) -> Option<LocalUser> {
+    let (user, add_names) = SOCKET_TABLE.run(move || LocalUser::behind(from, to)).await?;
+    let [privileged, other] = &USER_DIRECTORY;
+    let named = match user.is_privileged {
+        true => privileged.within(PRIVILEGED_NAME_TIMEOUT, add_names),
+        false => other.within(NAME_TIMEOUT, add_names),
+    };
+    Some(named.await.unwrap_or(user))
 }

@@ -24,6 +24,7 @@ use tower::ServiceExt;
 use super::{
     Address, Authorizer, ConcurrencyLimit, DEADLINE, Tls,
     access::{Peer, Rights},
+    limit::answer_within_budget,
 };
 use crate::platform;
 
@@ -33,6 +34,8 @@ pub(crate) const MAX_REQUEST_BYTES: usize = 4 << 20;
 pub(crate) const MAX_REPORT_BYTES: usize = 64 << 20;
 /// Concurrent calls on one connection. HTTP/2 has clients hold further calls back.
 const MAX_CALLS: u32 = 200;
+/// How much of a stream is made ahead of what its caller has read.
+const MAX_SEND_BUFFER: usize = 16 << 10;
 /// A stub has one connection from each agent.
 const MAX_CONNECTIONS: usize = 16_384;
 const MAX_UNPRIVILEGED_CONNECTIONS: usize = 64;
@@ -129,7 +132,7 @@ impl Handler {
         let Ok(from) = stream.peer_addr() else { return };
         let Ok(to) = stream.local_addr() else { return };
         let _ = stream.set_nodelay(true);
-        let peer = self.authorizer.identify(from, to).await;
+        let Some(peer) = self.authorizer.identify(from, to).await else { return };
         let caller = self.authorizer.caller(peer.clone());
         let mut connection = Connection { handler: self.clone(), peer, over_limit: None };
         let served = match self.limit.acquire(&caller) {
@@ -192,7 +195,7 @@ impl Connection {
             connection.clone().answer(request)
         });
         let mut http = http2::Builder::new(TokioExecutor::new());
-        http.max_concurrent_streams(MAX_CALLS);
+        http.max_concurrent_streams(MAX_CALLS).max_send_buf_size(MAX_SEND_BUFFER);
         http.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
         let served = shutdown.watch(http.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
@@ -213,8 +216,13 @@ impl Connection {
         if let Err(refusal) = self.handler.authorizer.authorize(&caller, request.uri().path()) {
             return Ok(refusal.into_http());
         }
+        let (routes, has_full_rights) = (self.handler.routes.clone(), caller.has_full_rights());
         request.extensions_mut().insert(caller);
-        self.handler.routes.clone().oneshot(request).await
+        if has_full_rights {
+            routes.oneshot(request).await
+        } else {
+            Ok(answer_within_budget(routes, request).await)
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueHint};
+use hyper_util::client::legacy::connect::HttpConnector;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
@@ -24,6 +25,8 @@ use tonic::{
 
 use super::Address;
 use crate::platform::read_small_file;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// For a program that makes calls.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
@@ -144,7 +147,16 @@ impl Dialer {
         };
         let endpoint =
             endpoint.map_err(|error| Status::invalid_argument(format!("{address}: {error:?}")))?;
-        Ok(endpoint.connect_timeout(Duration::from_secs(3)).connect_lazy())
+        // Tonic's own resolver would take a thread from the pool for each lookup that hangs.
+        let address = address.clone();
+        let mut connector = HttpConnector::new_with_resolver(tower::service_fn(move |_| {
+            let address = address.clone();
+            async move { address.resolve().await.map(Vec::into_iter) }
+        }));
+        connector.enforce_http(false);
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Ok(endpoint.connect_with_connector_lazy(connector))
     }
 }
 

@@ -6,12 +6,12 @@ use std::{
 };
 
 use framewarden_proto::{host::HardwareState, report::*};
-use framewarden_supervisor::{AttemptId, Ending, Outcome, ProcessUsage, Usage};
+use framewarden_supervisor::{Ending, Outcome, ProcessUsage, Usage};
 
 use super::extension;
 use super::kill_message;
 use crate::{
-    model::{Cause, ExitReport, Frame, HostSnapshot, Launch, MemoryExit, Reason, Revision},
+    model::{Cause, ExitReport, Frame, HostSnapshot, Launch, MemoryExit, Reason},
     text::local_time,
     units::{epoch_millis, signed_kib},
 };
@@ -36,13 +36,12 @@ pub(super) fn host_report<'a>(
 
 pub(super) fn completion_report(
     host: &HostSnapshot,
-    Frame { id, launch, note, .. }: &Frame,
+    Frame { launch, note, .. }: &Frame,
     outcome: &Outcome,
 ) -> FrameCompleteReport {
-    let mut frame = frame_info(*id, launch, &outcome.usage, Reason::of_outcome(outcome));
+    let mut frame = frame_info(launch, &outcome.usage, Reason::of_outcome(outcome));
     frame.max_used_gpu_memory = signed_kib(note.peak_gpu_memory);
     let facts = [
-        (extension::RUN_SECONDS, Some(format!("{:.3}", outcome.run_time.as_secs_f64()))),
         (extension::RAW_EXIT, outcome.ending.exit().map(|exit| exit.to_string())),
         (extension::LOG_ERROR, outcome.log_error.clone()),
     ];
@@ -73,15 +72,10 @@ pub(super) fn is_signal_for_cuebot(launch: &Launch, outcome: &Outcome) -> bool {
 
 pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
     let cause = frame.status().and_then(|status| status.kill.as_ref()).map(Reason::of_kill);
-    let mut info = frame_info(frame.id, &frame.launch, frame.usage(), cause);
+    let mut info = frame_info(&frame.launch, frame.usage(), cause);
     info.used_gpu_memory = signed_kib(frame.gpu_memory);
     info.max_used_gpu_memory = signed_kib(frame.note.peak_gpu_memory);
-    let running_for = frame.status().and_then(|status| status.run_time()).unwrap_or_default();
-    info.attributes
-        .insert(extension::RUN_SECONDS.into(), format!("{:.3}", running_for.as_secs_f64()));
     if let Some(silent_for) = frame.status().and_then(|status| status.silent_for()) {
-        let seconds = format!("{:.3}", silent_for.as_secs_f64());
-        info.attributes.insert(extension::SILENT_SECONDS.into(), seconds);
         // Cuebot subtracts `llu_time` from the present, so it has to follow a step of the clock.
         let written = epoch_millis(SystemTime::now().checked_sub(silent_for)) / 1000;
         // Nor may a pause look like silence.
@@ -89,10 +83,6 @@ pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
         if has_paused || written.abs_diff(info.llu_time) > CLOCK_STEP.as_secs() {
             info.llu_time = written;
         }
-    }
-    if frame.reservation() != frame.launch.resources() {
-        info.attributes
-            .insert(extension::HELD.into(), extension::write_resources(frame.reservation()));
     }
     info
 }
@@ -104,13 +94,8 @@ pub(super) fn hide_commands(frame: &mut RunningFrameInfo) {
     }
 }
 
-fn frame_info(
-    id: AttemptId,
-    launch: &Launch,
-    usage: &Usage,
-    reason: Option<Reason<'_>>,
-) -> RunningFrameInfo {
-    let mut attributes = BTreeMap::from([(extension::ATTEMPT.into(), id.to_string())]);
+fn frame_info(launch: &Launch, usage: &Usage, reason: Option<Reason<'_>>) -> RunningFrameInfo {
+    let mut attributes = BTreeMap::new();
     if let Some(Reason { cause, by, evidence, .. }) = reason {
         attributes.insert(extension::CAUSE.into(), cause.name().into());
         attributes.insert(extension::DECIDED_BY.into(), by.into());
@@ -167,14 +152,11 @@ fn child(process: &ProcessUsage) -> ProcStats {
 }
 
 fn render_host(host: &HostSnapshot) -> RenderHost {
-    let HostSnapshot { memory, scratch_space, revision: Revision { run, number }, .. } = host;
+    let HostSnapshot { memory, scratch_space, .. } = host;
     let attributes = [
         ("SP_OS", host.os.clone()),
         (extension::PORT, host.port.to_string()),
-        (extension::CONTAINMENT, host.containment.to_string()),
-        (extension::REVISION, format!("{run}:{number}")),
         (extension::FENCE, host.fence.to_string()),
-        (extension::IN_HOUSEKEEPING, extension::write_resources(host.in_housekeeping)),
     ];
     let hold = host.holds.first().map(|hold| (extension::HOLD, hold.to_string()));
     let gpus = || host.gpus.iter().filter(|gpu| gpu.fault.is_none());

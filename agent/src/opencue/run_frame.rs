@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use framewarden_proto::rqd::{RunFrame, run_frame::UidOptional};
 use framewarden_supervisor::Spec;
 
-use super::{environment, extension};
+use super::environment;
 use crate::{
     config::LogRoot,
     model::{Command, Key, Launch, LaunchRequest, RequestedEnvironment},
@@ -51,11 +51,9 @@ pub(super) fn read(
         host: host_name,
         log: &log_path,
     });
-    let attribute = |key: &str| frame.attributes.get(key).map(String::as_str);
     Ok(LaunchRequest {
         command: Command::Text(command(&frame)),
         layer_name: layer_name(&frame.frame_name).into(),
-        directory: attribute(extension::DIRECTORY).map(PathBuf::from),
         cores: Cores::from_hundredths(frame.num_cores).unwrap_or_default(),
         wants_pinning: environment::is_threadable(&frame),
         image: environment::image(&frame),

@@ -1,22 +1,25 @@
 //! Adding each finished attempt to the usage log exactly once, and reading that log for callers.
 
-use std::{collections::HashSet, io, ops::ControlFlow, sync::Arc};
+use std::{collections::HashSet, io, ops::ControlFlow, sync::Arc, time::Duration};
 
-use framewarden_supervisor::{AttemptId, Bytes, Outcome};
-use tokio::{sync::Mutex, task::spawn_blocking};
+use framewarden_supervisor::{AttemptId, Bytes, Lane, Outcome};
+use tokio::sync::Mutex;
 
-use super::{live_settings::LiveSettings, slow::on_own_thread};
+use super::live_settings::LiveSettings;
 use crate::{
     model::{Launch, Record},
     usage_log::UsageLog,
 };
 
+static WRITING: Lane = Lane::new(1);
+/// Readers take turns, which bounds their memory, and leaves the host's CPUs to its frames.
+static READING: Lane = Lane::new(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub(crate) struct Accounting {
     settings: LiveSettings,
     writer: Arc<Mutex<Writer>>,
     log: UsageLog,
-    /// Readers take turns, which bounds their memory, and leaves the host's CPUs to its frames.
-    reading: Arc<Mutex<()>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +46,7 @@ impl Accounting {
             recorded_earlier: HashSet::new(),
             is_failing: false,
         };
-        Self { settings, writer: Arc::new(writer.into()), log, reading: Arc::default() }
+        Self { settings, writer: Arc::new(writer.into()), log }
     }
 
     /// Call it before the attempt is archived, so that a crash in between leads here again.
@@ -51,7 +54,7 @@ impl Accounting {
         let Some(limit) = self.settings.get().frames.usage_history else { return };
         let mut writer = self.writer.clone().lock_owned().await;
         let write = move || writer.write(Record::new(&id.to_string(), &launch, &outcome), limit);
-        let _ = spawn_blocking(write).await;
+        WRITING.run(write).await;
     }
 
     /// Folds the records into `sum`, newest first, until `visit` breaks off.
@@ -60,13 +63,9 @@ impl Accounting {
         mut sum: T,
         visit: impl Fn(&mut T, &Record<'_>) -> ControlFlow<()> + Send + 'static,
     ) -> Result<T, Unreadable> {
-        let turn = self.reading.clone().lock_owned().await;
         let log = self.log.clone();
-        let read = on_own_thread(move || {
-            let _turn = turn;
-            log.read(|record| visit(&mut sum, record)).map(|()| sum)
-        });
-        let read = read.await.unwrap_or_else(|| Err(io::Error::other("no thread can be started")));
+        let read = move || log.read(|record| visit(&mut sum, record)).map(|()| sum);
+        let read = READING.within(READ_TIMEOUT, read).await.flatten();
         read.map_err(|cause| Unreadable { dir: self.log.dir().display().to_string(), cause })
     }
 }

@@ -22,6 +22,9 @@ use crate::model::{Frame, Purpose};
 /// How long a caller waits for a fresh measurement before it takes the last one.
 const MEASURE_TIMEOUT: Duration = Duration::from_millis(30);
 
+/// How long a kill, a report or an answer waits for the state disk to take a note.
+pub(super) const DISK_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// A keeper that has not paused by then is too old to, or its command has already ended.
 pub(super) const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -54,7 +57,7 @@ pub(super) struct Entry {
     /// A caller has acknowledged the ending, or a retry has superseded it. No report may follow.
     pub(super) settled: Notify,
     /// Held while its note is written, so that an older record never replaces a newer.
-    pub(super) saving: sync::Mutex<()>,
+    pub(super) saving: Arc<sync::Mutex<()>>,
 }
 
 impl Attempts {
@@ -122,27 +125,43 @@ impl Attempts {
 
     /// The whole command and environment, which are too large to keep in memory.
     pub(crate) async fn spec(&self, id: AttemptId) -> Option<Spec> {
-        self.get(id)?.handle.spec().await.ok()?
+        timeout(DISK_TIMEOUT, self.get(id)?.handle.spec()).await.ok()?.ok()?
     }
 
-    /// A note that cannot be written is still acted on, until the agent stops.
+    /// A note that cannot be written, or not in time, is still acted on until the agent stops.
     pub(super) async fn save_note(&self, id: AttemptId) {
         let Some(entry) = self.get(id) else { return };
-        let _in_order = entry.saving.lock().await;
-        // The attempt may have been archived during the wait for that lock.
-        if self.get(id).is_none() {
-            return;
-        }
-        let note = self.table.read().get(id).map(|frame| frame.note.clone());
-        if let Some(note) = note
-            && let Err(error) = entry.handle.write_note(note).await
-        {
-            tracing::warn!(attempt = %id, "{error}");
+        let save = async {
+            let in_order = entry.saving.clone().lock_owned().await;
+            // The attempt may have been archived during the wait for that lock.
+            if self.get(id).is_some() {
+                let _ = tokio::spawn(write_note(entry, self.table.clone(), in_order)).await;
+            }
+        };
+        if timeout(DISK_TIMEOUT, save).await.is_err() {
+            tracing::warn!(attempt = %id, "the state disk is slow; going on with a note in memory");
         }
     }
 
     fn entries(&self) -> MutexGuard<'_, HashMap<AttemptId, Arc<Entry>>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Writes again if the note has changed meanwhile, since whoever changed it may have given up waiting.
+async fn write_note(
+    entry: Arc<Entry>,
+    table: Arc<SharedTable>,
+    _in_order: sync::OwnedMutexGuard<()>,
+) {
+    let id = entry.handle.id();
+    let current = || table.read().get(id).map(|frame| frame.note.clone());
+    let mut written = None;
+    while let Some(note) = current().filter(|note| written.as_ref() != Some(note)) {
+        if let Err(error) = entry.handle.write_note(note.clone()).await {
+            return tracing::warn!(attempt = %id, "{error}");
+        }
+        written = Some(note);
     }
 }
 

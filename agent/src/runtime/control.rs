@@ -1,17 +1,23 @@
 //! What callers change about the host's offer: locks, drains, releases and reconciling.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use framewarden_supervisor::{AttemptId, Error, Kill, Supervisor};
-use tokio::sync::Mutex;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use super::{
-    attempts::{Attempts, Trees},
+    attempts::{Attempts, DISK_TIMEOUT, Trees},
     desktop_guard::DesktopGuard,
     shared_table::SharedTable,
 };
 use crate::{
-    model::{Cause, Delivery, Key, Ledger, Purpose, Replaced, Resources, TooManyReleases},
+    model::{
+        Cause, Delivery, Key, Ledger, Purpose, Replaced, Resources, TooManyCancellations,
+        TooManyReleases,
+    },
     text::printable,
     units::Cores,
 };
@@ -31,7 +37,7 @@ pub(crate) struct Control {
     pub(super) desktop: Arc<DesktopGuard>,
     pub(super) supervisor: Arc<Supervisor<Purpose>>,
     /// Held while the host's state is written, so that an older record never replaces a newer.
-    pub(super) saving: Mutex<()>,
+    pub(super) saving: Arc<Mutex<()>>,
 }
 
 impl Control {
@@ -105,15 +111,17 @@ impl Control {
     }
 
     /// Finds an attempt. If there is none, its launch will be refused should it still arrive.
-    pub(crate) async fn find_or_cancel(&self, key: Key) -> Option<AttemptId> {
+    pub(crate) async fn find_or_cancel(
+        &self,
+        key: Key,
+    ) -> Result<Option<AttemptId>, TooManyCancellations> {
         let known = self.table.read().named_by(&key).map(|frame| frame.id);
         if known.is_none() {
-            self.table.change(|table| table.host.cancel(key));
-            if let Err(error) = self.save().await {
-                tracing::warn!("{error}; a restart would forget a cancelled launch");
-            }
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            self.table.change(|table| table.host.cancel(key, now))?;
+            self.save_or_warn("forget a cancelled launch").await;
         }
-        known
+        Ok(known)
     }
 
     /// Kills the live attempts from before `fence` that are not in `keep`, and returns them.
@@ -130,8 +138,8 @@ impl Control {
         let keys = unbooked.iter().filter_map(key_of).collect();
         let evidence = format!("the scheduler of epoch {epoch} holds no reservation for it");
         self.attempts.kill_all(unbooked, Kill::new(Cause::NotBooked, by, evidence)).await;
-        if is_new_scheduler && let Err(error) = self.save().await {
-            tracing::warn!("{error}; a restart would let an older scheduler reconcile");
+        if is_new_scheduler {
+            self.save_or_warn("let an older scheduler reconcile").await;
         }
         Ok(keys)
     }
@@ -143,9 +151,30 @@ impl Control {
         self.table.request_report();
     }
 
+    /// Waits only so long for a disk that hangs. `loss` is what a restart would then do.
+    pub(super) async fn save_or_warn(&self, loss: &str) {
+        match timeout(DISK_TIMEOUT, self.save()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!("{error}; a restart would {loss}"),
+            Err(_) => tracing::warn!("the state disk is slow; a restart now would {loss}"),
+        }
+    }
+
+    /// The write goes on if the caller gives up. One so slow that others may have given up waiting
+    /// for their turn takes in their changes too.
     async fn save(&self) -> Result<(), Error> {
-        let _in_order = self.saving.lock().await;
-        let state = self.table.read().host.clone();
-        self.supervisor.write_host_note(state).await
+        let in_order = self.saving.clone().lock_owned().await;
+        let (table, supervisor) = (self.table.clone(), self.supervisor.clone());
+        let write = tokio::spawn(async move {
+            let _in_order = in_order;
+            loop {
+                let (state, began) = (table.read().host.clone(), Instant::now());
+                supervisor.write_host_note(state.clone()).await?;
+                if began.elapsed() < DISK_TIMEOUT || table.read().host == state {
+                    return Ok(());
+                }
+            }
+        });
+        write.await.unwrap_or(Ok(()))
     }
 }

@@ -2,15 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use framewarden_supervisor::Bytes;
+use framewarden_supervisor::{Bytes, Lane};
 use tokio::{
     sync::oneshot,
-    task::spawn_blocking,
     time::{sleep, timeout},
 };
 
 use super::{
-    attempts::Attempts, live_settings::LiveSettings, shared_table::SharedTable, slow::if_slow,
+    attempts::Attempts, live_settings::LiveSettings, shared_table::SharedTable, tasks::if_slow,
 };
 use crate::{
     machine::{Driver, GpuReading},
@@ -18,6 +17,7 @@ use crate::{
     text,
 };
 
+static DRIVER: Lane = Lane::new(1);
 const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// How long the driver may take before the agent goes on without it.
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -51,7 +51,7 @@ impl GpuWatcher {
             let mut driver = Driver::load(offered.unwrap_or(u32::MAX))?;
             Some((driver.read(), driver))
         };
-        let Ok(Some((mut reading, mut driver))) = spawn_blocking(load).await else { return };
+        let Some((mut reading, mut driver)) = DRIVER.run(load).await else { return };
         tracing::info!("NVML shows {}", text::count(reading.gpus.len(), "GPU"));
         let count = offered.unwrap_or(reading.gpus.len().try_into().unwrap_or(u32::MAX));
         self.offer(count, reading.gpus.clone());
@@ -61,12 +61,11 @@ impl GpuWatcher {
             self.on_reading(count, reading).await;
             sleep(self.settings.get().report_interval.min(MAX_PAUSE)).await;
             let is_out_of_use = self.table.read().is_drained_and_idle();
-            let read = spawn_blocking(move || {
+            let read = DRIVER.run(move || {
                 (if is_out_of_use { driver.release() } else { driver.read() }, driver)
             });
             let on_hang = async { self.on_hung_driver() };
-            let Ok(answer) = if_slow(read, DRIVER_TIMEOUT, on_hang).await else { return };
-            (reading, driver) = answer;
+            (reading, driver) = if_slow(read, DRIVER_TIMEOUT, on_hang).await;
         }
     }
 

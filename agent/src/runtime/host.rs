@@ -13,7 +13,7 @@ use super::{
 use crate::{
     hostname,
     machine::Machine,
-    model::{HostSnapshot, Purpose, Revision},
+    model::{HostSnapshot, Purpose},
 };
 
 pub(crate) struct Host {
@@ -64,7 +64,6 @@ impl Host {
             holds: table.holds().collect(),
             is_desktop_watched: table.desktop.is_watched(),
             undelivered: table.undelivered(),
-            revision: Revision { run: self.run_id, number: table.revision() },
             fence: table.fence(),
             scheduler_epoch: table.host.scheduler_epoch,
         }

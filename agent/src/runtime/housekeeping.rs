@@ -10,8 +10,8 @@ use std::{
 };
 
 use framewarden_supervisor::{
-    Accepted, AttemptId, Ending, Exit, Finished, Handle, Kill, Outcome, Reserved, SharedMemory,
-    Spec, Status, Supervisor,
+    Accepted, AttemptId, Ending, Exit, Finished, Handle, Kill, Lane, Outcome, Reserved,
+    SharedMemory, Spec, Status, Supervisor,
 };
 use tokio::sync::watch;
 
@@ -25,6 +25,8 @@ use crate::{
     model::{AGENT_VARIABLE, Cause, ExitReport, Launch, Purpose, Reason, THE_AGENT},
     platform,
 };
+
+static LOGS: Lane = Lane::new(1);
 
 pub(crate) struct Housekeeper {
     pub(super) settings: LiveSettings,
@@ -146,7 +148,7 @@ impl Housekeeper {
         match describe_failure(&finished.outcome().ending) {
             Some(failure) if drained.is_none() => self.drain(launch, &failure, &log).await,
             Some(_) => {}
-            None => drop(tokio::task::spawn_blocking(move || std::fs::remove_file(log)).await),
+            None => drop(LOGS.run(move || std::fs::remove_file(log)).await),
         }
         Some(finished)
     }

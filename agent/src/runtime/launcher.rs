@@ -3,11 +3,14 @@
 use std::{
     hash::{BuildHasher, RandomState},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use framewarden_supervisor::{AttemptId, Spec, Supervisor};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::timeout,
+};
 
 use super::{
     attempts::Attempts, host::Host, launch_policy::Policy, lifecycle::Lifecycle,
@@ -19,6 +22,9 @@ use crate::{
     net,
 };
 
+/// How long a launch waits for those before it to be recorded, so that a hung disk gathers none.
+const TURN_TIMEOUT: Duration = Duration::from_secs(8);
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LaunchError {
     #[error(transparent)]
@@ -27,6 +33,9 @@ pub(crate) enum LaunchError {
     Refused(#[from] Refusal),
     #[error("the launch cannot be recorded, so nothing was started: {0}")]
     Unrecorded(#[from] framewarden_supervisor::Error),
+    /// An earlier copy of the request may be the one that the disk holds, so this is no refusal.
+    #[error("the state disk has yet to record an earlier launch; repeat this one, or kill it")]
+    Stalled,
 }
 
 pub(crate) struct Launched {
@@ -54,10 +63,12 @@ impl Launcher {
         if let Some(url) = &request.loki_url {
             loki::check(url).map_err(InvalidRequest::LokiUrl)?;
         }
-        let _one_at_a_time = self.frame_locks.lock(&request.key.frame_id).await;
+        let turn = timeout(TURN_TIMEOUT, self.frame_locks.lock(&request.key.frame_id)).await;
+        let _one_at_a_time = turn.map_err(|_| LaunchError::Stalled)?;
         let (launch, spec) = self.plan(request)?;
 
-        let launch = Arc::new(launch);
+        let purpose = Purpose::Frame(launch.clone().into());
+        let launch = Arc::new(launch.without_variables());
         let reserved = self.supervisor.reserve();
         let id = reserved.id();
         let supersedes = match self.table.change(|table| table.admit(id, launch.clone()))? {
@@ -70,7 +81,6 @@ impl Launcher {
         };
 
         let entry = self.attempts.insert(reserved.handle());
-        let purpose = Purpose::Frame(Launch::clone(&launch).into());
         let accepted = match reserved.accept(spec, purpose).await {
             Ok(accepted) => accepted,
             Err(error) => {

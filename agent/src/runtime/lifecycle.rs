@@ -11,26 +11,30 @@ use std::{
 use framewarden_supervisor::{
     Accepted, AttemptId, Ending, Finished, Outcome, Paused, Status, Supervisor,
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     accounting::Accounting,
-    attempts::{Attempts, Entry},
+    attempts::{Attempts, DISK_TIMEOUT, Entry},
     health::Health,
     housekeeping::Housekeeper,
     live_settings::LiveSettings,
     memory_monitor::MemoryMonitor,
     reporter::Reporter,
     shared_table::SharedTable,
+    tasks::if_slow,
 };
 use crate::{
-    model::{Delivery, ExitReport, Launch, Purpose, Reason, crash_of},
+    model::{Delivery, ExitReport, Launch, MIN_REMEMBERED, Purpose, Reason, crash_of},
     text::{self, printable},
 };
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 /// An ending that is acknowledged this soon is spared the wait for the disk.
 const SYNC_DELAY: Duration = Duration::from_secs(1);
+
+/// How long an attempt may keep its start-up slot from other jobs.
+const SLOW_START: Duration = Duration::from_secs(2);
 
 /// Hears of the starts and the ends that this run of the agent sees, each once.
 pub(crate) trait Observer: Send + Sync {
@@ -94,7 +98,8 @@ impl Lifecycle {
             let launch = launch.clone();
             move |status| lifecycle.on_status(id, &launch, since, status)
         };
-        let finished = attempt.start_with(on_status).wait().await;
+        let on_slow = async { self.table.change(|table| table.mark_slow_start(id)) };
+        let finished = if_slow(attempt.start_with(on_status).wait(), SLOW_START, on_slow).await;
         // An adopted attempt may have been found with its outcome.
         if self.table.read().is_live(id) {
             self.observe_start(id, launch, since, finished.outcome().started);
@@ -151,9 +156,7 @@ impl Lifecycle {
         self.table.change(|table| table.finish(id, outcome.clone().into(), has_housekeeping));
         self.observer.on_outcome(launch, outcome);
         log_outcome(id, launch, outcome);
-        if let Ending::NotStarted(failure) = &outcome.ending {
-            self.health.on_failed_launch(launch, failure);
-        }
+        self.health.on_outcome(launch, outcome);
     }
 
     /// Returns when the completion is acknowledged or superseded.
@@ -207,7 +210,12 @@ impl Lifecycle {
     pub(super) async fn trim_history(&self) {
         let keep = self.settings.get().frames.history;
         let is_archived = |id| self.attempts.get(id).is_none();
-        for id in self.table.change(|table| table.evict(keep, is_archived)) {
+        let evicted = self.table.change(|table| table.evict(keep, is_archived));
+        // Before their records go, which are all that tells a repeat until then.
+        if keep < MIN_REMEMBERED && !evicted.is_empty() {
+            self.housekeeper.control.save_or_warn("not know a finished frame's repeat").await;
+        }
+        for id in evicted {
             if let Err(error) = self.supervisor.forget(id).await {
                 tracing::warn!("{error}");
             }
@@ -227,7 +235,7 @@ impl Lifecycle {
 }
 
 async fn sync_outcome(finished: &Finished<Purpose>) {
-    if let Err(error) = finished.sync().await {
+    if let Ok(Err(error)) = timeout(DISK_TIMEOUT, finished.sync()).await {
         tracing::warn!("{error}; a power cut could lose this report");
     }
 }

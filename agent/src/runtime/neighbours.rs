@@ -1,13 +1,19 @@
 //! Another agent's frames on the cores that this one offers.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use super::slow::on_own_thread;
+use framewarden_supervisor::Lane;
+
 use crate::text::{count, printable};
+
+static PROCESSES: Lane = Lane::new(1);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A warning for each state directory but `own` that has frames running on this host's cores.
 pub(crate) async fn neighbour_warnings(own: PathBuf) -> Vec<String> {
-    let found = on_own_thread(move || framewarden_supervisor::other_state_dirs(&own)).await;
+    let found = PROCESSES
+        .within(SEARCH_TIMEOUT, move || framewarden_supervisor::other_state_dirs(&own))
+        .await;
     let warning = |(dir, frames): (PathBuf, usize)| {
         format!(
             "the state directory {} has {} on the cores that this agent offers, so they can be \

@@ -19,7 +19,9 @@ pub(super) async fn adopt(recovery: Recovery<Purpose>, lifecycle: &Arc<Lifecycle
     let mut housekeeping_jobs = HashMap::new();
     for found in recovery.attempts {
         match &found.metadata {
-            Purpose::Frame(launch) => frames.push((Arc::new(Launch::clone(launch)), found)),
+            Purpose::Frame(launch) => {
+                frames.push((Arc::new(Launch::clone(launch).without_variables()), found))
+            }
             Purpose::Housekeeping { frame } => {
                 housekeeping_jobs.insert(*frame, found.attempt);
             }
@@ -71,12 +73,16 @@ pub(super) async fn adopt(recovery: Recovery<Purpose>, lifecycle: &Arc<Lifecycle
 }
 
 fn restore_history(mut history: Vec<Archived<Purpose>>, table: &SharedTable) {
-    history.sort_by_key(|archived| archived.outcome.ended);
+    // Not by the wall clock, which may have been set. Those of earlier boots have no uptime.
+    history.sort_by_key(|Archived { outcome, metadata, .. }| {
+        (outcome.ended_uptime, metadata.frame().map(|launch| launch.sequence))
+    });
     for Archived { id, metadata, note, outcome, .. } in history {
         let Purpose::Frame(launch) = metadata else { continue };
         let mut note = note.unwrap_or_default();
         note.delivery = Delivery::Settled;
-        let frame = Frame::new(id, launch.into(), Phase::Finished(outcome.into()), note);
+        let launch = launch.without_variables().into();
+        let frame = Frame::new(id, launch, Phase::Finished(outcome.into()), note);
         table.change(|table| table.insert(frame));
     }
 }

@@ -1,7 +1,9 @@
-//! Seeing to it that no task ends unnoticed, and that none lacks a thread.
+//! Seeing to it that no task ends or hangs unnoticed, and that none lacks a thread.
 
 use std::{
-    panic, process,
+    panic,
+    pin::pin,
+    process,
     sync::{Arc, Mutex},
     thread,
     time::Duration,
@@ -11,7 +13,7 @@ use std::{
 const EXIT_STATUS: i32 = 70;
 /// For the log's own thread to write the last line.
 const LOG_DELAY: Duration = Duration::from_millis(200);
-/// Enough that a kill finds one free beside a hung GPU driver and a slow name server.
+/// Enough that a kill finds one free beside the lanes that borrow some.
 const RESERVED_THREADS: usize = 4;
 
 /// From here on a panic in any task or thread ends the process. Tokio would end only the task, and
@@ -30,6 +32,22 @@ pub(crate) fn spawn_essential(name: &'static str, task: impl Future + Send + 'st
         task.await;
         exit(&format!("the {name} has stopped"));
     });
+}
+
+/// Waits for `work` however long it takes, and runs `action` once it has taken longer than `after`.
+pub(crate) async fn if_slow<T>(
+    work: impl Future<Output = T>,
+    after: Duration,
+    action: impl Future<Output = ()>,
+) -> T {
+    let mut work = pin!(work);
+    match tokio::time::timeout(after, &mut work).await {
+        Ok(done) => done,
+        Err(_) => {
+            action.await;
+            work.await
+        }
+    }
 }
 
 /// Starts threads in tokio's blocking pool, which keeps them. When no more can be started, as in

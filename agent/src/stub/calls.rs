@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use framewarden_proto::v1::{self, KillResult, agent_client::AgentClient, read_log_request::Start};
+use framewarden_supervisor::Lane;
 use tokio::{sync::watch, time::sleep};
 use tonic::{Code, Response, transport::Channel};
 
@@ -16,7 +17,6 @@ use crate::{
     framelog,
     model::Key,
     net::{Address, DEADLINE, until_answered},
-    runtime::on_own_thread,
 };
 
 /// How long the agent may wait for a kill to finish, which is well within a call's deadline.
@@ -129,14 +129,8 @@ pub(super) async fn examine(
 }
 
 /// The one way that the stub touches a file, since any may be on a share that hangs.
-pub(super) async fn on_a_share<T: Send + 'static>(
-    work: impl FnOnce() -> T + Clone + Send + 'static,
-) -> T {
-    loop {
-        match on_own_thread(work.clone()).await {
-            Some(done) => return done,
-            // The host has no pid to spare.
-            None => sleep(Duration::from_millis(100)).await,
-        }
-    }
+pub(super) async fn on_a_share<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    // Wide, so that one job's share delays no other job.
+    static SHARES: Lane = Lane::new(1024);
+    SHARES.run(work).await
 }

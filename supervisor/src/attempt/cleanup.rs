@@ -14,8 +14,8 @@ use crate::{
     containment::Orphans, store::Started, uptime::time_since,
 };
 
-/// How long the outcome waits for the log's footer.
-const FOOTER_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the outcome waits for the state disk, and then for the log's footer.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Kills what is left of the tree, removes what the attempt owns, and writes the outcome. That has
 /// `ending` unless there was a kill.
@@ -45,8 +45,14 @@ pub(super) async fn clean_up(
     orphans.remove(on_found).await;
 
     let leftovers = leftovers.unwrap_or_default();
-    let outcome =
-        attempt.blocking(move |inner| store_outcome(inner, ending, last, leftovers)).await;
+    let outcome = attempt.blocking(move |inner| make_outcome(inner, ending, last, leftovers)).await;
+    let copy = outcome.clone();
+    let write = attempt.blocking(move |inner| inner.dir.outcome().write(&copy));
+    match timeout(WRITE_TIMEOUT, write).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => tracing::warn!("{error}; the outcome is held in memory"),
+        Err(_) => tracing::warn!("the state disk is slow; the outcome is held in memory"),
+    }
     if outcome.started.is_some() {
         write_footer(attempt).await;
     }
@@ -81,7 +87,7 @@ fn find_remains(attempt: &Inner) -> (Orphans, Option<Kill>) {
     (orphans.with_leader(leader), oom_kill)
 }
 
-fn store_outcome(
+fn make_outcome(
     attempt: &Inner,
     ending: Ending,
     last: Status,
@@ -96,7 +102,7 @@ fn store_outcome(
     };
     let started = attempt.dir.started().read().ok().flatten();
     let since_start = started.as_ref().map(|started| time_since_start(attempt, started));
-    let outcome = Outcome {
+    Outcome {
         started: started.as_ref().map(|started| started.at),
         run_time: since_start.unwrap_or_default().saturating_sub(paused),
         usage: Usage {
@@ -110,11 +116,7 @@ fn store_outcome(
         leftovers,
         memory_snapshot: desired.memory_snapshot,
         ..Outcome::new(ending)
-    };
-    if let Err(error) = attempt.dir.outcome().write(&outcome) {
-        tracing::warn!("{error}; the outcome is held in memory");
     }
-    outcome
 }
 
 fn time_since_start(attempt: &Inner, started: &Started) -> Duration {
@@ -127,6 +129,6 @@ fn time_since_start(attempt: &Inner, started: &Started) -> Duration {
 async fn write_footer(attempt: &Arc<Inner>) {
     let start = |inner: &Inner| inner.fork_server.start_footer_writer(&inner.dir, &inner.placement);
     if let Ok(mut writer) = attempt.blocking(start).await {
-        let _ = timeout(FOOTER_TIMEOUT, writer.wait()).await;
+        let _ = timeout(WRITE_TIMEOUT, writer.wait()).await;
     }
 }

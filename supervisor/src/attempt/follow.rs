@@ -10,18 +10,24 @@ use tokio::{
 use super::inner::Inner;
 use crate::{
     Outcome, Stage, Status,
+    blocking::blocking,
     link::{self, KeeperState},
+    process::Process,
 };
 
 /// How long a keeper gets to take up a kill. It needs a few seconds at most, even for a hung log.
 const KILL_ACK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long it then gets to hand over the outcome of an empty tree. A runtime may take 15 s of that.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(20);
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How a connection ended.
 pub(super) enum Disconnect {
     Outcome(Box<Outcome>),
     /// The keeper has gone; read its outcome from the state directory.
     HungUp,
-    /// The keeper is stopped, or is dead but for a thread that a hung share holds with its socket.
+    /// The keeper is stopped or hangs, or is dead but for a thread that a hung share holds with its socket.
     IgnoredKill,
 }
 
@@ -38,6 +44,7 @@ impl Inner {
             disconnect = self.receive(reader, on_status) => disconnect,
             never = self.send(writer) => match never {},
             () = self.wait_for_ignored_kill() => Disconnect::IgnoredKill,
+            () = self.wait_for_unfinished_kill() => Disconnect::IgnoredKill,
         }
     }
 
@@ -46,9 +53,9 @@ impl Inner {
         reader: impl AsyncRead + Unpin,
         mut on_status: impl FnMut(Status),
     ) -> Disconnect {
-        let mut lines = BufReader::with_capacity(1024, reader).lines();
-        while let Ok(Some(line)) = lines.next_line().await {
-            let Ok(state) = serde_json::from_str::<KeeperState>(&line) else { continue };
+        let mut lines = BufReader::with_capacity(1024, reader).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            let Ok(state) = serde_json::from_slice::<KeeperState>(&line) else { continue };
             if let Some(outcome) = state.outcome {
                 return Disconnect::Outcome(outcome.into());
             }
@@ -85,12 +92,37 @@ impl Inner {
         if self.reported.borrow().status.stage != Stage::Ending {
             return;
         }
-        let grace = self.read_spec().await.ok().flatten().map_or(Duration::MAX, |spec| spec.grace);
+        let spec = timeout(KILL_ACK_TIMEOUT, self.read_spec()).await;
+        let grace = if let Ok(Ok(Some(spec))) = spec { spec.grace } else { Duration::MAX };
         let _ = timeout(grace, desired.wait_for(|desired| desired.skip_grace)).await;
         sleep(KILL_ACK_TIMEOUT).await;
         let has_sent_sigkill = self.reported.borrow().status.forced.is_some();
         if has_sent_sigkill {
             pending().await
+        }
+    }
+
+    /// Returns only if the processes of a killed tree are gone, and no outcome follows. While one
+    /// survives SIGKILL, nothing could do better than its keeper.
+    async fn wait_for_unfinished_kill(&self) {
+        let mut reported = self.reported.subscribe();
+        let is_forced = |status: &Status| status.kill.is_some() && status.forced.is_some();
+        let _ = reported.wait_for(|reported| is_forced(&reported.status)).await;
+        // A pid counts only until it is first seen gone, since another process may get it.
+        let mut gone = Vec::new();
+        loop {
+            sleep(LOOK_INTERVAL).await;
+            let listed = reported.borrow().status.usage.processes.clone();
+            let pids =
+                listed.into_iter().map(|process| process.pid).filter(|pid| !gone.contains(pid));
+            let pids: Vec<_> = pids.collect();
+            let is_alive = |pid: &u32| Process::read(*pid).is_some_and(|found| !found.is_zombie());
+            let (alive, ended): (Vec<_>, Vec<_>) =
+                blocking(move || pids.into_iter().partition(is_alive)).await;
+            if alive.is_empty() {
+                return sleep(CLOSING_TIMEOUT).await;
+            }
+            gone.extend(ended);
         }
     }
 }

@@ -11,6 +11,8 @@ mod handle;
 mod inner;
 mod stages;
 mod supervise;
+#[cfg(all(test, unix))]
+mod tests;
 
 pub use handle::Handle;
 pub(crate) use inner::{Inner, Origin};

@@ -10,6 +10,7 @@ crate::cases! {
     Once, Nothing:
         a_step_changes_no_duration,
         a_step_times_no_frame_out,
+        a_step_does_not_reorder_the_history,
         a_step_does_not_make_a_waiting_frame_stale;
 }
 
@@ -42,14 +43,8 @@ fn a_step_changes_no_duration(setup: Setup) {
     for seconds in [STEP, -STEP] {
         step(&rig.site, seconds);
         let info = rig.client.status(&frame).unwrap();
-        let seconds_of = |name: &str| info.attributes[name].parse::<f64>().unwrap();
-        for duration in [
-            seconds_of("framewarden.run_seconds"),
-            seconds_of("framewarden.silent_seconds"),
-            rig.client.own_frame(&frame).run_seconds,
-        ] {
-            assert!(duration > 0.0 && duration < 3600.0, "{duration}");
-        }
+        let duration = rig.client.own_frame(&frame).run_seconds;
+        assert!(duration > 0.0 && duration < 3600.0, "{duration}");
         assert!((info.llu_time - written - seconds).abs() < 30, "{written}, {}", info.llu_time);
     }
 
@@ -81,4 +76,27 @@ fn a_step_does_not_make_a_waiting_frame_stale(setup: Setup) {
     rig.client = rig.agent.client();
     rig.site.touch("go");
     assert_eq!(exit(&rig.done(&waiting)), (0, 0));
+}
+
+fn a_step_does_not_reorder_the_history(setup: Setup) {
+    let mut rig = Rig::start(setup, &["--history", "3"]);
+    let finish = |rig: &Rig| {
+        let frame = rig.launch("true");
+        rig.wait_until_settled(&frame);
+        rig.agent.state.join("history").join(rig.client.own_frame(&frame).attempt_id)
+    };
+    let records = [(); 3].map(|()| finish(&rig));
+    wait_until("the history", || records.iter().all(|record| record.exists()));
+    rig.crash();
+    // The oldest ended before the clock was set back.
+    let path = records[0].join("outcome.json");
+    let mut outcome: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let ended = &mut outcome["record"]["ended"]["secs_since_epoch"];
+    *ended = (ended.as_i64().unwrap() + STEP).into();
+    fs::write(path, outcome.to_string()).unwrap();
+
+    rig.restart();
+    finish(&rig);
+    wait_until("one to go", || !records.iter().all(|record| record.exists()));
+    assert_eq!(records.map(|record| record.exists()), [false, true, true]);
 }

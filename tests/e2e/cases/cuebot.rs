@@ -8,7 +8,7 @@ use crate::{hog, rig::*};
 crate::cases! {
     Once, Nothing:
         only_the_agents_own_memory_kills_reach_a_cuebot_as_a_signal,
-        a_memory_kill_is_not_reported_before_the_scheduler_is_known,
+        no_report_waits_for_a_search_that_fails_or_hangs,
         frames_that_cuebot_let_go_while_the_agent_was_down_are_killed,
         a_host_that_cuebot_knows_by_another_name_keeps_its_frames,
         without_a_clear_answer_no_frame_is_killed;
@@ -19,18 +19,18 @@ const KEEP_ALL: [&str; 2] = ["--kill-unbooked", "false"];
 
 fn book(rig: &Rig, host: &str, frames: &[&RunFrame]) {
     let frames = frames.iter().copied().cloned().collect();
-    rig.scheduler.heard().bookings = Some(Bookings { host: host.into(), frames, is_broken: false });
+    rig.scheduler.heard().bookings = Some(Bookings { host: host.into(), frames, ..<_>::default() });
 }
 
-fn break_searches(rig: &Rig, is_broken: bool) {
-    rig.scheduler.heard().bookings.get_or_insert_default().is_broken = is_broken;
+fn break_searches(rig: &Rig, fault: SearchFault) {
+    rig.scheduler.heard().bookings.get_or_insert_default().fault = Some(fault);
 }
 
 fn outgrow_a_limit(rig: &Rig) -> RunFrame {
     rig.send(rig.site.frame(&hog::hold(64, 600.0), 16))
 }
 
-/// Returns once a new agent has asked this many times.
+/// Returns once a new agent has asked this many times. Its first question is what the scheduler is.
 fn start_and_wait_for_searches(rig: &mut Rig, count: usize) {
     rig.scheduler.heard().searches.clear();
     rig.restart();
@@ -44,8 +44,11 @@ fn is_running(rig: &Rig, frame: &RunFrame) -> bool {
 
 fn only_the_agents_own_memory_kills_reach_a_cuebot_as_a_signal(setup: Setup) {
     for (memory_exit, own_kill) in [("auto", (1, 33)), ("status", (33, 9))] {
-        let rig = Rig::start(setup, &[ENFORCE, KEEP_ALL, ["--memory-exit", memory_exit]].concat());
+        let mut rig =
+            Rig::start(setup, &[ENFORCE, KEEP_ALL, ["--memory-exit", memory_exit]].concat());
+        rig.crash();
         book(&rig, "", &[]);
+        start_and_wait_for_searches(&mut rig, 1);
         let hog = outgrow_a_limit(&rig);
         assert_eq!(exit(&rig.done(&hog)), own_kill);
         assert_has(&rig.log(&hog), "exitStatus          33");
@@ -56,14 +59,19 @@ fn only_the_agents_own_memory_kills_reach_a_cuebot_as_a_signal(setup: Setup) {
     }
 }
 
-fn a_memory_kill_is_not_reported_before_the_scheduler_is_known(setup: Setup) {
-    let rig = Rig::start(setup, &[ENFORCE, KEEP_ALL].concat());
-    break_searches(&rig, true);
-    let hog = outgrow_a_limit(&rig);
-    wait_until("a second try", || rig.scheduler.heard().searches.len() >= 2);
-    assert_eq!(rig.scheduler.completions_of(&hog), []);
-    break_searches(&rig, false);
-    assert_eq!(exit(&rig.done(&hog)), (1, 33));
+fn no_report_waits_for_a_search_that_fails_or_hangs(setup: Setup) {
+    for fault in [SearchFault::Fails, SearchFault::Hangs] {
+        let mut rig = Rig::start(setup, &[ENFORCE, KEEP_ALL].concat());
+        rig.crash();
+        book(&rig, "", &[]);
+        start_and_wait_for_searches(&mut rig, 1);
+        break_searches(&rig, fault);
+        assert_eq!(exit(&rig.done(&outgrow_a_limit(&rig))), (1, 33));
+
+        // This agent never learns that it is a Cuebot.
+        rig.crash_and_restart();
+        assert_eq!(exit(&rig.done(&outgrow_a_limit(&rig))), (33, 9));
+    }
 }
 
 fn frames_that_cuebot_let_go_while_the_agent_was_down_are_killed(setup: Setup) {
@@ -73,7 +81,7 @@ fn frames_that_cuebot_let_go_while_the_agent_was_down_are_killed(setup: Setup) {
     let host = rig.client.own_host().name;
     rig.crash();
     book(&rig, &host, &[&wanted, &successor]);
-    start_and_wait_for_searches(&mut rig, 2);
+    start_and_wait_for_searches(&mut rig, 3);
 
     for frame in [&dropped, &replaced] {
         let report = rig.done(frame);
@@ -88,19 +96,19 @@ fn a_host_that_cuebot_knows_by_another_name_keeps_its_frames(setup: Setup) {
     let frame = rig.launch(&hog::hold(1, 600.0));
     rig.crash();
     book(&rig, "renamed", &[&frame]);
-    start_and_wait_for_searches(&mut rig, 2);
+    start_and_wait_for_searches(&mut rig, 3);
     assert!(is_running(&rig, &frame));
 }
 
 fn without_a_clear_answer_no_frame_is_killed(setup: Setup) {
-    let mut rig = Rig::start(setup, &[]);
+    let mut rig = Rig::start(setup, &["--report-interval", "10ms"]);
     let frame = rig.launch(&hog::hold(1, 600.0));
     rig.crash();
-    start_and_wait_for_searches(&mut rig, 1);
-    assert!(is_running(&rig, &frame));
-
-    rig.crash();
-    break_searches(&rig, true);
-    start_and_wait_for_searches(&mut rig, 2);
-    assert!(is_running(&rig, &frame));
+    // An agent that took either answer for an empty list would kill after its third question.
+    for fault in [None, Some(SearchFault::Fails)] {
+        fault.into_iter().for_each(|fault| break_searches(&rig, fault));
+        start_and_wait_for_searches(&mut rig, 4);
+        assert!(is_running(&rig, &frame));
+        rig.crash();
+    }
 }

@@ -71,15 +71,14 @@ fn scripts_and_long_commands_run(setup: Setup) {
 
 fn a_command_that_cannot_start_is_a_failed_launch(setup: Setup) {
     let rig = Rig::start(setup, &[]);
-    let mut elsewhere = rig.frame("true");
-    elsewhere.attributes.insert("framewarden.directory".into(), "/no/such/place".into());
-    for (frame, why) in [
-        (rig.frame("#!/no/python\n"), "cannot run /no/python"),
-        (elsewhere, "working directory /no/such/place"),
+    let frame = rig.launch("#!/no/python\n");
+    assert_eq!(exit(&rig.done(&frame)), (256, 0));
+    for (said, why) in [
+        (rig.log(&frame), "cannot run /no/python"),
+        (rig.failure_in("/no/such/place"), "working directory /no/such/place"),
     ] {
-        assert_eq!(exit(&rig.done(&rig.send(frame.clone()))), (256, 0));
-        assert_has(&rig.log(&frame), why);
-        assert_has(&rig.log(&frame), "No such file or directory");
+        assert_has(&said, why);
+        assert_has(&said, "No such file or directory");
     }
     assert!(rig.site.frame_cgroups().is_empty());
 }

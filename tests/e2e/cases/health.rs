@@ -17,7 +17,8 @@ crate::cases! {
         a_health_check_that_hangs_holds_the_host_and_leaves_no_process;
     Once, Nothing:
         a_failing_health_check_holds_the_host_with_its_output,
-        prologs_that_fail_for_several_jobs_rest_the_host,
+        prologs_that_fail_for_several_users_rest_the_host,
+        a_host_without_its_renderers_rests,
         undelivered_reports_hold_the_host,
         a_drain_is_no_fault,
         the_anchor_has_its_own_name_and_ignores_a_reload,
@@ -156,14 +157,30 @@ fn a_health_check_that_hangs_holds_the_host_and_leaves_no_process(setup: Setup) 
     });
 }
 
-fn prologs_that_fail_for_several_jobs_rest_the_host(setup: Setup) {
-    let rig = Rig::start(setup, &["--prolog", "test -e mended", "--failed-launch-hold", "10s"]);
-    for job in ["a", "a", "a", "a", "b", "c"] {
-        let frame = rig.send(RunFrame { job_name: job.into(), ..rig.frame("true") });
-        assert_eq!(rig.done(&frame).exit_status, 256);
+/// Many jobs of one user, and then those of two others. Any user's name will do under `--run-as agent`.
+fn fail_for_three_users(rig: &Rig, command: &str, status: i32) {
+    for (job, user) in ["ana", "ana", "ana", "ana", "ben", "cy"].into_iter().enumerate() {
+        let names = (format!("job-{job}"), user.into());
+        let frame =
+            rig.send(RunFrame { job_name: names.0, user_name: names.1, ..rig.frame(command) });
+        assert_eq!(exit(&rig.done(&frame)), (status, 0));
     }
+}
+
+const SHORT_REST: &[&str] = &["--run-as", "agent", "--failed-launch-hold", "10s"];
+
+fn prologs_that_fail_for_several_users_rest_the_host(setup: Setup) {
+    let rig = Rig::start(setup, &[SHORT_REST, &["--prolog", "test -e mended"]].concat());
+    fail_for_three_users(&rig, "true", 256);
     wait_for_fault(&rig, HoldKind::FailedLaunches, "the prolog failed");
     rig.site.touch("mended");
+    wait_for_recovery(&rig);
+}
+
+fn a_host_without_its_renderers_rests(setup: Setup) {
+    let rig = Rig::start(setup, SHORT_REST);
+    fail_for_three_users(&rig, "/apps/missing/render", 127);
+    wait_for_fault(&rig, HoldKind::FailedLaunches, "a program that is missing");
     wait_for_recovery(&rig);
 }
 

@@ -132,12 +132,7 @@ fn the_runtime_sees_nothing_of_the_request(setup: Setup) {
         "{calls}"
     );
 
-    let mut elsewhere = rig.frame("true");
-    elsewhere.attributes.insert("framewarden.directory".into(), "/etc/apt".into());
-    assert_has(
-        attribute(&rig.done(&rig.send(elsewhere)), "evidence"),
-        "cannot enter the working directory",
-    );
+    assert_has(&rig.failure_in("/etc/apt"), "cannot enter the working directory");
 }
 
 fn a_runtimes_failure_is_a_failed_launch_and_a_commands_125_is_its_own(setup: Setup) {

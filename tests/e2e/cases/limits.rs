@@ -31,11 +31,13 @@ crate::cases! {
         a_connection_carries_two_hundred_calls,
         watches_are_limited,
         history_is_limited,
+        kills_that_overtake_their_launches_are_limited,
         a_watcher_that_does_not_read_holds_up_nothing,
         no_request_harms_the_agent,
         no_request_harms_the_stub;
     Once, Root:
-        callers_without_full_rights_have_limits_of_their_own;
+        callers_without_full_rights_have_limits_of_their_own,
+        callers_that_never_read_cost_little_memory;
 }
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -136,6 +138,76 @@ fn callers_without_full_rights_have_limits_of_their_own(setup: Setup) {
     let _watches: Vec<_> = guests.iter().cycle().take(256).map(|one| watch(one).unwrap()).collect();
     assert_refused(watch(&guests[0]), Code::ResourceExhausted, "256 watches open");
     watch(&rig.agent.client()).unwrap();
+}
+
+fn callers_that_never_read_cost_little_memory(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    for _ in 0..150 {
+        let labels = (0..32).map(|number| (format!("{number:02}"), "x".repeat(254))).collect();
+        rig.run_typed(&v1::LaunchRequest { labels, ..rig.site.request("true") });
+    }
+    let peak_mib = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", rig.agent.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<i64>().unwrap() / MIB
+    };
+    let guest = || {
+        let stream = as_user(&BOB, || TcpStream::connect(rig.agent.address).unwrap());
+        Client::with_window(stream, 64)
+    };
+    let before = peak_mib();
+
+    // The endings are over 1 MiB together, for each watch and in each list.
+    let guests = [guest(), guest(), guest()];
+    let watches: Vec<_> =
+        guests[..2].iter().cycle().take(250).map(|one| watch(one).unwrap()).collect();
+    assert!(peak_mib() < before + 40, "from {before} to {} MiB", peak_mib());
+    let mut lists: Vec<_> = (0..150)
+        .map(|_| {
+            let mut api = tonic::client::Grpc::new(guests[2].0.clone());
+            let request = v1::ListFramesRequest { include_finished: true, filter: None };
+            let path = "/framewarden.v1.Agent/ListFrames".parse().unwrap();
+            // Called as a stream, so that the answer stays unread.
+            let codec = tonic_prost::ProstCodec::<_, v1::ListFramesResponse>::default();
+            block_on(async {
+                api.ready().await.unwrap();
+                api.server_streaming(tonic::Request::new(request), path, codec).await
+            })
+        })
+        .collect();
+    assert!(peak_mib() < before + 100, "from {before} to {} MiB", peak_mib());
+    let last = lists.pop().unwrap();
+    let last = last.and_then(|mut answer| block_on(answer.get_mut().message()));
+    assert_refused(last, Code::ResourceExhausted, "32 MiB of calls and unread answers");
+    assert_eq!(exit(&rig.run("true")), (0, 0));
+
+    drop((watches, lists, guests));
+    let guest = Client::over(as_user(&BOB, || TcpStream::connect(rig.agent.address).unwrap()));
+    wait_for("room", || get_host(&guest).ok());
+    let large = v1::GetFrameRequest { id: "x".repeat(40_000) };
+    assert_refused(block_on(guest.api().get_frame(large)), Code::OutOfRange, "may have 32 KiB");
+}
+
+fn kills_that_overtake_their_launches_are_limited(setup: Setup) {
+    let mut rig = Rig::start(setup, &[]);
+    let first = rig.frame("true");
+    rig.client.confirm_kill(&first, 0);
+    // The others are entered on the disk, since each call would wait for it.
+    rig.crash();
+    let path = rig.agent.state.join("host.json");
+    let mut host: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    for field in ["cancelled", "cancelled_at"] {
+        let entries = host["record"][field].as_array_mut().unwrap();
+        entries.resize(1023, entries[0].clone());
+    }
+    fs::write(path, host.to_string()).unwrap();
+    rig.restart();
+
+    rig.client.confirm_kill(&rig.frame("true"), 0);
+    let surplus = v1::KillFrameRequest { attempt: Some(key(&rig.frame("true"))), ..<_>::default() };
+    let answer = block_on(rig.client.api().kill_frame(surplus));
+    assert_refused(answer, Code::ResourceExhausted, "1024 attempts were killed before");
+    assert_refused(rig.client.launch(&first), Code::FailedPrecondition, "was killed before");
 }
 
 fn a_connection_carries_two_hundred_calls(setup: Setup) {
@@ -302,7 +374,7 @@ const TEXTS: [&str; 12] = [
     "..",
     "é\u{202e}\x1b[2J\n",
     "CUE_MEMORY",
-    "framewarden.held",
+    "framewarden.port",
 ];
 
 struct Method {

@@ -31,6 +31,8 @@ mod hogs;
 mod host_control;
 mod housekeeping;
 #[cfg(unix)]
+mod hung_servers;
+#[cfg(unix)]
 mod identity;
 #[cfg(unix)]
 mod images;

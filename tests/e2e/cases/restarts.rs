@@ -117,6 +117,8 @@ fn a_finished_frame_is_remembered_and_not_run_again(setup: Setup) {
     wait_until("the history to be trimmed", || (count("attempts"), count("history")) == (0, 2));
     rig.crash_and_restart();
 
+    // The first has left the history.
+    rig.send(frames[0].clone());
     rig.send(frames[2].clone());
     assert_eq!(rig.client.own_frame(&frames[2]).outcome.unwrap().exit_status, 7);
     rig.run("true");

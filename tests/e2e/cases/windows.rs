@@ -294,18 +294,11 @@ fn input_locks_a_desktop_until_it_is_idle(setup: Setup) {
 
 fn a_command_that_cannot_start_is_a_failed_launch(setup: Setup) {
     let rig = Rig::start(setup, &[]);
-    let mut elsewhere = rig.frame("true");
-    elsewhere.attributes.insert("framewarden.directory".into(), r"C:\no\such".into());
-    let mut shared = rig.frame("true");
-    shared.attributes.insert("framewarden.directory".into(), r"\\server\share".into());
-    for (frame, why) in [
-        (shared, "cmd.exe cannot start in"),
-        (rig.frame("#!absent\n"), "cannot run absent"),
-        (elsewhere, r"working directory C:\no\such"),
-    ] {
-        assert_eq!(exit(&rig.done(&rig.send(frame.clone()))), (256, 0));
-        assert_has(&rig.log(&frame), why);
-    }
+    let frame = rig.launch("#!absent\n");
+    assert_eq!(exit(&rig.done(&frame)), (256, 0));
+    assert_has(&rig.log(&frame), "cannot run absent");
+    assert_has(&rig.failure_in(r"\\server\share"), "cmd.exe cannot start in");
+    assert_has(&rig.failure_in(r"C:\no\such"), r"working directory C:\no\such");
     let refusal =
         rig.client.launch(&RunFrame { job_name: "a:b".into(), ..rig.frame("true") }).unwrap_err();
     assert_has(refusal.message(), "Windows allows in no file's name");

@@ -57,6 +57,12 @@ pub(crate) struct Client(pub(crate) Channel);
 impl Client {
     /// The stream's maker and source address decide who the agent takes the caller for.
     pub(crate) fn over(stream: TcpStream) -> Self {
+        Self::with_window(stream, None)
+    }
+
+    /// The agent may send each call only `window` bytes that have not been read.
+    pub(crate) fn with_window(stream: TcpStream, window: impl Into<Option<u32>>) -> Self {
+        let endpoint = Endpoint::from_static("http://agent").initial_stream_window_size(window);
         stream.set_nonblocking(true).unwrap();
         stream.set_nodelay(true).unwrap();
         let mut stream = Some(stream);
@@ -64,10 +70,7 @@ impl Client {
             let stream = stream.take().ok_or(std::io::ErrorKind::NotConnected);
             async { tokio::net::TcpStream::from_std(stream?).map(TokioIo::new) }
         });
-        Self(
-            block_on(Endpoint::from_static("http://agent").connect_with_connector(connector))
-                .unwrap(),
-        )
+        Self(block_on(endpoint.connect_with_connector(connector)).unwrap())
     }
 
     pub(crate) fn rqd(&self) -> RqdInterfaceClient<Channel> {

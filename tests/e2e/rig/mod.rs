@@ -25,7 +25,7 @@ use std::{
 pub(crate) use calls::{Client, MIB, attribute, block_on, exit, key};
 pub(crate) use farm::Farm;
 pub(crate) use os::*;
-pub(crate) use scheduler::{Bookings, Scheduler};
+pub(crate) use scheduler::{Bookings, Scheduler, SearchFault};
 use tempfile::TempDir;
 pub(crate) use typed::Watch;
 pub(crate) use wire::{Fault, Wire};

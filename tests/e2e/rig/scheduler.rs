@@ -41,8 +41,14 @@ pub(crate) struct Bookings {
     /// What Cuebot calls the host that has them all.
     pub(crate) host: String,
     pub(crate) frames: Vec<RunFrame>,
-    /// Searches fail, as when Cuebot's database is down.
-    pub(crate) is_broken: bool,
+    pub(crate) fault: Option<SearchFault>,
+}
+
+/// As when Cuebot's database is down, or overloaded.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SearchFault {
+    Fails,
+    Hangs,
 }
 
 impl Heard {
@@ -160,12 +166,16 @@ impl ProcInterface for Recorder {
         &self,
         request: Request<ProcGetProcsRequest>,
     ) -> Answer<ProcGetProcsResponse> {
-        let (mut heard, search) = (self.0.lock().unwrap(), request.into_inner().r.unwrap());
-        heard.searches.push(search.clone());
-        let bookings = heard.bookings.as_ref().ok_or(Status::unimplemented("no Cuebot"))?;
-        if bookings.is_broken {
-            return Err(Status::internal("no database"));
+        let search = request.into_inner().r.unwrap();
+        self.0.lock().unwrap().searches.push(search.clone());
+        let fault = self.0.lock().unwrap().bookings.as_ref().and_then(|bookings| bookings.fault);
+        match fault {
+            Some(SearchFault::Fails) => return Err(Status::internal("no database")),
+            Some(SearchFault::Hangs) => std::future::pending().await,
+            None => {}
         }
+        let heard = self.0.lock().unwrap();
+        let bookings = heard.bookings.as_ref().ok_or(Status::unimplemented("no Cuebot"))?;
         let matches = |wanted: &[String], name| wanted.is_empty() || wanted.contains(name);
         let procs = (bookings.frames.iter())
             .filter(|_| matches(&search.hosts, &bookings.host))

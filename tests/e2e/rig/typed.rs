@@ -69,6 +69,16 @@ impl Watch {
 }
 
 impl Rig {
+    /// Why a frame that is to work in `directory` did not start.
+    #[track_caller]
+    pub(crate) fn failure_in(&self, directory: &str) -> String {
+        let request =
+            v1::LaunchRequest { directory: directory.into(), ..self.site.request("true") };
+        let ended = self.run_typed(&request);
+        assert_eq!(ended.outcome.unwrap().exit_status, 256);
+        ended.cause.unwrap().evidence
+    }
+
     /// Runs it to its end, and leaves that unacknowledged.
     #[track_caller]
     pub(crate) fn run_typed(&self, request: &v1::LaunchRequest) -> v1::Frame {

@@ -90,6 +90,9 @@ impl Table {
         if let Some(known) = self.named_by(key) {
             return Ok(Admission::Repeat(known.id));
         }
+        if let Some(earlier) = self.host.recall(&launch) {
+            return Ok(Admission::Repeat(earlier));
+        }
         if self.host.is_cancelled(key) {
             return Err(Refusal::Cancelled);
         }

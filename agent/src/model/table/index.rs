@@ -10,11 +10,15 @@ use crate::model::{Delivery, Frame, Phase};
 pub(super) struct Index {
     by_frame_id: BTreeMap<String, BTreeSet<AttemptId>>,
     pub(super) by_revision: BTreeMap<u64, AttemptId>,
+    /// By the revision at which each entered its state.
+    pub(super) by_state_revision: BTreeMap<u64, AttemptId>,
     /// Finished and reported, by revision.
     pub(super) done: BTreeMap<u64, AttemptId>,
     pub(super) live: BTreeSet<AttemptId>,
     /// Those that hold a start-up slot.
     pub(super) starting: usize,
+    /// Those that hold one only against their own jobs.
+    pub(super) slow_starting: BTreeSet<AttemptId>,
     pub(super) undelivered: usize,
     /// Of the live ones, in bytes. It is wide, so that what was added can be taken off exactly.
     pub(super) memory: u128,
@@ -44,13 +48,17 @@ impl Index {
     /// After a frame has changed.
     pub(super) fn count(&mut self, frame: &Frame) {
         self.by_revision.insert(frame.revision, frame.id);
+        self.by_state_revision.extend(frame.entered.map(|(_, revision)| (revision, frame.id)));
         if frame.is_live() {
             self.live.insert(frame.id);
             self.memory += u128::from(frame.usage().rss.0);
         } else if matches!(frame.phase, Phase::Finished(_)) && !is_undelivered(frame) {
             self.done.insert(frame.revision, frame.id);
         }
-        self.starting += usize::from(is_starting(frame));
+        match is_starting(frame) {
+            true if frame.is_slow_to_start => _ = self.slow_starting.insert(frame.id),
+            is_starting => self.starting += usize::from(is_starting),
+        }
         self.undelivered += usize::from(is_undelivered(frame));
     }
 
@@ -58,10 +66,15 @@ impl Index {
     pub(super) fn discount(&mut self, frame: &Frame) {
         self.by_revision.remove(&frame.revision);
         self.done.remove(&frame.revision);
+        if let Some((_, revision)) = frame.entered {
+            self.by_state_revision.remove(&revision);
+        }
         if self.live.remove(&frame.id) {
             self.memory -= u128::from(frame.usage().rss.0);
         }
-        self.starting -= usize::from(is_starting(frame));
+        if !self.slow_starting.remove(&frame.id) {
+            self.starting -= usize::from(is_starting(frame));
+        }
         self.undelivered -= usize::from(is_undelivered(frame));
     }
 }

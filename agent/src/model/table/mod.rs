@@ -25,6 +25,8 @@ use super::{
 
 /// How many attempts may be unfinished or unreported at once: a tenth of a core each, on 1,000 cores.
 const MAX_OPEN: usize = 10_000;
+/// How many finished attempts are known for repeats, however small `history` is.
+pub(crate) const MIN_REMEMBERED: usize = 500;
 /// How many releases one attempt may make. Each is remembered, so that it is never made twice.
 const MAX_RELEASES: usize = 1024;
 
@@ -131,10 +133,15 @@ impl Table {
         self.get(id).is_some_and(|frame| matches!(frame.phase, Phase::Housekeeping(_)))
     }
 
-    /// In the order of their last changes.
-    pub(crate) fn changed_since(&self, revision: u64) -> impl Iterator<Item = &Frame> {
-        let later = self.index.by_revision.range((Bound::Excluded(revision), Bound::Unbounded));
-        later.filter_map(|(_, id)| self.get(*id))
+    /// Each with the revision of its last change, in that order. `of_state` counts no other change.
+    pub(crate) fn changed_since(
+        &self,
+        revision: u64,
+        of_state: bool,
+    ) -> impl Iterator<Item = (u64, &Frame)> {
+        let index = if of_state { &self.index.by_state_revision } else { &self.index.by_revision };
+        let later = index.range((Bound::Excluded(revision), Bound::Unbounded));
+        later.filter_map(|(revision, id)| Some((*revision, self.get(*id)?)))
     }
 
     fn attempts_of(&self, frame_id: &str) -> impl Iterator<Item = &Frame> + use<'_> {
@@ -203,17 +210,7 @@ impl Table {
     }
 
     pub(crate) fn state_of(&self, frame: &Frame) -> FrameState {
-        match &frame.phase {
-            Phase::Waiting => FrameState::Waiting,
-            Phase::Supervised(_) if self.is_stuck(frame.id) => FrameState::Stuck,
-            Phase::Supervised(status) => match status.stage {
-                Stage::Preparing => FrameState::Preparing,
-                Stage::Running => FrameState::Running,
-                _ => FrameState::Ending,
-            },
-            Phase::Housekeeping(_) => FrameState::Housekeeping,
-            Phase::Finished(_) => FrameState::Finished,
-        }
+        frame.state(self.is_stuck(frame.id))
     }
 
     pub(crate) fn is_stuck(&self, id: AttemptId) -> bool {
@@ -243,7 +240,7 @@ impl Table {
         if matches!(frame.phase, Phase::Waiting) {
             self.queue.push_back(id);
         }
-        let frame = Frame { revision: 0, ..frame };
+        let frame = Frame { revision: 0, entered: None, ..frame };
         self.remove(id);
         self.index.insert(&frame);
         self.frames.insert(id, frame.into());
@@ -258,7 +255,7 @@ impl Table {
     }
 
     /// Gives a slot and its resources to each waiting attempt that can have them, and returns those.
-    /// One that housekeeping holds up does not hold up those behind it.
+    /// One that housekeeping or its own job's slow starts hold up does not hold up those behind it.
     pub(crate) fn start_waiting(&mut self) -> Vec<AttemptId> {
         let mut started = Vec::new();
         if self.queue.is_empty() {
@@ -267,8 +264,14 @@ impl Table {
         while self.index.starting < self.start_up_slots {
             let room = self.ledger.room();
             let unclean = if room.is_some() { self.gpus_in_housekeeping() } else { Vec::new() };
+            let mut slow = BTreeMap::<_, usize>::new();
+            for frame in self.index.slow_starting.iter().filter_map(|id| self.get(*id)) {
+                *slow.entry(frame.launch.job()).or_default() += 1;
+            }
+            let free_slots = self.start_up_slots - self.index.starting;
             let fits = |frame: &&Frame| {
-                room.is_none_or(|room| frame.reservation().fits_in(room))
+                slow.get(&frame.launch.job()).is_none_or(|taken| *taken < free_slots)
+                    && room.is_none_or(|room| frame.reservation().fits_in(room))
                     && !frame.held_gpus().any(|gpu| unclean.contains(&gpu))
             };
             let next = self.queue.iter().filter_map(|id| self.get(*id)).find(fits);
@@ -322,8 +325,16 @@ impl Table {
     }
 
     pub(crate) fn mark_stuck(&mut self, id: AttemptId) {
-        if self.change(id, |frame| frame.is_live()) == Some(true) {
+        if self.is_live(id) {
             self.stuck.insert(id);
+            self.change(id, |_| ());
+        }
+    }
+
+    /// Gives other jobs the start-up slot of an attempt that may be waiting for a hung share.
+    pub(crate) fn mark_slow_start(&mut self, id: AttemptId) {
+        if self.get(id).is_some_and(|frame| self.state_of(frame) == FrameState::Preparing) {
+            self.change(id, |frame| frame.is_slow_to_start = true);
         }
     }
 
@@ -391,7 +402,12 @@ impl Table {
         // By their last change, so that an all-night frame is not forgotten as it ends.
         let surplus = self.index.done.values().take(self.index.done.len().saturating_sub(keep));
         let evicted: Vec<_> = surplus.copied().filter(|id| archived(*id)).collect();
-        evicted.iter().for_each(|id| self.remove(*id));
+        for id in &evicted {
+            if let Some(frame) = self.frames.get(id) {
+                self.host.remember(frame, MIN_REMEMBERED.saturating_sub(keep));
+            }
+            self.remove(*id);
+        }
         evicted
     }
 
@@ -408,6 +424,10 @@ impl Table {
         let result = change(frame);
         self.revision += 1;
         frame.revision = self.revision;
+        let state = frame.state(self.stuck.contains(&id));
+        if frame.entered.is_none_or(|(before, _)| before != state) {
+            frame.entered = Some((state, self.revision));
+        }
         self.index.count(frame);
         match frame.phase {
             Phase::Waiting => {

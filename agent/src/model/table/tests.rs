@@ -249,7 +249,9 @@ fn play(events: Vec<Event>, mut check: impl FnMut(&Table, &[AttemptId])) -> Tabl
                     ids.push(id(number));
                 }
             }
-            Event::Cancel(key) if table.named_by(&key).is_none() => table.host.cancel(key),
+            Event::Cancel(key) if table.named_by(&key).is_none() => {
+                table.host.cancel(key, 0).unwrap()
+            }
             Event::Cancel(_) => {}
             Event::Kill(at) => table.begin_ending(pick(at), Kill::new(Cause::UserRequest, "", "")),
             Event::Run(at) => table.update(pick(at), running()),
@@ -303,7 +305,8 @@ proptest! {
             let mut fresh = Index::default();
             table.frames().for_each(|frame| fresh.insert(frame));
             assert_eq!(table.index, fresh);
-            assert_eq!(table.changed_since(0).count(), table.frames().count());
+            assert_eq!(table.changed_since(0, false).count(), table.frames().count());
+            assert_eq!(table.changed_since(0, true).count(), table.frames().count());
         };
         let mut table = play(events, |table, _| check(table));
         table.evict(keep, |_| true);

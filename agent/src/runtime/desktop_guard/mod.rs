@@ -22,7 +22,7 @@ use super::{
     attempts::{PAUSE_TIMEOUT, Trees},
     live_settings::LiveSettings,
     shared_table::SharedTable,
-    slow::if_slow,
+    tasks::if_slow,
 };
 use crate::{
     config::Workstation,

@@ -3,13 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use framewarden_supervisor::Lane;
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     model::{Hold, HoldKind},
-    runtime::{shared_table::SharedTable, slow::if_slow},
+    runtime::{shared_table::SharedTable, tasks::if_slow},
     text,
 };
+
+/// A thread for each check that can hang. Its monitor holds the host when that takes too long.
+pub(super) static CHECKS: Lane = Lane::new(3);
 
 #[derive(Clone, Debug)]
 pub(in crate::runtime) enum Verdict {

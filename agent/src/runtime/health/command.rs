@@ -11,12 +11,12 @@ use std::{
 use async_trait::async_trait;
 use framewarden_supervisor::{Bytes, Spec, Supervisor};
 
-use super::check::{Check, Pace, Verdict};
+use super::check::{CHECKS, Check, Pace, Verdict};
 use crate::{
     config::Settings,
     model::{HoldKind, Purpose},
     platform,
-    runtime::{housekeeping::describe_failure, live_settings::LiveSettings, slow::on_own_thread},
+    runtime::{housekeeping::describe_failure, live_settings::LiveSettings},
 };
 
 /// How long after its timeout a check may take to die, before the hold begins without its output.
@@ -55,7 +55,7 @@ impl Check for HealthCommand {
         };
         let finished = running.wait().await;
         let failure = describe_failure(&finished.outcome().ending);
-        let output = on_own_thread(move || take_output(&log)).await.unwrap_or_default();
+        let output = CHECKS.run(move || take_output(&log)).await;
         if let Err(error) = finished.ack().await {
             tracing::warn!("{error}");
         }

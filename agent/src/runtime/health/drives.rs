@@ -15,10 +15,7 @@ use super::check::{self, Check, Monitor, Pace, Verdict};
 use crate::{
     config::{Drive, DriveCredentials, ShareSettings},
     model::{HoldKind, Table},
-    runtime::{
-        live_settings::LiveSettings, shared_table::SharedTable, slow::on_own_thread,
-        tasks::spawn_essential,
-    },
+    runtime::{live_settings::LiveSettings, shared_table::SharedTable, tasks::spawn_essential},
 };
 
 /// How long the agent's start waits for servers, of the minute that the service manager allows.
@@ -60,7 +57,7 @@ impl Check for Drives {
         let mapper = self.mapper.clone();
         let map =
             move || mapper.lock().unwrap_or_else(PoisonError::into_inner).map(&settings.shares);
-        on_own_thread(map).await.unwrap_or(Verdict::Unknown)
+        super::check::CHECKS.run(map).await
     }
 }
 

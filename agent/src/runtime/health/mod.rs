@@ -18,7 +18,7 @@ pub(super) use check::{hold, release};
 use command::HealthCommand;
 use failed_launches::FailedLaunches;
 pub(crate) use frames_unit::FramesUnit;
-use framewarden_supervisor::{LaunchFailure, Supervisor};
+use framewarden_supervisor::{Ending, Outcome, Supervisor};
 use pids::Pids;
 use state_disk::StateDisk;
 
@@ -55,8 +55,14 @@ impl Health {
         self.state_disk.check_now();
     }
 
-    pub(super) fn on_failed_launch(&self, launch: &Launch, failure: &LaunchFailure) {
-        self.pids.check_now();
-        self.launches.on_failure(launch, failure);
+    pub(super) fn on_outcome(&self, launch: &Launch, outcome: &Outcome) {
+        match &outcome.ending {
+            Ending::NotStarted(failure) => {
+                self.pids.check_now();
+                self.launches.on_failure(launch, failure);
+            }
+            Ending::Exited(exit) => self.launches.on_exit(launch, *exit, outcome.run_time),
+            Ending::Killed { .. } | Ending::Lost(_) => {}
+        }
     }
 }

@@ -5,11 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use framewarden_supervisor::Supervisor;
 
-use super::check::{Check, Verdict};
-use crate::{
-    model::{HoldKind, Purpose},
-    runtime::slow::on_own_thread,
-};
+use super::check::{CHECKS, Check, Verdict};
+use crate::model::{HoldKind, Purpose};
 
 pub(in crate::runtime) struct StateDisk(pub(super) Arc<Supervisor<Purpose>>);
 
@@ -20,9 +17,9 @@ impl Check for StateDisk {
 
     async fn run(&self) -> Verdict {
         let supervisor = self.0.clone();
-        match on_own_thread(move || supervisor.probe_state_dir()).await {
-            Some(Ok(())) => Verdict::Pass,
-            Some(Err(error)) => {
+        match CHECKS.run(move || supervisor.probe_state_dir()).await {
+            Ok(()) => Verdict::Pass,
+            Err(error) => {
                 let remedy = if error.is_lack_of_descriptors() {
                     "raise LimitNOFILE, `ulimit -n` or fs.file-max"
                 } else {
@@ -30,7 +27,6 @@ impl Check for StateDisk {
                 };
                 Verdict::Fail(format!("no launch can be recorded: {error}; {remedy}"))
             }
-            None => Verdict::Unknown,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use framewarden_supervisor::{Bytes, LaunchFailure, LaunchFault};
+use framewarden_supervisor::{Bytes, Exit, LaunchFailure, LaunchFault};
 use tokio::time::sleep;
 
 use super::{
@@ -120,6 +120,40 @@ fn fail_for_the_host(launches: &FailedLaunches, times: usize) {
     }
 }
 
+const NO_PROGRAM: i32 = if cfg!(windows) { 9009 } else { 127 };
+
+fn exit(launches: &FailedLaunches, user: &str, code: i32) {
+    launches.on_start();
+    launches.on_exit(
+        &Launch { user_name: user.into(), ..Launch::default() },
+        Exit::Code(code),
+        MOMENT,
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn missing_programs_hold_the_host_unless_a_command_has_worked_in_between() {
+    let (launches, table) = failed_launches(3);
+    let start_frame = |ago: Duration| {
+        let id = fakes::run_frame(&table, Launch::default(), Bytes::ZERO);
+        let started = std::time::SystemTime::now() - ago;
+        fakes::change_status(&table, id, |status| status.started = Some(started));
+        id
+    };
+    let miss = |users: [&str; 2]| users.map(|user| exit(&launches, user, NO_PROGRAM));
+    miss(["a", "b"]);
+    exit(&launches, "c", 1);
+    miss(["d", "e"]);
+    sleep(600 * SECOND).await;
+    start_frame(60 * SECOND);
+    miss(["f", "g"]);
+    assert!(!table.read().is_held());
+
+    // That frame had its program before these began to fail.
+    exit(&launches, "h", NO_PROGRAM);
+    assert!(matches!(&*reasons(&table), [why] if why.contains("a program that is missing")));
+}
+
 #[tokio::test(start_paused = true)]
 async fn one_jobs_or_one_users_mistakes_never_hold_the_host() {
     use LaunchFault::*;
@@ -128,13 +162,16 @@ async fn one_jobs_or_one_users_mistakes_never_hold_the_host() {
         fail(&launches, "job", "ann", fault);
     }
     for job in ["second", "third", "fourth"] {
-        fail(&launches, job, "ann", LogUnusable);
+        for fault in [LogUnusable, PrologFailed, PrologTimedOut, ImageUnusable] {
+            fail(&launches, job, "ann", fault);
+        }
+        exit(&launches, "ann", NO_PROGRAM);
     }
     assert!(!table.read().is_held());
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_same_failure_for_several_jobs_or_users_holds_the_host() {
+async fn the_same_failure_for_several_users_holds_the_host() {
     for fault in [LaunchFault::PrologTimedOut, LaunchFault::LogUnusable] {
         let (launches, table) = failed_launches(3);
         for name in ["a", "b", "c"] {
@@ -146,7 +183,7 @@ async fn the_same_failure_for_several_jobs_or_users_holds_the_host() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_hold_doubles_up_to_a_limit_until_a_frame_starts() {
+async fn the_hold_doubles_up_to_a_limit_until_a_frame_works() {
     let (launches, table) = failed_launches(3);
     let is_held_for = async |minutes: u32| {
         // Those beyond the third were under way, and do not lengthen the hold.
@@ -159,7 +196,7 @@ async fn the_hold_doubles_up_to_a_limit_until_a_frame_starts() {
     for minutes in [1, 2, 4, 8, 16, 16] {
         assert!(is_held_for(minutes).await, "{minutes}");
     }
-    launches.on_start();
+    exit(&launches, "ann", 0);
     assert!(is_held_for(1).await);
 }
 

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::*;
 use crate::runtime::Lookup;
 use crate::{
-    model::{Frame, Launch, Revision},
+    model::{Frame, Launch},
     runtime::fakes::{self, SECOND},
 };
 
@@ -122,7 +122,6 @@ impl HostSource for Farm {
             locked: <_>::default(),
             is_desktop_watched: false,
             undelivered: 0,
-            revision: Revision { run: 0, number: 0 },
             fence: 0,
             scheduler_epoch: 0,
         }

@@ -7,18 +7,22 @@ use super::LocalUser;
 use crate::Account;
 
 impl LocalUser {
-    /// Who connected `from` with `to`. This may wait on a directory server.
-    pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<Self> {
+    /// Who connected `from` with `to`, as the kernel knows them, and a lookup that adds the names.
+    /// Only that may wait on a directory server.
+    pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<(Self, impl FnOnce() -> Self)> {
         let uid = tcp_socket_owner(from, to)?;
         let is_privileged = [0, Uid::effective().as_raw()].contains(&uid);
-        let account = (!is_privileged).then(|| Account::by_uid(uid).ok()?).flatten();
-        let gids = account.iter().flat_map(|account| &account.groups);
-        let groups = gids.filter_map(|gid| Group::from_gid(Gid::from_raw(*gid)).ok().flatten());
-        let groups = groups.map(|group| group.name).collect();
-        let name = account
-            .map(|account| account.name)
-            .or_else(|| Some(User::from_uid(uid.into()).ok()??.name));
-        Some(Self { id: uid.to_string(), name, groups, is_privileged })
+        let user = Self { id: uid.to_string(), is_privileged, ..Self::default() };
+        Some((user.clone(), move || {
+            let account = (!is_privileged).then(|| Account::by_uid(uid).ok()?).flatten();
+            let gids = account.iter().flat_map(|account| &account.groups);
+            let groups = gids.filter_map(|gid| Group::from_gid(Gid::from_raw(*gid)).ok().flatten());
+            let groups = groups.map(|group| group.name).collect();
+            let name = account
+                .map(|account| account.name)
+                .or_else(|| Some(User::from_uid(uid.into()).ok()??.name));
+            Self { name, groups, ..user }
+        }))
     }
 
     /// Lets an unprivileged process find this one's account. Linux tells anybody.

@@ -9,9 +9,10 @@ use crate::win32::{
 };
 
 impl LocalUser {
-    /// Who connected `from` with `to`. This may wait on a domain controller. An unprivileged
-    /// process can identify only its own account's, and those that called [`show_own`](Self::show_own).
-    pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<Self> {
+    /// Who connected `from` with `to`, as the kernel knows them, and a lookup that adds the names.
+    /// Only that may wait on a domain controller. An unprivileged process can identify only its own
+    /// account's, and those that called [`show_own`](Self::show_own).
+    pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<(Self, impl FnOnce() -> Self)> {
         let plain = |address: SocketAddr| (address.ip().to_canonical(), address.port());
         let connection = tcp::established().into_iter().find(|connection| {
             plain(connection.local) == plain(from) && plain(connection.remote) == plain(to)
@@ -24,12 +25,14 @@ impl LocalUser {
         let user = token.user().ok()?;
         let own = Token::current().and_then(|own| own.user()).ok();
         let name = |sid: &Sid| sid.name().ok().map(|(domain, name)| format!(r"{domain}\{name}"));
-        Some(Self {
-            id: user.to_string(),
+        let is_privileged = token.is_system_or_admin() || own.as_ref() == Some(&user);
+        let unnamed = Self { id: user.to_string(), is_privileged, ..Self::default() };
+        let groups = token.groups().unwrap_or_default();
+        Some((unnamed.clone(), move || Self {
             name: name(&user),
-            groups: token.groups().iter().flatten().filter_map(name).collect(),
-            is_privileged: token.is_system_or_admin() || Some(user) == own,
-        })
+            groups: groups.iter().filter_map(name).collect(),
+            ..unnamed
+        }))
     }
 
     /// Lets an unprivileged process find this one's account. If that fails, it is only anonymous.
