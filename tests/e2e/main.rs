@@ -38,6 +38,9 @@ enum Needs {
     /// A container runtime, so only listed where `FRAMEWARDEN_TEST_RUNTIME` names one.
     #[cfg(unix)]
     Images,
+    /// That, and Blender and many more, so only listed where `FRAMEWARDEN_TEST_PROGRAMS` is set.
+    #[cfg(unix)]
+    Programs,
     /// To install the service, so only listed where `FRAMEWARDEN_TEST_SERVICE` allows that.
     #[cfg(windows)]
     Service,

@@ -64,6 +64,8 @@ mod pauses;
 mod pressure;
 #[cfg(unix)]
 mod private_files;
+#[cfg(unix)]
+mod programs;
 mod protocol;
 mod reconcile;
 mod recovery;

@@ -30,6 +30,10 @@ const SWAP: Lack = Lack {
 };
 const IMAGES: Lack =
     Lack { what: "Podman or Docker, and an image", remedy: "Run tests/hosts/containers." };
+const PROGRAMS: Lack = Lack {
+    what: "Blender and other real programs",
+    remedy: "Run tests/programs, which installs them.",
+};
 const OLD_BINARY: Lack =
     Lack { what: "the last release's binary", remedy: "Run tests/upgrade, which builds it." };
 
@@ -105,6 +109,9 @@ impl Setup {
         match needs {
             Needs::Swap if !has_swap() => Some(SWAP),
             Needs::Images if images::runtime().is_none() => Some(IMAGES),
+            Needs::Programs if std::env::var_os("FRAMEWARDEN_TEST_PROGRAMS").is_none() => {
+                Some(PROGRAMS)
+            }
             Needs::OldBinary if host::old_binary().is_none() => Some(OLD_BINARY),
             _ => None,
         }
