@@ -27,7 +27,7 @@ pub enum KillCause {
     /// Its log grew past the limit.
     #[serde(rename = "log_too_large")]
     LogTooLarge,
-    /// The command succeeded, but a process that it left was still writing files at the deadline.
+    /// The command succeeded, but a process that it left was still at work at the deadline.
     #[serde(rename = "output_incomplete")]
     OutputIncomplete,
     /// The host was stopping, or the supervisor of a tree that may not outlive it.

@@ -31,6 +31,10 @@ pub struct Outcome {
     /// What else was done to the tree or for it, a sentence each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What a failed command left in its temporary directory. Only
+    /// [`Metadata::log_footer`](crate::Metadata::log_footer) is given these, and they are not stored.
+    #[serde(skip)]
+    pub crash_reports: Vec<CrashReport>,
     /// For a memory kill, the host as the supervisor saw it.
     #[serde(rename = "scene")]
     pub memory_snapshot: Option<MemorySnapshot>,
@@ -54,6 +58,7 @@ impl Outcome {
             usage: Usage::default(),
             leftovers: Vec::new(),
             notes: Vec::new(),
+            crash_reports: Vec::new(),
             memory_snapshot: None,
             log_error: None,
             diagnosis: None,
@@ -64,6 +69,16 @@ impl Outcome {
     pub fn since_end(&self) -> Duration {
         time_since(self.ended_uptime, self.ended)
     }
+}
+
+/// A file in which a program may have described its own failure.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CrashReport {
+    /// Its path within the temporary directory.
+    pub name: String,
+    /// Its text. The middle of a long one is left out.
+    pub text: String,
 }
 
 /// What the end of a failed command's output says of the failure.

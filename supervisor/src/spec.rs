@@ -41,10 +41,14 @@ pub struct Spec {
     pub timeout: Option<Duration>,
     /// The tree is killed after this long without CPU time, I/O or output.
     pub hung_after: Option<Duration>,
-    /// How long processes that outlive the command may go on working. Idle ones get a second.
-    /// One that is then still writing files turns a success into [`KillCause::OutputIncomplete`](crate::KillCause::OutputIncomplete).
+    /// How long processes that outlive the command may go on working. Idle ones get a few seconds.
+    /// One that is then still at work turns a success into [`KillCause::OutputIncomplete`](crate::KillCause::OutputIncomplete).
     #[serde(default)]
     pub leftover_timeout: Duration,
+    /// Names of programs that other trees may come to use, such as a licence daemon. One that the
+    /// command starts leaves the tree, and is stopped once no attempt of this supervisor is running.
+    #[serde(default)]
+    pub shared_daemons: Vec<String>,
     /// Whose `/dev/shm` and System V segments the tree uses.
     #[serde(default)]
     pub shared_memory: SharedMemory,
@@ -74,6 +78,7 @@ impl Spec {
             timeout: None,
             hung_after: None,
             leftover_timeout: Duration::from_secs(30),
+            shared_daemons: Vec::new(),
             shared_memory: SharedMemory::Auto,
             kill_on_parent_exit: false,
         }
@@ -109,17 +114,20 @@ impl Prolog {
     }
 }
 
-/// Whether a tree has shared memory of its own, which ends with it. That takes `CAP_SYS_ADMIN`.
+/// Whose shared memory a tree uses, and what becomes of what it leaves there. All but the first
+/// take `CAP_SYS_ADMIN`, and telling what a tree has made takes a memory cgroup too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SharedMemory {
-    /// The host's.
+    /// The host's. Nothing is removed.
     #[default]
     Host,
-    /// Its own, but for what the host's X display or NVIDIA's MPS needs to share with it.
+    /// The host's. What the tree has made is removed only if it is killed for memory.
+    Shell,
+    /// The host's. What the tree has made is removed, unless it may be somebody's output.
     Auto,
-    /// Its own.
+    /// Its own, which ends with it.
     Private,
 }
 

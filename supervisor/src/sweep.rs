@@ -10,8 +10,9 @@ use std::{
 use crate::{
     AttemptId, ProcessUsage, Runtime,
     blocking::blocking,
-    containment::Orphans,
+    containment::{Orphans, RUNTIME, markers_with_daemons, markers_with_keeper, remove_if_free},
     store::{Store, Subdirectory},
+    temp_dir::{TEMP_DISK, TempDir},
     workspace::{self, Workspace},
 };
 
@@ -37,10 +38,12 @@ pub(crate) async fn remove_orphans(
     }
     let known: HashSet<AttemptId> = unfinished.iter().chain(finished).copied().collect();
     let store = workspace.store.clone();
+    let with_daemons = markers_with_daemons();
     let is_orphan = move |marker: &str| {
         let Some(Ok(id)) = marker.strip_prefix(&tag).map(str::parse) else { return false };
         // A sweep that outlasts start-up must spare the attempts accepted since.
         !known.contains(&id)
+            && !with_daemons.contains(marker)
             && !store.dir(Subdirectory::Attempts, id).launch_record::<()>().exists()
     };
 
@@ -56,6 +59,21 @@ pub(crate) async fn remove_orphans(
     if tokio::time::timeout(SWEEP_TIMEOUT, sweep).await.is_err() {
         tracing::warn!("processes of an earlier run are slow to die; carrying on meanwhile");
     }
+    if let Some(parent) = workspace.temp_parent.clone() {
+        let store = Arc::downgrade(&workspace.store);
+        tokio::spawn(TEMP_DISK.run(move || {
+            let is_unused =
+                |dir: &TempDir| store.upgrade().is_some_and(|s| is_over(&s, dir.owner()));
+            TempDir::all_in(&parent).filter(is_unused).for_each(|dir| remove_if_free(&dir));
+        }));
+    }
+}
+
+/// Whether `name` is that of an attempt of this store which has ended, or has no record.
+fn is_over(store: &Store, name: &str) -> bool {
+    let Some(Ok(id)) = name.strip_prefix(&store.owner_tag()).map(str::parse) else { return false };
+    let dir = store.dir(Subdirectory::Attempts, id);
+    !dir.launch_record::<()>().exists() || dir.outcome().exists()
 }
 
 /// Removes the containers that no unfinished attempt has, for as long as the supervisor lasts. A
@@ -64,7 +82,7 @@ async fn remove_containers(runtime: Runtime, store: Weak<Store>) {
     let mut is_failing = false;
     while let Some(store) = store.upgrade() {
         let runtime = runtime.clone();
-        let removed = blocking(move || remove_unused(&runtime, &store)).await;
+        let removed = RUNTIME.run(move || remove_unused(&runtime, &store)).await;
         if let Err(error) = &removed
             && !is_failing
         {
@@ -78,11 +96,9 @@ async fn remove_containers(runtime: Runtime, store: Weak<Store>) {
 }
 
 fn remove_unused(runtime: &Runtime, store: &Store) -> io::Result<()> {
-    let tag = store.owner_tag();
-    for name in runtime.containers(&tag)? {
-        let Some(Ok(id)) = name.strip_prefix(&tag).map(str::parse) else { continue };
-        let dir = store.dir(Subdirectory::Attempts, id);
-        if !dir.launch_record::<()>().exists() || dir.outcome().exists() {
+    for name in runtime.containers(&store.owner_tag())? {
+        // A keeper may still have a shared daemon in it.
+        if is_over(store, &name) && !markers_with_keeper().contains(&name) {
             runtime.remove(&name)?;
         }
     }

@@ -1,6 +1,6 @@
 //! Where a supervisor's attempts live: their records, their keepers and their containers.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use crate::{
     AttemptId, Error, Preference, Runtime,
@@ -9,6 +9,7 @@ use crate::{
     containment::{ContainerRoot, Placement},
     keeper::ForkServer,
     store::Store,
+    temp_dir::TempDir,
 };
 
 /// In the place of an attempt's id, for a container that is made only to see whether it can be.
@@ -19,7 +20,7 @@ pub(crate) struct Workspace {
     pub(crate) root: ContainerRoot,
     pub(crate) anchor: Option<Anchor>,
     fork_server: Arc<ForkServer>,
-    temp_parent: Option<PathBuf>,
+    pub(crate) temp_parent: Option<PathBuf>,
     pub(crate) runtime: Option<Runtime>,
 }
 
@@ -62,19 +63,16 @@ impl Workspace {
         }
     }
 
-    /// The placements of which a container or a temporary directory exists, of those whose names
-    /// `is_wanted` picks.
+    /// The placements of which a container exists, of those whose names `is_wanted` picks.
     pub(crate) fn existing(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Placement> {
-        let entries = self.temp_parent.iter().flat_map(fs::read_dir).flatten().flatten();
-        let mut names: BTreeSet<_> =
-            entries.flat_map(|entry| entry.file_name().into_string()).collect();
-        names.extend(self.root.container_names());
-        names.into_iter().filter(|name| is_wanted(name)).map(|name| self.placement(name)).collect()
+        let names = self.root.container_names().into_iter();
+        names.filter(|name| is_wanted(name)).map(|name| self.placement(name)).collect()
     }
 
     fn placement(&self, name: String) -> Placement {
         let mut placement = self.root.placement(name);
         placement.temp_parent.clone_from(&self.temp_parent);
+        placement.temp_name = Some(TempDir::name_for(&placement.name));
         placement
     }
 }

@@ -42,10 +42,21 @@ pub(crate) struct Isolation {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
     pub(crate) leftover_timeout: Duration,
 
+    /// Programs that may outlive the frame that started them, while other frames run
+    #[arg(long, value_name = "NAME", default_value = "hserver", value_delimiter = ',')]
+    #[arg(value_parser = program_name)]
+    pub(crate) shared_daemons: Vec<String>,
+
     /// On Windows, whether a process that asks to leave its frame's job object may, and outlive it
     #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set)]
     #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     pub(crate) breakaway: bool,
+}
+
+/// A process is known by the last part of its program's path alone.
+fn program_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().rsplit(['/', '\\']).next().filter(|name| !name.is_empty());
+    name.map(String::from).ok_or("expected the name of a program, such as hserver")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,13 +95,16 @@ impl FromStr for MaxTasks {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub(crate) enum SharedMemory {
-    /// Its own, but for what an X display or NVIDIA's MPS on this host needs to share
+    /// The host's; segments that a frame leaves there are removed
     #[default]
     Auto,
     /// Its own, which ends with it
     Private,
-    /// The host's, as other programs see it
+    /// The host's; nothing is removed
     Host,
+    /// For `run`: the host's, and only a kill for memory removes anything
+    #[value(skip)]
+    Shell,
 }
 
 impl From<SharedMemory> for framewarden_supervisor::SharedMemory {
@@ -99,6 +113,7 @@ impl From<SharedMemory> for framewarden_supervisor::SharedMemory {
             SharedMemory::Auto => Self::Auto,
             SharedMemory::Private => Self::Private,
             SharedMemory::Host => Self::Host,
+            SharedMemory::Shell => Self::Shell,
         }
     }
 }

@@ -36,7 +36,7 @@ pub(crate) use frames::{Containment, FrameSettings, HardLimit, Hooks, RunAs};
 pub(crate) use health::HealthSettings;
 pub(crate) use host::{PressureMode, Protection, Workstation};
 pub(crate) use identity::{Identity, MAX_NAME_LENGTH, NameFrom};
-pub(crate) use isolation::Isolation;
+pub(crate) use isolation::{Isolation, SharedMemory};
 pub(crate) use log_root::LogRoot;
 pub(crate) use sample::sample;
 pub(crate) use settings::Settings;

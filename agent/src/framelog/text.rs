@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use framewarden_supervisor::{Account, Outcome, Pause, ProcessUsage, Spec};
+use framewarden_supervisor::{Account, CrashReport, Outcome, Pause, ProcessUsage, Spec};
 
 use crate::{
     model::{ExitReport, Launch, Reason, TOKEN_VARIABLE, explain},
@@ -139,6 +139,11 @@ pub(super) fn footer(launch: &Launch, outcome: &Outcome) -> String {
     block.processes("process", &usage.processes);
     block.processes("killedLeftover", &outcome.leftovers);
     outcome.notes.iter().for_each(|note| block.line("note", printable(note)));
+    for CrashReport { name, text, .. } in &outcome.crash_reports {
+        block.line("crashReport", printable(&format!("$TMPDIR/{name}")));
+        let lines = text.lines().map(|line| printable(&line.replace('\t', " ")));
+        lines.for_each(|line| block.text += &format!("| {line}\n"));
+    }
     block.text + RULE
 }
 

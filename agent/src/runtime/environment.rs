@@ -54,6 +54,9 @@ pub(super) fn set(
     if cfg!(windows) {
         env.set(["USER", "LOGNAME"].map(|name| (name, &launch.user_name)));
     }
+    // As in a login. Without it a JVM, for one, cannot open a file whose name is not ASCII.
+    let is_locale = |name: &str| name == "LANG" || name.starts_with("LC_");
+    env.set(agents_environment().filter(|(name, _)| is_locale(name) && spec.image.is_none()));
     env.set(requested.defaults);
     if settings.pass_env.iter().any(|name| name == "*") {
         env.set(agents_environment());

@@ -135,6 +135,7 @@ impl Policy<'_> {
         spec.limits.tasks = lowest(spec.limits.tasks, request.max_tasks);
         spec.timeout = request.timeout;
         spec.shared_memory = self.settings.isolation.shared_memory.into();
+        spec.shared_daemons.clone_from(&self.settings.isolation.shared_daemons);
         spec.leftover_timeout = self.settings.isolation.leftover_timeout;
         spec.grace = frames.kill_grace;
         spec.hung_after = self.settings.protection.hung_after;

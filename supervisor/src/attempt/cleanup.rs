@@ -42,10 +42,15 @@ pub(super) async fn clean_up(
         status.usage.processes = found;
         on_status(status.clone());
     };
-    orphans.remove(on_found).await;
+    let orphans = orphans.kill_all(on_found).await;
+    let ending = attempt.blocking(move |inner| with_kill(inner, ending)).await;
+    let freed = ending.clone();
+    let notes = attempt.blocking(move |inner| free_shared_memory(inner, &freed)).await;
+    orphans.release().await;
 
     let leftovers = leftovers.unwrap_or_default();
-    let outcome = attempt.blocking(move |inner| make_outcome(inner, ending, last, leftovers)).await;
+    let outcome =
+        attempt.blocking(move |inner| make_outcome(inner, ending, last, leftovers, notes)).await;
     let copy = outcome.clone();
     let write = attempt.blocking(move |inner| inner.dir.outcome().write(&copy));
     match timeout(WRITE_TIMEOUT, write).await {
@@ -87,19 +92,37 @@ fn find_remains(attempt: &Inner) -> (Orphans, Option<Kill>) {
     (orphans.with_leader(leader), oom_kill)
 }
 
+/// The first cause wins over any other ending.
+fn with_kill(attempt: &Inner, ending: Ending) -> Ending {
+    let stored = attempt.dir.kill().read().ok().flatten();
+    let reported = || attempt.reported.borrow().status.kill.clone();
+    let kill = stored.or_else(reported).or_else(|| attempt.desired.borrow().kill.clone());
+    kill.map_or(ending, |kill| Ending::Killed { kill, exit: None })
+}
+
+/// As the keeper would have. Returns what is to be said of that.
+fn free_shared_memory(attempt: &Inner, ending: &Ending) -> Vec<String> {
+    let record = attempt.dir.launch_record::<IgnoredAny>().read().ok().flatten();
+    let started = attempt.dir.started().read().ok().flatten();
+    let additions = record.zip(started).and_then(|(record, started)| {
+        started.shared_memory?.additions(&record.spec, &attempt.own(record.placement))
+    });
+    let mut notes = Vec::new();
+    if let Some(additions) = additions {
+        additions.remove(ending, |note| notes.push(note));
+    }
+    notes
+}
+
 fn make_outcome(
     attempt: &Inner,
     ending: Ending,
     last: Status,
     leftovers: Vec<ProcessUsage>,
+    notes: Vec<String>,
 ) -> Outcome {
     let desired = attempt.desired.borrow().clone();
     let paused = last.paused_time();
-    let stored_kill = attempt.dir.kill().read().ok().flatten();
-    let ending = match stored_kill.or(last.kill).or(desired.kill) {
-        Some(kill) => Ending::Killed { kill, exit: None },
-        None => ending,
-    };
     let started = attempt.dir.started().read().ok().flatten();
     let since_start = started.as_ref().map(|started| time_since_start(attempt, started));
     Outcome {
@@ -114,6 +137,7 @@ fn make_outcome(
             ..last.usage
         },
         leftovers,
+        notes,
         memory_snapshot: desired.memory_snapshot,
         ..Outcome::new(ending)
     }

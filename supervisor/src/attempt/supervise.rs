@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{cleanup, find::Found, follow::Disconnect, inner::Inner};
-use crate::{Ending, Outcome, Status, containment::remove_files};
+use crate::{Ending, Outcome, Status, containment::remove_when_free};
 
 /// The pause after a failed search for the keeper doubles from the first of these to the second.
 const MIN_RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -16,10 +16,10 @@ pub(super) async fn supervise(attempt: Arc<Inner>, mut on_status: impl FnMut(Sta
     let outcome = match follow_keeper(&attempt, &mut on_status).await {
         Ok(outcome) => {
             // In case the keeper dies before it has removed them itself.
-            let placement = attempt.placement.clone();
+            let temp_dir = attempt.placement.temp_dir();
             tokio::spawn(async {
                 tokio::time::sleep(REMOVAL_DELAY).await;
-                remove_files(vec![placement]).await;
+                temp_dir.map(remove_when_free)
             });
             outcome
         }

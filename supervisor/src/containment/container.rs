@@ -42,6 +42,21 @@ pub(crate) trait Container: Send + Sync {
     /// The live processes, parents first.
     fn members(&self) -> Vec<Process>;
 
+    /// The keeper's descendants that are not among `members`, having moved out.
+    fn strays(&self, _members: &[Process]) -> Vec<Process> {
+        Vec::new()
+    }
+
+    /// Moves one of those back, and says whether it did.
+    fn bring_back(&self, _stray: &Process) -> bool {
+        false
+    }
+
+    /// Moves a member out, and says whether it could.
+    fn let_go(&self, _member: &Process) -> bool {
+        false
+    }
+
     /// The kernel's own count of the tree's memory, if it keeps one.
     fn memory(&self) -> Option<MemoryCharge> {
         None
@@ -71,14 +86,11 @@ pub(crate) trait Container: Send + Sync {
         false
     }
 
-    /// Gives every member the chance to save its work: SIGTERM, or CTRL_BREAK.
-    fn ask_to_stop(&self);
+    /// Gives these members the chance to save their work: SIGTERM, or CTRL_BREAK to all.
+    fn ask_to_stop(&self, members: &[Process]);
 
     /// Kills every member. One that is forking may need another round.
     fn kill(&self);
-
-    /// For when that was not enough: reaches what has left the container, too.
-    fn kill_harder(&self);
 
     /// Called once no member is listed any more, to end any that could not be listed.
     fn close(&self) {}

@@ -14,7 +14,9 @@ mod placement;
 pub(crate) use container::{Container, ContainerEvent, MARKER, OomWatch, ReapedUsage, Seen};
 pub use kind::{Containment, Preference};
 #[cfg(unix)]
-pub(crate) use orphans::KEEPER_PROCESS_NAME;
-pub(crate) use orphans::{Orphans, remove_files};
+pub(crate) use orphans::{DAEMONS_PROCESS_NAME, KEEPER_PROCESS_NAME};
+pub(crate) use orphans::{
+    Orphans, RUNTIME, markers_with_daemons, markers_with_keeper, remove_if_free, remove_when_free,
+};
 pub(crate) use os::root::ContainerRoot;
 pub(crate) use placement::Placement;

@@ -4,17 +4,26 @@ use std::{collections::HashSet, thread, time::Duration};
 
 use super::{Container, MARKER, Placement};
 use crate::{
-    ProcessUsage,
-    blocking::{blocking, retrying},
+    Lane, ProcessUsage,
+    blocking::blocking,
     process::{self, Process, ProcessId},
+    temp_dir::{TEMP_DISK, TempDir},
 };
 
 /// The kernel's short name for a keeper, on Linux.
 pub(crate) const KEEPER_PROCESS_NAME: &str = "fw-keeper";
+/// And for one whose tree has ended and left shared daemons.
+pub(crate) const DAEMONS_PROCESS_NAME: &str = "fw-daemons";
 const MIN_ROUND_PAUSE: Duration = Duration::from_millis(5);
 const MAX_ROUND_PAUSE: Duration = Duration::from_secs(2);
+const STUCK_KEEPER_PAUSE: Duration = Duration::from_secs(1);
+/// How long an outcome waits for a runtime to remove the image's container.
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause before the search that confirms an empty one.
 const RESCAN_DELAY: Duration = Duration::from_millis(20);
+
+/// For calls to Docker or Podman.
+pub(crate) static RUNTIME: Lane = Lane::new(8);
 
 /// What is left of one or more attempts.
 pub(crate) struct Orphans {
@@ -50,7 +59,11 @@ impl Orphans {
     }
 
     /// Kills in rounds until nothing is found, then releases the placements.
-    pub(crate) async fn remove(mut self, mut on_found: impl FnMut(Vec<ProcessUsage>)) {
+    pub(crate) async fn remove(self, on_found: impl FnMut(Vec<ProcessUsage>)) {
+        self.kill_all(on_found).await.release().await;
+    }
+
+    pub(crate) async fn kill_all(mut self, mut on_found: impl FnMut(Vec<ProcessUsage>)) -> Self {
         let mut pause = MIN_ROUND_PAUSE;
         let mut was_empty = false;
         loop {
@@ -59,7 +72,11 @@ impl Orphans {
                 let found = process::describe(&self.kill());
                 (self, found, could_look && can_read_processes())
             });
-            let (orphans, found, is_conclusive) = round.await;
+            let (orphans, mut found, is_conclusive) = round.await;
+            // A keeper that a hung disk keeps from dying can run nothing more, and holds nothing.
+            found.retain(|process| {
+                pause < STUCK_KEEPER_PAUSE || process.name != KEEPER_PROCESS_NAME
+            });
             self = orphans;
             if !found.is_empty() || !is_conclusive {
                 was_empty = false;
@@ -75,9 +92,18 @@ impl Orphans {
                 tokio::time::sleep(RESCAN_DELAY).await;
             }
         }
-        let placements = self.placements.clone();
-        blocking(move || self.release()).await;
-        tokio::spawn(remove_files(placements));
+        self
+    }
+
+    pub(crate) async fn release(self) {
+        let temp_dirs: Vec<_> = self.placements.iter().filter_map(Placement::temp_dir).collect();
+        if self.placements.iter().any(|placement| placement.runtime.is_some()) {
+            let release = tokio::spawn(RUNTIME.run(move || self.release_containers()));
+            let _ = tokio::time::timeout(RUNTIME_TIMEOUT, release).await;
+        } else {
+            blocking(move || self.release_containers()).await;
+        }
+        temp_dirs.into_iter().for_each(remove_when_free);
     }
 
     /// Kills what can be found, and returns it.
@@ -127,7 +153,7 @@ impl Orphans {
         found
     }
 
-    fn release(&self) {
+    fn release_containers(&self) {
         for placement in &self.placements {
             if let Err(error) = placement.release() {
                 tracing::warn!("{error}; trying again, for some minutes and at the next start");
@@ -138,11 +164,33 @@ impl Orphans {
     }
 }
 
-/// Logs what it cannot remove. The next start tries again.
-pub(crate) async fn remove_files(placements: Vec<Placement>) {
-    for placement in placements {
-        if let Err(error) = retrying(move || placement.remove_files()).await {
-            tracing::warn!("{error}");
+/// The markers of the keepers that are alive.
+pub(crate) fn markers_with_keeper() -> HashSet<String> {
+    markers_of(may_be_keeper)
+}
+
+/// The markers of those among them that only keep shared daemons. Windows does not tell them apart.
+pub(crate) fn markers_with_daemons() -> HashSet<String> {
+    markers_of(|process| process.name() == DAEMONS_PROCESS_NAME)
+}
+
+fn markers_of(is_wanted: impl Fn(&Process) -> bool) -> HashSet<String> {
+    let mut all = Process::all();
+    all.retain(|process| is_wanted(process) && !process.is_zombie());
+    process::read_variable(&all, MARKER).into_iter().map(|(_, marker)| marker).collect()
+}
+
+/// Removes a directory in the background, unless its keeper still will. The next start tries again.
+pub(crate) fn remove_when_free(dir: TempDir) {
+    tokio::spawn(TEMP_DISK.run(move || remove_if_free(&dir)));
+}
+
+pub(crate) fn remove_if_free(dir: &TempDir) {
+    while dir.outer().symlink_metadata().is_ok() && !markers_with_keeper().contains(dir.owner()) {
+        match dir.remove() {
+            Err(error) if error.is_lack_of_descriptors() => thread::sleep(MAX_ROUND_PAUSE),
+            Err(error) => return tracing::warn!("{error}"),
+            Ok(()) => return,
         }
     }
 }
@@ -155,7 +203,7 @@ fn can_read_processes() -> bool {
 
 /// On Windows a keeper has the name of its executable, which may be any.
 fn may_be_keeper(process: &Process) -> bool {
-    cfg!(windows) || process.name() == KEEPER_PROCESS_NAME
+    cfg!(windows) || process.name() == KEEPER_PROCESS_NAME || process.name() == DAEMONS_PROCESS_NAME
 }
 
 #[cfg(all(test, unix))]

@@ -32,6 +32,9 @@ pub(crate) struct Placement {
     pub(super) keeper_cgroups: Vec<PathBuf>,
     /// The folder that its temporary directory is in, if it has one.
     pub(crate) temp_parent: Option<PathBuf>,
+    /// That directory's name. Without one it is `name`.
+    #[serde(default)]
+    pub(crate) temp_name: Option<String>,
     /// What may have a container of this name, if the attempt runs in an image.
     pub(crate) runtime: Option<Runtime>,
 }
@@ -84,7 +87,8 @@ impl Placement {
         released
     }
 
-    fn remove_backend(&self) -> Result<(), Error> {
+    /// That part of [`release`](Self::release) which a shared daemon can do without.
+    pub(crate) fn remove_backend(&self) -> Result<(), Error> {
         for _ in 1..RELEASE_TRIES {
             match self.backend.remove(&self.name) {
                 Err(Error::Io { cause, .. })
@@ -99,7 +103,13 @@ impl Placement {
     }
 
     pub(crate) fn temp_dir(&self) -> Option<TempDir> {
-        self.temp_parent.as_ref().map(|parent| TempDir::new(parent, &self.name))
+        let folder = self.temp_name.as_ref().unwrap_or(&self.name);
+        self.temp_parent.as_ref().map(|parent| TempDir::new(parent.join(folder), &self.name))
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn memory_cgroup(&self) -> Option<PathBuf> {
+        self.backend.memory_cgroup(&self.name)
     }
 
     /// Removes the temporary directory. That can take long, so no outcome waits for it.

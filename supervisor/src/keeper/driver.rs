@@ -3,25 +3,34 @@
 use std::{
     error::Error,
     io,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::Duration,
 };
 
 use super::{
+    daemons::SharedDaemons,
     error_log::{self, exit_with},
     inbox::{Inbox, Input, Mailbox},
     log::{Log, LogEvent, Opened},
-    machine::{Action, Event, Machine, Now, Step},
+    machine::{Action, Daemons, Event, Machine, Now, Step},
     spawn::{self, Context},
+    tidy::Remains,
     tree::Tree,
     worker::{Worker, spawn_thread},
 };
 use crate::{
-    Account, Kill, LaunchFailure, LaunchFault, Metadata, Usage,
+    Account, Ending, Kill, LaunchFailure, LaunchFault, Metadata, Outcome,
     containment::{Container, ContainerEvent, Seen},
     link::Listener,
     pressure,
     store::{AttemptDir, LaunchRecord},
 };
+
+/// How long an outcome waits for the state disk.
+const OUTCOME_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Sees one attempt through, from looking its user up to handing over its outcome.
 pub(super) fn run<M: Metadata>(
@@ -37,13 +46,11 @@ pub(super) fn run<M: Metadata>(
     let record = Arc::new(record);
     let log = start_log(record.clone(), inbox.mailbox()).unwrap_or_else(no_thread);
     let worker = Worker::start().unwrap_or_else(no_thread);
-    let entered = Some(spawn::enter_namespaces(&record.spec, &worker));
     // The container is made while the other threads work, since each takes a while.
     let container = create_container(&record, inbox.mailbox());
     let driver = Driver {
         machine: Machine::new(&record.spec, Now::read()),
         worker,
-        entered,
         record: &record,
         dir: &dir,
         inbox,
@@ -52,7 +59,9 @@ pub(super) fn run<M: Metadata>(
         command_umask,
         opened: None,
         tree: None,
+        remains: None,
         image_removal: None,
+        storing: None,
     };
     driver.run();
     Ok(())
@@ -67,14 +76,12 @@ fn start_log<M: Metadata>(record: Arc<LaunchRecord<M>>, mailbox: Mailbox) -> io:
     let log = Arc::new(Log::new()?);
     let shared = log.clone();
     let tell = move |event| mailbox.post(Input::Log(event));
-    spawn_thread("fw-log", move || {
-        match Account::resolve(&record.spec.run_as) {
-            Ok(account) => {
-                super::log::write(&shared, &record.spec, &record.metadata, account, &tell)
-            }
-            Err(why) => tell(LogEvent::Failed(LaunchFailure::new(LaunchFault::UnknownUser, why))),
+    spawn_thread("fw-log", move || match Account::resolve(&record.spec.run_as) {
+        Ok(account) => super::log::write(&shared, &record.spec, &record.metadata, account, &tell),
+        Err(why) => {
+            tell(LogEvent::Failed(LaunchFailure::new(LaunchFault::UnknownUser, why)));
+            tell(LogEvent::Finished);
         }
-        tell(LogEvent::Finished);
     })?;
     Ok(log)
 }
@@ -97,8 +104,6 @@ struct Driver<'a, M> {
     dir: &'a AttemptDir,
     inbox: Inbox,
     worker: Worker,
-    /// Until the first step takes it.
-    entered: Option<spawn::Entered>,
     log: Arc<Log>,
     /// A failure waits for the log to open, so that the log can tell of it.
     container: Result<Arc<dyn Container>, LaunchFailure>,
@@ -107,8 +112,12 @@ struct Driver<'a, M> {
     opened: Option<Opened>,
     /// From then until no process is left.
     tree: Option<Tree<'a>>,
+    /// From then on.
+    remains: Option<Remains>,
     /// Ends when the thread that removes the image's container does.
     image_removal: Option<mpsc::Receiver<()>>,
+    /// Says whether the outcome was stored, once a write that is taking long has ended.
+    storing: Option<mpsc::Receiver<bool>>,
 }
 
 impl<'a, M> Driver<'a, M> {
@@ -178,8 +187,9 @@ impl<'a, M> Driver<'a, M> {
     fn receive_from_log(&mut self, event: LogEvent) {
         match event {
             LogEvent::Opened(opened) => {
-                self.opened = Some(opened);
                 self.tell(Event::LogOpened);
+                self.prepare(opened.account.clone());
+                self.opened = Some(opened);
             }
             LogEvent::Failed(failure) => self.tell(Event::LaunchFailed(failure)),
             LogEvent::Output => {
@@ -195,6 +205,17 @@ impl<'a, M> Driver<'a, M> {
             LogEvent::Closed(error) => self.tell(Event::LogClosed(error)),
             LogEvent::Finished => self.tell(Event::LogFinished),
         }
+    }
+
+    /// On the worker, since the temporary directory's disk may hang.
+    fn prepare(&self, account: Account) {
+        let LaunchRecord { spec, placement, .. } = self.record;
+        let make = spawn::surroundings(spec, placement.temp_dir(), account);
+        let mailbox = self.inbox.mailbox();
+        self.worker.run(move || {
+            let made = make().map_err(LaunchFailure::of_host);
+            mailbox.post(Input::Event(made.map_or_else(Event::LaunchFailed, |()| Event::Prepared)));
+        });
     }
 
     /// Reports what has already happened, which must count before a kill that is decided now.
@@ -234,9 +255,10 @@ impl<'a, M> Driver<'a, M> {
             if !self.machine.awaits_empty_tree() || !self.tree.as_ref().is_none_or(Tree::is_empty) {
                 return;
             }
-            let usage = self.tree.take().map_or_else(Usage::default, Tree::finish);
+            let usage;
+            (usage, self.remains) = self.tree.take().map(Tree::finish).unzip();
             self.tell(Event::Output(self.log.last_output()));
-            self.tell(Event::TreeEmpty(usage.into()));
+            self.tell(Event::TreeEmpty(usage.unwrap_or_default().into()));
         }
     }
 
@@ -255,32 +277,27 @@ impl<'a, M> Driver<'a, M> {
             }
             Action::LockMemory => pressure::lock_keeper_memory(),
             Action::CloseLog(outcome) => self.log.close(*outcome),
-            Action::RemoveContainer => {
-                // The tree's namespaces, and its shared memory with them, end with this thread.
-                self.worker.stop();
-                if let Ok(container) = &self.container {
-                    container.close();
-                }
-                if self.record.placement.runtime.is_some() {
-                    self.remove_image();
-                } else if let Err(error) = self.record.placement.release() {
-                    error_log::print(&error);
-                }
-            }
+            Action::Tidy(ending) => self.tidy(*ending),
+            Action::RemoveContainer => self.remove_container(),
             Action::AbandonLog => self.log.abandon(),
-            Action::StoreOutcome(outcome) => {
-                let stored = self.dir.outcome().write(&outcome);
-                // A supervisor that has the outcome removes the directory, to let this keeper go.
-                if stored.is_ok() || !self.dir.path().exists() {
-                    self.tell(Event::OutcomeStored);
-                }
-            }
+            Action::StoreOutcome(outcome) => self.store_outcome(*outcome),
             Action::Disconnect => {
                 error_log::close();
                 self.inbox.publish(self.machine.state());
                 self.inbox.close();
             }
+            Action::CheckDaemons => {
+                let found = self.daemons().map_or(Daemons::Gone, |daemons| daemons.check(self.dir));
+                self.tell(Event::Daemons(found));
+            }
+            Action::StopDaemons { force } => self.daemons().into_iter().for_each(|d| d.stop(force)),
+            Action::KillLeftovers(ids) => {
+                self.tree.iter().for_each(|tree| tree.kill_leftovers(&ids, &self.worker));
+            }
             Action::RemoveFiles => {
+                if self.daemons().is_some() {
+                    let _ = self.record.placement.release();
+                }
                 // The supervisor tries too, and logs a failure.
                 let _ = self.record.placement.remove_files();
                 if let Some(removal) = self.image_removal.take() {
@@ -288,11 +305,49 @@ impl<'a, M> Driver<'a, M> {
                 }
             }
             Action::Tree(action) => {
-                let event = self.tree.as_mut().and_then(|tree| tree.perform(action));
+                let event = self.tree.as_mut().and_then(|tree| tree.perform(action, &self.worker));
                 if let Some(event) = event {
                     self.receive(Input::Event(event));
                 }
             }
+        }
+    }
+
+    fn daemons(&self) -> Option<&SharedDaemons> {
+        self.remains.as_ref()?.daemons.as_ref()
+    }
+
+    fn tidy(&mut self, ending: Ending) {
+        #[cfg(unix)]
+        for notice in super::clients::notices(self.dir) {
+            self.tell(Event::Note(notice));
+        }
+        if let Some(note) = self.daemons().and_then(SharedDaemons::describe) {
+            self.tell(Event::Note(note));
+        }
+        let tidy =
+            |left: &Remains| left.tidy(self.record, ending, &self.worker, self.inbox.mailbox());
+        if self.remains.as_ref().is_none_or(tidy) {
+            self.tell(Event::Tidied(Vec::new()));
+        }
+    }
+
+    fn remove_container(&mut self) {
+        let placement = &self.record.placement;
+        // The tree's namespaces, and its own shared memory with them, end with this thread.
+        self.worker.stop();
+        // Shared daemons keep their image, and on Windows their job object.
+        if self.daemons().is_some() {
+            let _ = placement.remove_backend().inspect_err(error_log::print);
+            return self.tell(Event::ImageRemoved);
+        }
+        if let Ok(container) = &self.container {
+            container.close();
+        }
+        if placement.runtime.is_some() {
+            self.remove_image();
+        } else if let Err(error) = placement.release() {
+            error_log::print(&error);
         }
     }
 
@@ -314,6 +369,27 @@ impl<'a, M> Driver<'a, M> {
             // Without a pid the runtime cannot run either, but the cgroups can go.
             let _ = self.record.placement.release().inspect_err(error_log::print);
             self.tell(Event::ImageRemoved);
+        }
+    }
+
+    /// On a thread, so that a supervisor hears of the outcome although the state disk hangs.
+    fn store_outcome(&mut self, outcome: Outcome) {
+        let dir = self.dir.clone();
+        // A supervisor that has the outcome removes the directory, to let this keeper go.
+        let store = move || dir.outcome().write(&outcome).is_ok() || !dir.path().exists();
+        let (storing, timeout) = match self.storing.take() {
+            Some(earlier) => (earlier, Duration::ZERO),
+            None => {
+                let (answer, storing) = mpsc::channel();
+                let work = move || _ = answer.send(store());
+                spawn_thread("fw-outcome", work.clone()).unwrap_or_else(|_| work());
+                (storing, OUTCOME_TIMEOUT)
+            }
+        };
+        match storing.recv_timeout(timeout) {
+            Ok(true) => self.tell(Event::OutcomeStored),
+            Err(RecvTimeoutError::Timeout) => self.storing = Some(storing),
+            Ok(false) | Err(RecvTimeoutError::Disconnected) => {}
         }
     }
 
@@ -345,6 +421,6 @@ impl<'a, M> Driver<'a, M> {
             self.tree = Some(Tree::begin(context, output, inode, created, self.inbox.mailbox())?);
         }
         let Some(tree) = &mut self.tree else { return Ok(()) };
-        tree.start(step, oom_score_adj, &self.worker, self.entered.take())
+        tree.start(step, oom_score_adj, &self.worker)
     }
 }

@@ -4,6 +4,9 @@
 //! and never waits for anything that a hung mount could hold. Three more do what might: one writes
 //! the log, one starts processes and records kills, and one measures the tree.
 
+#[cfg(unix)]
+mod clients;
+mod daemons;
 mod driver;
 mod entry;
 pub(crate) mod error_log;
@@ -12,9 +15,11 @@ mod inbox;
 pub(crate) mod log;
 mod machine;
 mod measure;
+mod members;
 mod spawn;
 mod start;
 mod suspension;
+mod tidy;
 mod tree;
 mod worker;
 

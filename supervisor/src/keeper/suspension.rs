@@ -1,28 +1,39 @@
 //! Holding a tree still: with its container's freezer, or else one process at a time.
 
-use crate::{containment::Container, process::Process};
+use super::members::Members;
+use crate::process::Process;
 
 /// A member may start another before it stops. Each sample looks again, too.
 const ROUNDS: usize = 8;
 
+#[derive(Default)]
 pub(super) enum Suspension {
+    #[default]
+    None,
     Frozen,
     /// Those that we stopped, parents first.
     Stopped(Vec<Process>),
+    /// The same, afterwards.
+    Resumed(Vec<Process>),
 }
 
 impl Suspension {
-    pub(super) fn begin(container: &dyn Container) -> Self {
-        if container.set_frozen(true) {
-            return Self::Frozen;
+    pub(super) fn begin(&mut self, members: &Members) {
+        self.resume_again();
+        // This also lets a shared daemon go, before it is frozen with the rest.
+        members.bring_back_strays();
+        let mut listed = members.list();
+        if members.container().set_frozen(true) {
+            *self = Self::Frozen;
+            return;
         }
-        let mut suspension = Self::Stopped(Vec::new());
+        *self = Self::Stopped(Vec::new());
         for _ in 0..ROUNDS {
-            if !suspension.extend_to(&container.members()) {
+            if !self.extend_to(&listed) {
                 break;
             }
+            listed = members.list();
         }
-        suspension
     }
 
     /// Returns whether any of them was new.
@@ -37,11 +48,21 @@ impl Suspension {
         stopped.len() > known
     }
 
-    pub(super) fn end(self, container: &dyn Container) {
-        match self {
-            Self::Frozen => _ = container.set_frozen(false),
-            // Children first, so that no shell sees one of its own stopped.
-            Self::Stopped(stopped) => stopped.iter().rev().for_each(Process::resume),
+    pub(super) fn end(&mut self, members: &Members) {
+        match std::mem::take(self) {
+            Self::Frozen => _ = members.container().set_frozen(false),
+            Self::Stopped(stopped) => {
+                // Children first, so that no shell sees one of its own stopped.
+                stopped.iter().rev().for_each(Process::resume);
+                *self = Self::Resumed(stopped);
+            }
+            Self::None | Self::Resumed(_) => {}
+        }
+    }
+
+    pub(super) fn resume_again(&self) {
+        if let Self::Resumed(resumed) = self {
+            resumed.iter().rev().for_each(Process::resume_if_stopped);
         }
     }
 }

@@ -12,19 +12,23 @@ use std::{
 };
 
 use super::{
+    daemons::SharedDaemons,
     exports::Exports,
     inbox::{Input, Mailbox},
     machine::{Activity, Event, Leftover, Step, TreeAction},
     measure::{Meter, Sampler},
+    members::Members,
     spawn::{self, Child, Context, Spawn},
     suspension::Suspension,
+    tidy::Remains,
     worker::{Worker, spawn_thread},
 };
 use crate::{
-    Exit, Image, Kill, LaunchFailure, LaunchFault, ProcessUsage, Uptime, Usage,
+    Exit, Image, Kill, LaunchFailure, LaunchFault, ProcessUsage, SharedMemory, Uptime, Usage,
     containment::{Container, OomWatch, Seen},
     image,
-    process::{self, Process},
+    process::{self, Process, ProcessId},
+    shared_memory::Listing,
     store::Started,
     temp_dir::TempDir,
 };
@@ -44,7 +48,9 @@ enum Leader {
 pub(super) struct Tree<'a> {
     context: Context<'a>,
     mailbox: Mailbox,
+    members: Arc<Members>,
     sampler: Sampler,
+    shared_memory: Option<Listing>,
     oom: Box<dyn OomWatch>,
     /// The score has changed since the last sample.
     is_score_new: bool,
@@ -56,7 +62,10 @@ pub(super) struct Tree<'a> {
     exported: Vec<(OsString, OsString)>,
     leader: Leader,
     has_children: bool,
-    suspension: Option<Suspension>,
+    /// That of the leader, which began it.
+    session: Option<u32>,
+    has_been_killed: bool,
+    suspension: Suspension,
 }
 
 impl<'a> Tree<'a> {
@@ -68,17 +77,28 @@ impl<'a> Tree<'a> {
         log_created: Option<SystemTime>,
         mailbox: Mailbox,
     ) -> Result<Self, LaunchFailure> {
-        let started =
-            Started { at: SystemTime::now(), uptime: Some(Uptime::now()), log_inode, log_created };
+        let started = Started {
+            at: SystemTime::now(),
+            uptime: Some(Uptime::now()),
+            log_inode,
+            log_created,
+            shared_memory: Listing::read(context.spec),
+        };
         context.dir.started().write(&started).map_err(LaunchFailure::of_host)?;
 
         let limits = &context.spec.limits;
         let samples = mailbox.clone();
         let on_sample = move |sample| samples.post(Input::Sampled(Box::new(sample)));
         let temp_dir = context.temp_dir.as_ref().map(TempDir::path);
-        let meter = Meter::new(context.container.clone(), limits.memory, temp_dir);
+        let notes = mailbox.clone();
+        let note = move |note| notes.post(Input::Event(Event::Note(note)));
+        let daemon_names = context.spec.shared_daemons.clone();
+        let members = Arc::new(Members::new(context.container.clone(), daemon_names, note));
+        let meter = Meter::new(members.clone(), limits.memory, temp_dir);
         let sampler = Sampler::start(meter, on_sample);
         Ok(Self {
+            members,
+            shared_memory: started.shared_memory,
             sampler: sampler.map_err(spawn_failure)?,
             oom: context.container.watch_oom(limits, context.oom_score_adj),
             is_score_new: false,
@@ -88,7 +108,9 @@ impl<'a> Tree<'a> {
             exported: Vec::new(),
             leader: Leader::Gone,
             has_children: false,
-            suspension: None,
+            session: None,
+            has_been_killed: false,
+            suspension: Suspension::None,
             context,
             mailbox,
         })
@@ -100,24 +122,20 @@ impl<'a> Tree<'a> {
         step: Step,
         oom_score_adj: i32,
         worker: &Worker,
-        if_first: Option<spawn::Entered>,
     ) -> Result<(), LaunchFailure> {
         self.context.oom_score_adj = oom_score_adj;
-        let make_surroundings = if_first.map(|entered| spawn::surroundings(&self.context, entered));
-        let surround =
-            move || make_surroundings.map_or(Ok(()), |make| make().map_err(LaunchFailure::of_host));
         if let (Step::Image, Some(image)) = (step, &self.context.spec.image) {
-            return self.start_image(image, surround).map_err(spawn_failure);
+            return self.start_image(image).map_err(spawn_failure);
         }
         let launch = self.prepare(step).map_err(spawn_failure)?;
         self.leader = Leader::Spawning;
+        self.members.set_leader(None);
         self.has_children = true;
         let mailbox = self.mailbox.clone();
         let leader_record = self.context.dir.leader();
         worker.run(move || {
             let exits = mailbox.clone();
-            let spawned =
-                surround().and_then(|()| launch.spawn(move || exits.post(Input::ChildEnded)));
+            let spawned = launch.spawn(move || exits.post(Input::ChildEnded));
             if let Some(leader) = spawned.as_ref().ok().and_then(|child| Process::read(child.pid()))
             {
                 // It may fail: this is only one of several ways to find the tree if this keeper dies.
@@ -129,11 +147,7 @@ impl<'a> Tree<'a> {
     }
 
     /// On a thread of its own, since the worker must stay free to record a kill. It posts [`Input::ImageStarted`].
-    fn start_image(
-        &mut self,
-        image: &Image,
-        surround: impl FnOnce() -> Result<(), LaunchFailure> + Send + 'static,
-    ) -> io::Result<()> {
+    fn start_image(&mut self, image: &Image) -> io::Result<()> {
         let Context { spec, dir, marker, account, temp_dir, .. } = &self.context;
         let is_cancelled = Arc::<AtomicBool>::default();
         let start = image::Start {
@@ -144,13 +158,13 @@ impl<'a> Tree<'a> {
             // Not the state directory if it can be helped, since that may be full.
             own_dir: temp_dir.as_ref().map_or(dir.path(), TempDir::outer).into(),
             temp_dir: temp_dir.as_ref().map(TempDir::path),
-            shares_hosts_shm: spawn::shares_hosts_shm(spec),
+            shares_hosts_shm: spec.shared_memory != SharedMemory::Private,
             log: self.output.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.try_clone()?,
             is_cancelled: is_cancelled.clone(),
         };
         let mailbox = self.mailbox.clone();
         spawn_thread("fw-image", move || {
-            let started = surround().and_then(|()| image::start(&start));
+            let started = image::start(&start);
             drop(start);
             mailbox.post(Input::ImageStarted(started));
         })?;
@@ -189,6 +203,8 @@ impl<'a> Tree<'a> {
         let child = spawned?;
         let pid = child.pid();
         self.leader = Leader::Running(child);
+        self.session = Some(pid);
+        self.members.set_leader(Some(pid));
         self.sampler.begin();
         Ok(pid)
     }
@@ -209,7 +225,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Returns the answer, for an action that has one.
-    pub(super) fn perform(&mut self, action: TreeAction) -> Option<Event> {
+    pub(super) fn perform(&mut self, action: TreeAction, worker: &Worker) -> Option<Event> {
         if let (Leader::StartingImage(is_cancelled), TreeAction::Kill | TreeAction::KillHarder) =
             (&self.leader, action)
         {
@@ -217,17 +233,17 @@ impl<'a> Tree<'a> {
             return None;
         }
         match action {
-            TreeAction::Pause => self.suspension = Some(Suspension::begin(self.container())),
-            TreeAction::Resume => self.suspension.take()?.end(self.container()),
-            TreeAction::AskToStop => self.container().ask_to_stop(),
-            TreeAction::Kill => {
-                if let Leader::Running(leader) = &self.leader {
-                    leader.kill_group();
-                }
-                self.container().kill();
+            TreeAction::Pause => self.suspension.begin(&self.members),
+            TreeAction::Resume => self.suspension.end(&self.members),
+            TreeAction::ResumeAgain => self.suspension.resume_again(),
+            TreeAction::AskToStop => {
+                let members = self.members.list_all();
+                self.warn_clients(&members, worker);
+                self.container().ask_to_stop(&members);
             }
+            TreeAction::Kill => self.kill(worker),
             TreeAction::KillHarder => {
-                self.container().kill_harder();
+                self.members.list_all().iter().for_each(Process::kill);
                 return Some(Event::Survivors(self.describe()));
             }
             TreeAction::ReadExports => match self.exports.take()?.read() {
@@ -238,7 +254,7 @@ impl<'a> Tree<'a> {
             TreeAction::SetOomScore(score) => {
                 self.context.oom_score_adj = score;
                 self.is_score_new = true;
-                let members = self.container().members();
+                let members = self.members.list();
                 self.set_oom_score(&members);
                 // An inferred kill is judged by the score, and may come before the next sample.
                 return self.check_oom(Seen::Members(&members)).map(oom_event);
@@ -250,11 +266,39 @@ impl<'a> Tree<'a> {
         None
     }
 
+    fn kill(&mut self, worker: &Worker) {
+        let members = self.members.list();
+        if !std::mem::replace(&mut self.has_been_killed, true) {
+            self.warn_clients(&members, worker);
+        }
+        // A daemon need not have left the leader's group.
+        if let (Leader::Running(leader), false) = (&self.leader, self.members.has_spared_a_daemon())
+        {
+            leader.kill_group();
+        }
+        self.members.kill(&members);
+    }
+
+    pub(super) fn kill_leftovers(&self, ids: &[ProcessId], worker: &Worker) {
+        let mut chosen = self.members.list_all();
+        chosen.retain(|member| ids.contains(&member.id));
+        self.warn_clients(&chosen, worker);
+        chosen.iter().for_each(Process::kill);
+    }
+
+    /// Before the signal, since a frame that loses its daemon may end at once.
+    #[cfg_attr(windows, expect(unused_variables, reason = "only Linux shows connections"))]
+    fn warn_clients(&self, doomed: &[Process], worker: &Worker) {
+        #[cfg(unix)]
+        if let Some(connections) = super::clients::Connections::of(doomed) {
+            let own_log = self.context.spec.log.path.display().to_string();
+            worker.run_within(crate::store::DISK_TIMEOUT, move || connections.warn(&own_log));
+        }
+    }
+
     /// A member that was forking at the time has missed a pause, or a new score.
     pub(super) fn catch_new_members(&mut self, members: &[Process]) {
-        if let Some(suspension) = &mut self.suspension {
-            suspension.extend_to(members);
-        }
+        self.suspension.extend_to(members);
         if self.is_score_new {
             self.set_oom_score(members);
             self.is_score_new = false;
@@ -269,7 +313,7 @@ impl<'a> Tree<'a> {
     }
 
     fn activity(&self) -> Activity {
-        let members = self.container().members();
+        let members = self.members.list();
         let counters = |p: &Process| (p.id, p.user_time + p.system_time, p.bytes_moved());
         Activity {
             counters: members.iter().map(counters).collect(),
@@ -279,15 +323,25 @@ impl<'a> Tree<'a> {
 
     /// Largest first.
     fn leftovers(&self) -> Vec<Leftover> {
-        let describe = |process: &Process| Leftover {
-            id: process.id,
-            usage: process.describe(process.memory().rss),
-            cpu_time: process.user_time + process.system_time,
-            is_active: process.is_active(),
-            writes: process.writes(),
-            outputs: process.outputs(self.log_pipe),
+        #[cfg(unix)]
+        let sockets = std::cell::LazyCell::new(process::SocketTable::read);
+        let describe = |process: &Process| {
+            let streams = process.streams(self.log_pipe);
+            Leftover {
+                id: process.id,
+                usage: process.describe(process.memory().rss),
+                cpu_time: process.user_time + process.system_time,
+                is_active: process.is_active(),
+                writes: process.writes(),
+                is_in_session: process.session() == self.session,
+                #[cfg(unix)]
+                listens: streams.sockets.iter().any(|socket| sockets.listens(*socket)),
+                #[cfg(windows)]
+                listens: false,
+                streams,
+            }
         };
-        let mut leftovers: Vec<_> = self.container().members().iter().map(describe).collect();
+        let mut leftovers: Vec<_> = self.members.list_all().iter().map(describe).collect();
         leftovers.sort_by_key(|leftover| Reverse(leftover.usage.rss));
         leftovers
     }
@@ -306,16 +360,21 @@ impl<'a> Tree<'a> {
     }
 
     pub(super) fn describe(&self) -> Vec<ProcessUsage> {
-        process::describe(&self.container().members())
+        process::describe(&self.members.list())
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        !self.has_children && self.container().members().is_empty()
+        if self.members.has_spared_a_daemon() {
+            return matches!(self.leader, Leader::Gone) && self.members.list_all().is_empty();
+        }
+        !self.has_children && self.members.list().is_empty()
     }
 
-    /// The totals of a tree that is empty.
-    pub(super) fn finish(self) -> Usage {
-        self.sampler.finish()
+    /// The totals of a tree that is empty, and what it has left.
+    pub(super) fn finish(self) -> (Usage, Remains) {
+        let usage = self.sampler.finish();
+        let daemons = SharedDaemons::left_by(self.members);
+        (usage, Remains { shared_memory: self.shared_memory, daemons })
     }
 }
 

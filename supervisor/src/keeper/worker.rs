@@ -41,6 +41,21 @@ impl Worker {
         }
     }
 
+    /// Runs a job after those that it has, and waits for that no longer than `timeout`.
+    #[cfg(unix)]
+    pub(super) fn run_within(
+        &self,
+        timeout: std::time::Duration,
+        job: impl FnOnce() + Send + 'static,
+    ) {
+        let (running, done) = mpsc::channel::<()>();
+        self.run(move || {
+            let _running = running;
+            job();
+        });
+        let _ = done.recv_timeout(timeout);
+    }
+
     /// The thread ends once it has done the jobs that it has.
     pub(super) fn stop(&mut self) {
         self.0 = None;

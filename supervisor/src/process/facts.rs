@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::Bytes;
 
 /// Names a process within one boot, even after its pid has been given to another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct ProcessId {
     pub(crate) pid: u32,
     /// When it started: clock ticks since the boot, or on Windows a `FILETIME`.
@@ -37,10 +39,27 @@ pub(crate) struct Writes {
     pub(crate) to_disk: u64,
 }
 
-/// What a process has open for writing, apart from the log.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Outputs {
-    pub(crate) has_file: bool,
-    /// A socket, a pipe or a device.
-    pub(crate) has_other: bool,
+/// What a process has open, apart from the log.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Streams {
+    /// It can write to a file other than its standard error.
+    pub(crate) writes_file: bool,
+    /// Its standard error is a file.
+    pub(crate) has_own_log: bool,
+    /// It can write to a socket, a pipe or a device.
+    pub(crate) writes_other: bool,
+    /// The pipes that are its standard input and its standard output, by inode.
+    pub(crate) input: Option<u64>,
+    pub(crate) output: Option<u64>,
+    /// Every pipe that it can write to.
+    pub(crate) written_pipes: Vec<u64>,
+    pub(crate) has_unread_input: bool,
+    pub(crate) sockets: Vec<Socket>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(windows, expect(dead_code, reason = "Windows does not show what a process has open"))]
+pub(crate) struct Socket {
+    pub(crate) descriptor: i32,
+    pub(crate) inode: u64,
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::Read,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -84,6 +84,20 @@ impl Process {
     /// The kernel's short name for it.
     pub(crate) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether it runs the program of this name, of which the kernel keeps 15 bytes.
+    pub(crate) fn is_named(&self, program: &str) -> bool {
+        self.name == program.get(..15).unwrap_or(program)
+    }
+
+    pub(crate) fn real_user(&self) -> Option<u32> {
+        self.file("status")?.word("Uid")?.parse().ok()
+    }
+
+    /// Where a link such as `exe` or `ns/pid` leads.
+    pub(crate) fn link(&self, name: &str) -> Option<PathBuf> {
+        fs::read_link(format!("/proc/{}/{name}", self.id.pid)).ok()
     }
 
     /// The pid of the process that began its session.
@@ -211,6 +225,12 @@ impl Process {
 
     pub(crate) fn resume(&self) {
         self.id.signal(Signal::CONT);
+    }
+
+    pub(crate) fn resume_if_stopped(&self) {
+        if self.id.find().is_some_and(|now| now.state == 'T') {
+            self.resume();
+        }
     }
 
     /// Sends SIGTERM, and SIGCONT so that a stopped process can act on it.

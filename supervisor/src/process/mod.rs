@@ -8,10 +8,14 @@ mod list;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
+#[cfg(unix)]
+mod sockets;
 
 pub(crate) use environment::read_variable;
-pub(crate) use facts::{Outputs, ProcessId, ProcessMemory, Writes};
+pub(crate) use facts::{ProcessId, ProcessMemory, Socket, Streams, Writes};
 #[cfg(unix)]
 pub(crate) use list::own_descendants;
 pub(crate) use list::{MAX_LISTED, describe, sort_oldest_first, with_descendants};
 pub(crate) use os::{Process, boot_id, thread_cpu_time};
+#[cfg(unix)]
+pub(crate) use sockets::{Client, SocketTable};

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{Outputs, ProcessId, ProcessMemory, Writes};
+use super::{ProcessId, ProcessMemory, Streams, Writes};
 use crate::{
     Bytes, Io, ProcessUsage,
     win32::{self, process::Handle, sid::Sid, token::Token},
@@ -81,6 +81,15 @@ impl Process {
         self.handle.set_suspended(false);
     }
 
+    /// A suspended process does not suspend its parent.
+    pub(crate) fn resume_if_stopped(&self) {}
+
+    /// Whether it runs the program of this name, with or without `.exe`.
+    pub(crate) fn is_named(&self, program: &str) -> bool {
+        let stem = |name: &str| name.to_lowercase().trim_end_matches(".exe").to_owned();
+        stem(&self.name()) == stem(program)
+    }
+
     /// Windows has no OOM killer to steer.
     pub(crate) fn set_oom_score_adj(&self, _score: i32) {}
 
@@ -116,8 +125,8 @@ impl Process {
     }
 
     /// Nor what another process has open.
-    pub(crate) fn outputs(&self, _log_pipe: u64) -> Outputs {
-        Outputs::default()
+    pub(crate) fn streams(&self, _log_pipe: u64) -> Streams {
+        Streams::default()
     }
 
     pub(crate) fn channels(&self) -> impl Iterator<Item = String> {

@@ -19,6 +19,7 @@ use crate::{
     containment::Placement,
     error::{Doing, Error},
     process::ProcessId,
+    shared_memory::Listing,
 };
 
 /// All that a keeper needs. Once it is written, the attempt is accepted.
@@ -46,6 +47,9 @@ pub(crate) struct Started {
     /// Tells it from a later file that has been given the same inode.
     #[serde(default)]
     pub(crate) log_created: Option<SystemTime>,
+    /// The host's, before the tree could add to it.
+    #[serde(default)]
+    pub(crate) shared_memory: Option<Listing>,
 }
 
 #[derive(Clone)]

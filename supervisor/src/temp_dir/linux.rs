@@ -5,11 +5,11 @@
 
 use std::{
     ffi::{CStr, CString},
-    fs::{self, DirBuilder, Permissions},
-    io,
+    fs::{self, DirBuilder, File, Metadata, Permissions},
+    io::{self, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::fs::{DirBuilderExt, PermissionsExt, lchown},
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown},
     },
     path::Path,
 };
@@ -20,6 +20,7 @@ use rustix::{
     process::geteuid,
 };
 
+use super::OWNER_FILE;
 use crate::Account;
 
 pub(crate) const VARIABLES: [&str; 1] = ["TMPDIR"];
@@ -39,10 +40,28 @@ pub(super) fn create(outer: &Path, inner: &Path, owner: &Account) -> io::Result<
     Ok(())
 }
 
+pub(super) fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(text.as_bytes())
+}
+
+pub(super) fn is_public(file: &Metadata) -> bool {
+    file.mode() & 0o004 != 0
+}
+
+/// Whether it is a plain file of the folder's owner, with no other name.
+pub(super) fn is_made_in(file: &Metadata, folder: &Metadata) -> bool {
+    file.is_file() && file.nlink() == 1 && (file.uid(), file.dev()) == (folder.uid(), folder.dev())
+}
+
 pub(super) fn remove(outer: &Path) -> io::Result<()> {
     let top = open(outer, OPEN_FOLDER, Mode::empty())?;
     if fstat(&top)?.st_uid != geteuid().as_raw() {
         return Err(io::Error::other("another user made it"));
+    }
+    // A mount point answers EBUSY before the kernel looks whether it is empty.
+    match fs::remove_dir(outer) {
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
+        done => return done,
     }
     // Shuts out whatever else its user may be running.
     fchmod(&top, Mode::RWXU)?;
@@ -50,7 +69,10 @@ pub(super) fn remove(outer: &Path) -> io::Result<()> {
         let mut removal = Removal { top: top.as_fd(), has_moved_a_folder: false, error: None };
         removal.empty(&top, 0)?;
         if !removal.has_moved_a_folder {
-            return removal.error.map_or_else(|| fs::remove_dir(outer), |error| Err(error.into()));
+            removal.error.map_or(Ok(()), Err)?;
+            // Last, so that a later sweep still knows whose the rest is.
+            let _ = unlinkat(&top, OWNER_FILE, AtFlags::empty());
+            return fs::remove_dir(outer);
         }
     }
 }
@@ -67,7 +89,8 @@ impl Removal<'_> {
     fn empty(&mut self, folder: &OwnedFd, depth: usize) -> Result<(), Errno> {
         for entry in Dir::read_from(folder)? {
             let entry = entry?;
-            if [c".", c".."].contains(&entry.file_name()) {
+            let is_owner_file = depth == 0 && entry.file_name().to_str() == Ok(OWNER_FILE);
+            if is_owner_file || [c".", c".."].contains(&entry.file_name()) {
                 continue;
             }
             match self.remove_entry(folder, entry.file_name(), depth) {
@@ -83,7 +106,6 @@ impl Removal<'_> {
             Err(Errno::ISDIR) => {}
             done => return done,
         }
-        // A mount point answers EBUSY before the kernel looks whether it is empty.
         match unlinkat(parent, name, AtFlags::REMOVEDIR) {
             Err(Errno::NOTEMPTY | Errno::EXIST) => {}
             done => return done,

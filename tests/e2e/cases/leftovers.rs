@@ -2,15 +2,18 @@
 
 use std::process::Command;
 
+use super::daemons::serve;
 use crate::rig::*;
 
 crate::cases! {
     Everywhere, Nothing:
         what_the_shell_does_not_wait_for_may_finish,
+        one_that_sleeps_with_input_unread_or_output_open_may_finish,
         one_that_is_still_writing_files_at_the_deadline_fails_the_frame;
     Once, Nothing:
         daemons_do_not_hold_a_frame_up,
-        one_that_only_computes_is_killed_at_the_deadline_and_costs_nothing,
+        a_daemon_goes_first_so_that_the_filter_behind_it_can_finish,
+        one_that_is_killed_at_any_work_fails_the_frame,
         a_kill_while_they_work_is_no_success;
 }
 
@@ -32,6 +35,23 @@ fn what_the_shell_does_not_wait_for_may_finish(setup: Setup) {
     assert_eq!(rig.site.read("copy").lines().count(), 25);
 }
 
+/// Each sleeps for longer than a leftover that shows no sign of more to do is given.
+fn one_that_sleeps_with_input_unread_or_output_open_may_finish(setup: Setup) {
+    let rig = Rig::start(setup, NO_DEADLINE);
+    let cases = [
+        ("unread", "echo a; echo b", "{ X; } > >(sleep 5; cat > unread)"),
+        ("open", "echo a; sleep 5; echo b", "(X) > open &"),
+        ("logged", "echo a; sleep 5; echo b", "(X) > logged 2>&1 &"),
+        ("piped", "echo a; sleep 5; echo b", "(X) | sort > piped &"),
+    ];
+    let frames = cases.map(|(file, print, text)| {
+        (file, rig.launch(&format!("#!/bin/bash\n{}", text.replace('X', print))))
+    });
+    for (file, frame) in frames {
+        assert_eq!((exit(&rig.done(&frame)), &*rig.site.read(file)), ((0, 0), "a\nb\n"), "{file}");
+    }
+}
+
 fn one_that_is_still_writing_files_at_the_deadline_fails_the_frame(setup: Setup) {
     let rig = Rig::start(setup, &["--leftover-timeout", "1500ms"]);
     // Always runnable with its file open, so that no stall makes it look idle.
@@ -42,7 +62,7 @@ fn one_that_is_still_writing_files_at_the_deadline_fails_the_frame(setup: Setup)
     assert_eq!((exit(&report), attribute(&report, "cause")), ((1, 9), "output_incomplete"));
     assert_has(
         attribute(&report, "evidence"),
-        "was still writing files 1.5s after the command exited",
+        " 1.5s after the command exited; make the command wait for it",
     );
     assert_has(&rig.log(&frame), "killedLeftover");
     assert_eq!(exit(&rig.done(&failed)), (7, 0));
@@ -50,16 +70,39 @@ fn one_that_is_still_writing_files_at_the_deadline_fails_the_frame(setup: Setup)
 
 fn daemons_do_not_hold_a_frame_up(setup: Setup) {
     let rig = Rig::start(setup, NO_DEADLINE);
-    let frame =
-        rig.launch("setsid sleep 600 > daemon.log & (while sleep 0.7; do echo alive; done) &");
-    assert_eq!((exit(&rig.done(&frame)), rig.sleepers()), ((0, 0), 0));
+    let server = format!("{} > server.out &", serve("server", "socket"));
+    let frames = [
+        "setsid sleep 600 > daemon.log & (while sleep 0.7; do echo alive; done) &",
+        "nohup sleep 600 > nohup.log 2>&1 &",
+        &format!("{server} {}", await_file("listening")),
+    ];
+    for frame in frames.map(|text| rig.launch(text)) {
+        assert_eq!(exit(&rig.done(&frame)), (0, 0));
+        assert_has(&rig.log(&frame), "killedLeftover");
+    }
+    assert_eq!(rig.sleepers(), 0);
 }
 
-fn one_that_only_computes_is_killed_at_the_deadline_and_costs_nothing(setup: Setup) {
+fn a_daemon_goes_first_so_that_the_filter_behind_it_can_finish(setup: Setup) {
+    let rig = Rig::start(setup, NO_DEADLINE);
+    let frame = rig.launch("#!/bin/bash\nexec > >(sort > sorted)\necho b; echo a; sleep 600 &");
+    assert_eq!((exit(&rig.done(&frame)), &*rig.site.read("sorted")), ((0, 0), "a\nb\n"));
+    let killed = rig.client.own_frame(&frame).outcome.unwrap().leftovers;
+    assert_eq!(killed.iter().map(|process| &process.name).collect::<Vec<_>>(), ["sleep"]);
+}
+
+fn one_that_is_killed_at_any_work_fails_the_frame(setup: Setup) {
     let rig = Rig::start(setup, &["--leftover-timeout", "1500ms"]);
-    let frame = rig.launch("(while :; do :; done) &");
-    assert_eq!(exit(&rig.done(&frame)), (0, 0));
-    assert_has(&rig.log(&frame), "killedLeftover");
+    let cases = [
+        ("(while :; do :; done) &", "was still computing"),
+        ("#!/bin/bash\necho a > >(sleep 600; cat > f)", "still had input to read"),
+        ("(sleep 600; echo a) > g &", "still had its output open"),
+    ];
+    for (frame, work) in cases.map(|(text, work)| (rig.launch(text), work)) {
+        let report = rig.done(&frame);
+        assert_eq!((exit(&report), attribute(&report, "cause")), ((1, 9), "output_incomplete"));
+        assert_has(attribute(&report, "evidence"), work);
+    }
 }
 
 fn a_kill_while_they_work_is_no_success(setup: Setup) {

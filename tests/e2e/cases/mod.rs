@@ -12,6 +12,8 @@ mod confirmed_kills;
 mod cores;
 mod cuebot;
 #[cfg(unix)]
+mod daemons;
+#[cfg(unix)]
 mod doctor;
 #[cfg(unix)]
 mod environment;
@@ -82,9 +84,13 @@ mod run_ranges;
 mod run_surroundings;
 mod schedulers;
 #[cfg(unix)]
+mod shared_memory;
+#[cfg(unix)]
 mod shares;
 #[cfg(unix)]
 mod stuck;
+#[cfg(unix)]
+mod surroundings;
 mod tls;
 #[cfg(unix)]
 mod top;

@@ -1,4 +1,4 @@
-//! A frame's temporary files and shared memory end with it, and nobody else's do.
+//! A frame's temporary files end with it, and nobody else's do.
 
 use std::{
     fs,
@@ -13,15 +13,14 @@ use crate::rig::*;
 crate::cases! {
     Everywhere, Nothing:
         temporary_files_are_gone_after_any_ending;
-    Everywhere, Root:
-        shared_memory_is_a_frames_own_and_ends_with_it;
     Once, Nothing:
+        a_tmpdir_leaves_room_for_a_socket,
+        a_failure_has_its_crash_reports_in_the_log,
         a_tmpdir_that_was_chosen_is_used_and_left_alone;
     Once, Root:
         removal_follows_no_link_enters_no_mount_and_spares_another_users_folder,
         a_slow_removal_delays_no_report,
         a_disk_that_a_lost_frame_filled_is_emptied_at_the_start,
-        an_x_display_and_mps_keep_what_they_share,
         a_mount_that_comes_later_reaches_a_running_frame,
         a_frame_can_open_only_the_gpus_that_it_booked;
 }
@@ -67,6 +66,32 @@ fn temporary_files_are_gone_after_any_ending(setup: Setup) {
     assert!(adopted.exists());
 }
 
+fn a_tmpdir_leaves_room_for_a_socket(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let temp_dir = rig.output_of(rig.frame("echo $TMPDIR")).concat();
+    let added = temp_dir.strip_prefix(rig.site.dir().to_str().unwrap()).unwrap();
+    assert_eq!(added.len(), 13, "{temp_dir}");
+}
+
+fn a_failure_has_its_crash_reports_in_the_log(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    fs::write(rig.site.path("secret"), "of-another-file").unwrap();
+    let leave = "cd $TMPDIR; mkdir app; printf 'at main\\033[2J\\n' > app/scene.crash.txt; \
+                 seq 100000 > long.log; ln -s $OLDPWD/secret link.crash; echo in-$((1+1))-no-report > key";
+    let (crashed, folder) = with_a_file(&rig, &format!("{leave}; kill -SEGV $$"));
+    let passed = rig.launch(leave);
+    assert_eq!((exit(&rig.done(&crashed)), exit(&rig.done(&passed))), ((1, 11), (0, 0)));
+    wait_for_removal(&folder);
+
+    let log = rig.log(&crashed);
+    for part in ["$TMPDIR/app/scene.crash.txt\n| at main", "\n| 1\n", "left out", "\n| 100000\n"] {
+        assert_has(&log, part);
+    }
+    let is_absent = |part: &&str| !log.contains(part);
+    assert!(log.len() < 40_000 && ["\x1b", "of-another-file", "in-2-no"].iter().all(is_absent));
+    assert!(!rig.log(&passed).contains("crashReport"));
+}
+
 fn a_tmpdir_that_was_chosen_is_used_and_left_alone(setup: Setup) {
     let rig = Rig::start(setup, &["--pass-env", "*"]);
     let mut frame = rig.frame("mktemp");
@@ -81,7 +106,7 @@ fn a_tmpdir_that_was_chosen_is_used_and_left_alone(setup: Setup) {
 }
 
 /// Runs shell text among the agent's mounts.
-fn beside_agent(rig: &Rig, text: &str) -> String {
+pub(super) fn beside_agent(rig: &Rig, text: &str) -> String {
     let mut shell = Command::new("nsenter");
     shell.args([
         "--mount",
@@ -99,7 +124,7 @@ fn beside_agent(rig: &Rig, text: &str) -> String {
 }
 
 /// An agent on a host of its own, as systemd sets one up: every mount is shared. `prepare` runs first.
-fn on_own_host(setup: Setup, flags: &[&str], prepare: &str) -> Rig {
+pub(super) fn on_own_host(setup: Setup, flags: &[&str], prepare: &str) -> Rig {
     let text = format!(
         "mount -t tmpfs tmp /tmp && mount -t tmpfs shm /dev/shm && {prepare} && \
          mount --make-rshared / && exec \"$@\""
@@ -115,15 +140,24 @@ fn removal_follows_no_link_enters_no_mount_and_spares_another_users_folder(setup
     let text = "ln -s $PWD/precious $TMPDIR/link; mkdir $TMPDIR/share; sleep 600";
     let (frame, folder) = with_a_file(&rig, text);
     wait_until("its folders", || rig.sleepers() == 1);
-    beside_agent(&rig, &format!("mount --bind precious {}/tmp/share", folder.display()));
-    rig.killed(&frame, "");
-    rig.agent.wait_to_say("cannot remove the temporary directory");
-    assert_eq!(fs::read_dir(folder.join("tmp")).unwrap().count(), 1);
+    let (covered, covered_folder) = with_a_file(&rig, "sleep 600");
+    for place in [folder.join("t/share"), covered_folder] {
+        beside_agent(&rig, &format!("mount --bind precious {}", place.display()));
+    }
+    beside_agent(&rig, "chown 0 precious");
+    let name = fs::read_to_string(folder.join("attempt")).unwrap();
+    for frame in [frame, covered] {
+        rig.killed(&frame, "");
+    }
+    wait_until("both warnings", || rig.agent.log().matches("cannot remove the temp").count() == 2);
+    assert_eq!(fs::read_dir(folder.join("t")).unwrap().count(), 1);
 
-    // It has the name that one of the agent's own would.
-    let name = folder.file_name().unwrap().to_str().unwrap();
-    let impostor = rig.site.path(&format!("{}{:016}", &name[..name.len() - 16], 0));
-    as_user(&BOB, || fs::create_dir(&impostor)).unwrap();
+    // It claims to be one of the agent's own.
+    let impostor = rig.site.path("fw00000000");
+    as_user(&BOB, || {
+        fs::create_dir(&impostor).and_then(|()| fs::write(impostor.join("attempt"), &name))
+    })
+    .unwrap();
     rig.crash_and_restart();
     wait_for_removal(&folder);
     rig.agent.wait_to_say("another user made it");
@@ -159,53 +193,6 @@ fn a_disk_that_a_lost_frame_filled_is_emptied_at_the_start(setup: Setup) {
     rig.restart();
     wait_until("the files to go", || fs::read_dir(&disk.path).unwrap().count() == 0);
     assert!(Path::new(&rig.output_of(rig.frame("mktemp"))[0]).starts_with(&disk.path));
-}
-
-const SHARE: &str = "head -c 40M /dev/zero > /dev/shm/cache; ipcmk -M 1M";
-/// Prints how many files and how many segments there are. Podman keeps its locks there.
-const COUNT: &str = "echo $(ls -I 'libpod*' /dev/shm | wc -l) $(sed 1d /proc/sysvipc/shm | wc -l)";
-
-fn shared_memory_is_a_frames_own_and_ends_with_it(setup: Setup) {
-    let prolog = ["--prolog", "touch /dev/shm/prepared"];
-    let rig = on_own_host(setup, &prolog, "touch /dev/shm/licence");
-    let available = || rig.client.own_host().available_memory_kib;
-    let before = available();
-    let frames = [(); 2].map(|()| {
-        let frame = rig.sleeping(&format!("{SHARE}; {COUNT}; sleep 600"));
-        rig.wait_for_output(&frame, "2 1");
-        frame
-    });
-    assert_eq!(beside_agent(&rig, COUNT), "1 0\n");
-    wait_until("the files to count", || available() < before - 70 * 1024);
-
-    rig.keeper(&frames[0]).signal(Signal::SIGKILL);
-    rig.killed(&frames[1], "");
-    wait_until("the memory to come back", || available() > before - 20 * 1024);
-    assert_eq!(beside_agent(&rig, "ls -I 'libpod*' /dev/shm"), "licence\n");
-}
-
-fn an_x_display_and_mps_keep_what_they_share(setup: Setup) {
-    const HOSTS: &str = "touch /dev/shm/hosts && ipcmk -M 1M";
-    let rig = on_own_host(setup, &[], HOSTS);
-    let seen_with = |rig: &Rig, variables: &[(&str, &str)]| {
-        let mut frame = rig.frame(COUNT);
-        frame.environment.extend(variables.iter().map(|(k, v)| (k.to_string(), v.to_string())));
-        rig.output_of(frame).concat()
-    };
-    assert_eq!(seen_with(&rig, &[("DISPLAY", "artist:0")]), "0 0");
-    assert_eq!(seen_with(&rig, &[("DISPLAY", ":0")]), "0 1");
-    assert_eq!(seen_with(&rig, &[("CUDA_MPS_PIPE_DIRECTORY", "/run/mps")]), "1 1");
-    beside_agent(&rig, "mkdir /tmp/.X11-unix; touch /tmp/.X11-unix/X99");
-    assert_eq!(seen_with(&rig, &[]), "0 0");
-    beside_agent(&rig, "touch /tmp/.X11-unix/X0");
-    assert_eq!(seen_with(&rig, &[]), "0 1");
-    beside_agent(&rig, "mkdir /tmp/nvidia-mps; touch /tmp/nvidia-mps/control");
-    assert_eq!(seen_with(&rig, &[]), "1 1");
-
-    for (setting, seen) in [("host", "1 1"), ("private", "0 0")] {
-        let rig = on_own_host(setup, &["--shared-memory", setting], HOSTS);
-        assert_eq!(seen_with(&rig, &[("DISPLAY", ":0")]), seen);
-    }
 }
 
 /// This is what an automounter does, from the host's namespace.

@@ -1,6 +1,6 @@
 //! The kinds of container that Linux has.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,11 @@ impl Backend {
             Self::Cgroups(parents) => Some(Box::new(parents.child(name))),
             Self::ProcessGroup => None,
         }
+    }
+
+    pub(in crate::containment) fn memory_cgroup(&self, name: &str) -> Option<PathBuf> {
+        let Self::Cgroups(parents) = self else { return None };
+        Some(parents.memory.as_ref()?.dir().join(name))
     }
 
     pub(in crate::containment) fn remove(&self, name: &str) -> Result<(), Error> {

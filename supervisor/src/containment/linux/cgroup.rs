@@ -1,7 +1,8 @@
 //! Containment in cgroups: v2, v1, or the hybrid of both.
 
 use std::{
-    fs::File,
+    collections::HashSet,
+    fs::{self, File},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     thread,
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{cgroup_oom::CgroupOom, inferred_oom::InferredOom, subreaper::Subreaper};
 use crate::{
     Kill, Limits, Waits,
-    cgroup::{MemoryCgroup, cpu, files, pids, stalls},
+    cgroup::{MemoryCgroup, OwnCgroups, cpu, files, pids, stalls},
     containment::{Container, OomWatch, ReapedUsage},
     error::{Doing, Error},
     memory::MemoryCharge,
@@ -123,6 +124,13 @@ impl Cgroup {
     }
 }
 
+/// Returns whether every move worked.
+fn move_to<'a>(cgroups: impl IntoIterator<Item = &'a Path>, process: &Process) -> bool {
+    let pid = process.id.pid.to_string();
+    let moves = cgroups.into_iter().map(|dir| files::write(&dir.join("cgroup.procs"), &pid));
+    moves.filter(Result::is_err).count() == 0
+}
+
 impl Container for Cgroup {
     fn procs_files(&self) -> Result<Vec<File>, Error> {
         let open = |dir: &Path| {
@@ -147,6 +155,31 @@ impl Container for Cgroup {
 
     fn members(&self) -> Vec<Process> {
         self.dirs.all().first().map(|dir| files::members(dir)).unwrap_or_default()
+    }
+
+    /// systemd moves a snap to a scope of its own, and a process of root's can move itself.
+    fn strays(&self, members: &[Process]) -> Vec<Process> {
+        let inside: HashSet<_> = members.iter().map(|member| member.id).collect();
+        let mut strays = Subreaper.members();
+        strays.retain(|descendant| !inside.contains(&descendant.id));
+        strays
+    }
+
+    fn bring_back(&self, stray: &Process) -> bool {
+        // A container's runtime needs its own cgroups, and so does snapd until the program runs.
+        let is_in_container = stray.link("ns/pid") != fs::read_link("/proc/self/ns/pid").ok();
+        let program = stray.link("exe").unwrap_or_default();
+        let is_snapd =
+            program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"snap"));
+        // It may only have been started since the members were listed.
+        let is_member = || self.members().iter().any(|member| member.id == stray.id);
+        !is_in_container && !is_snapd && !is_member() && move_to(self.dirs.all(), stray)
+    }
+
+    fn let_go(&self, member: &Process) -> bool {
+        let keepers = OwnCgroups::of(None).all;
+        move_to(keepers.iter().map(PathBuf::as_path), member);
+        self.members().iter().all(|still| still.id != member.id)
     }
 
     fn memory(&self) -> Option<MemoryCharge> {
@@ -176,14 +209,14 @@ impl Container for Cgroup {
         Subreaper.forget_reaped_usage();
     }
 
+    /// Never with v1's freezer, which stops a task inside an NFS call with that call's locks held.
     fn set_frozen(&self, is_frozen: bool) -> bool {
-        let set =
-            |freezer: FreezerController| if is_frozen { freezer.freeze() } else { freezer.thaw() };
-        self.freezer().is_some_and(|freezer| set(freezer).is_ok())
+        let file = self.dirs.unified.as_ref().map(|dir| dir.join("cgroup.freeze"));
+        file.is_some_and(|file| files::write(&file, if is_frozen { "1" } else { "0" }).is_ok())
     }
 
-    fn ask_to_stop(&self) {
-        self.members().iter().for_each(Process::terminate);
+    fn ask_to_stop(&self, members: &[Process]) {
+        members.iter().for_each(Process::terminate);
     }
 
     fn kill(&self) {
@@ -193,7 +226,7 @@ impl Container for Cgroup {
         {
             // What v1 has frozen cannot die, and a paused tree's keeper may be gone.
             if self.dirs.freezer.is_some() {
-                self.set_frozen(false);
+                let _ = self.freezer().map(|freezer| freezer.thaw());
             }
             return;
         }
@@ -203,10 +236,5 @@ impl Container for Cgroup {
         if let Some(freezer) = freezer {
             let _ = freezer.thaw();
         }
-    }
-
-    /// A process of root's can move itself out of the cgroup, and is still below the keeper.
-    fn kill_harder(&self) {
-        Subreaper.kill();
     }
 }

@@ -79,6 +79,7 @@ impl ContainerRoot {
             backend,
             keeper_cgroups: self.keeper_cgroups.clone(),
             temp_parent: None,
+            temp_name: None,
             runtime: None,
         }
     }

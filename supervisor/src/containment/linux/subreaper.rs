@@ -56,16 +56,12 @@ impl Container for Subreaper {
         let _ = BEFORE_THE_TREE.set(of_children());
     }
 
-    fn ask_to_stop(&self) {
-        self.members().iter().for_each(Process::terminate);
+    fn ask_to_stop(&self, members: &[Process]) {
+        members.iter().for_each(Process::terminate);
     }
 
     fn kill(&self) {
         self.members().iter().for_each(Process::kill);
-    }
-
-    fn kill_harder(&self) {
-        self.kill();
     }
 }
 

@@ -82,7 +82,7 @@ impl Container for Descendants {
         self.members.lock().reaped_usage
     }
 
-    fn ask_to_stop(&self) {
+    fn ask_to_stop(&self, _members: &[Process]) {
         self.members.lock().send_break();
     }
 
@@ -92,10 +92,6 @@ impl Container for Descendants {
         if !members.is_empty() {
             let _ = taskkill(&members);
         }
-    }
-
-    fn kill_harder(&self) {
-        self.members().iter().for_each(Process::kill);
     }
 }
 

@@ -125,16 +125,12 @@ impl Container for JobObject {
         self.members.lock().reaped_usage
     }
 
-    fn ask_to_stop(&self) {
+    fn ask_to_stop(&self, _members: &[Process]) {
         self.members.lock().send_break();
     }
 
     fn kill(&self) {
         self.job.terminate();
-    }
-
-    fn kill_harder(&self) {
-        self.members().iter().for_each(Process::kill);
     }
 
     /// For a member that has shut even its own account out, and so was never listed.

@@ -46,7 +46,7 @@ impl ContainerRoot {
     }
 
     pub(crate) fn placement(&self, name: String) -> Placement {
-        Placement { name, backend: self.backend, temp_parent: None, runtime: None }
+        Placement { name, backend: self.backend, temp_parent: None, temp_name: None, runtime: None }
     }
 
     /// No container outlives its keeper here.

@@ -15,7 +15,7 @@ impl LogSpec {
     }
 }
 
-/// Always makes a new file, so that a link left in its place is moved aside and not followed.
+/// Makes a new file, and moves an old one aside. What is no plain file is never moved.
 pub(super) fn create(log: &LogSpec, is_abandoned: impl Fn() -> bool) -> io::Result<File> {
     if let Some(directory) = log.path.parent() {
         fs::create_dir_all(directory)?;
@@ -23,9 +23,10 @@ pub(super) fn create(log: &LogSpec, is_abandoned: impl Fn() -> bool) -> io::Resu
     if is_abandoned() {
         return Err(ErrorKind::TimedOut.into());
     }
-    // A path that names a folder by mistake must not have that folder moved aside.
-    if log.path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        return Err(ErrorKind::IsADirectory.into());
+    match log.path.symlink_metadata() {
+        Ok(found) if found.is_dir() => return Err(ErrorKind::IsADirectory.into()),
+        Ok(found) if !found.is_file() => return os::open_special(&log.path),
+        _ => {}
     }
     match create_new(&log.path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && !is_abandoned() => {
@@ -58,12 +59,12 @@ mod tests {
 
     #[cfg(unix)]
     #[test]
-    fn a_link_in_the_logs_place_is_not_followed() {
+    fn a_link_in_the_logs_place_is_neither_followed_nor_moved() {
         let dir = tempfile::tempdir().unwrap();
         let (spec, target) = (spec(dir.path()), dir.path().join("target"));
         fs::create_dir(dir.path().join("new")).unwrap();
         std::os::unix::fs::symlink(&target, &spec.path).unwrap();
-        create(&spec, || false).unwrap();
-        assert!(!target.exists());
+        assert!(create(&spec, || false).unwrap_err().to_string().contains("a link"));
+        assert!(!target.exists() && spec.path.is_symlink());
     }
 }

@@ -3,7 +3,7 @@ use std::{
     io::{self, PipeReader, PipeWriter},
     os::{
         fd::{AsFd, AsRawFd},
-        unix::fs::{MetadataExt, OpenOptionsExt, fchown},
+        unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown},
     },
     path::Path,
     time::{Duration, SystemTime},
@@ -72,6 +72,29 @@ impl Output {
 /// Moves the old log aside, and starts a new one.
 pub(super) fn replace(log: &LogSpec) -> io::Result<File> {
     log.rotate().and_then(|_| create_new(&log.path))
+}
+
+/// For a pipe that has a reader, or the null device. A link may be another user's trap.
+pub(super) fn open_special(path: &Path) -> io::Result<File> {
+    let refuse =
+        |what| Err(io::Error::other(format!("it is {what}; name a plain file, or remove it")));
+    let is_null = |found: Metadata| {
+        found.file_type().is_char_device() && found.rdev() == nix::sys::stat::makedev(1, 3)
+    };
+    if path.metadata().is_ok_and(is_null) {
+        return File::options().write(true).open("/dev/null");
+    }
+    match path.symlink_metadata()?.file_type() {
+        kind if kind.is_symlink() => refuse("a link"),
+        kind if !kind.is_fifo() => refuse("a device or a socket"),
+        _ => match reopen(path) {
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => {
+                refuse("a pipe that nobody reads")
+            }
+            Err(error) => Err(error),
+            Ok(pipe) => Ok(rustix::io::ioctl_fionbio(&pipe, false).map(|()| pipe)?),
+        },
+    }
 }
 
 pub(super) fn reopen(path: &Path) -> io::Result<File> {

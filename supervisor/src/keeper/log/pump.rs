@@ -64,7 +64,7 @@ impl<'a, 'b> Pump<'a, 'b> {
     }
 
     /// Returns once the tree is gone and its output copied.
-    pub(super) fn until_outcome(&mut self, pipe: Output) -> &'a Outcome {
+    pub(super) fn until_outcome(&mut self, pipe: &Output) -> &'a Outcome {
         let mut is_open = true;
         let outcome = loop {
             if let Some(outcome) = self.log.outcome.get() {
@@ -94,7 +94,7 @@ impl<'a, 'b> Pump<'a, 'b> {
             }
         };
         if is_open {
-            self.drain(&pipe);
+            self.drain(pipe);
         }
         outcome
     }

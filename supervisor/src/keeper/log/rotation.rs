@@ -18,6 +18,9 @@ pub(super) fn create_new(path: &Path) -> io::Result<File> {
 impl LogSpec {
     /// Moves the log to the lowest free number, or the last, and returns where it now is.
     pub fn rotate(&self) -> io::Result<PathBuf> {
+        if !self.path.symlink_metadata()?.is_file() {
+            return Err(io::Error::other("it is no plain file"));
+        }
         let place = self.next_place();
         fs::rename(&self.path, &place).map(|()| place)
     }

@@ -56,6 +56,11 @@ pub(super) fn replace(log: &LogSpec) -> io::Result<File> {
     }
 }
 
+/// A link may be another user's trap.
+pub(super) fn open_special(_path: &Path) -> io::Result<File> {
+    Err(io::Error::other("it is a link; name a plain file, or remove it"))
+}
+
 pub(super) fn reopen(path: &Path) -> io::Result<File> {
     File::options().append(true).open(path)
 }

@@ -9,7 +9,9 @@ use std::{
 
 use super::{
     destination::Destination,
-    file, os,
+    file,
+    flow::Flow,
+    os,
     pump::Pump,
     shared::{Log, LogEvent, Opened},
 };
@@ -24,16 +26,33 @@ pub(in crate::keeper) fn write(
     account: Account,
     tell: &dyn Fn(LogEvent),
 ) {
+    let pipe = copy(log, spec, metadata, account, tell);
+    tell(LogEvent::Finished);
+    // A shared daemon may go on printing, and would die of SIGPIPE.
+    let mut chunk = Vec::with_capacity(4096);
+    while pipe.as_ref().is_some_and(|pipe| !matches!(pipe.read(&mut chunk, None), Flow::Ended)) {}
+}
+
+fn copy(
+    log: &Log,
+    spec: &Spec,
+    metadata: &impl Metadata,
+    account: Account,
+    tell: &dyn Fn(LogEvent),
+) -> Option<os::Output> {
     let (opened, pipe, mut destination) = match open(log, spec, metadata, &account) {
         Ok(parts) => parts,
-        Err(cause) => return tell(LogEvent::Failed(unusable(&spec.log, &account, &cause))),
+        Err(cause) => {
+            tell(LogEvent::Failed(unusable(&spec.log, &account, &cause)));
+            return None;
+        }
     };
     log.note_output(SystemTime::now());
     tell(LogEvent::Opened(opened));
 
     let new_reader = || metadata.progress_reader();
     let mut pump = Pump::new(log, &spec.log, &mut destination, tell, &new_reader);
-    let outcome = pump.until_outcome(pipe);
+    let outcome = pump.until_outcome(&pipe);
     // The command has run, so a panic in the caller's hooks must not cost its outcome.
     let footer = AssertUnwindSafe(|| footer(metadata, outcome, pump.tail(), tell));
     let written = match panic::catch_unwind(footer) {
@@ -44,6 +63,7 @@ pub(in crate::keeper) fn write(
     tell(LogEvent::Closed(written.and(closed).err()));
     // Only now, since a sink goes on trying to deliver while it is dropped.
     drop(destination);
+    Some(pipe)
 }
 
 /// Ends a log that another keeper opened, unless a retry has replaced it. The calling thread must
@@ -86,10 +106,10 @@ fn open<'a>(
 fn unusable(spec: &LogSpec, account: &Account, cause: &io::Error) -> LaunchFailure {
     let path = spec.path.display();
     let Account { name, uid, .. } = account;
-    let detail = format!(
-        "cannot create the log {path} as {name} (uid {uid}): {cause}; that user must be able to \
-         write to its directory"
-    );
+    let is_of_directory = cause.raw_os_error().is_some();
+    let remedy =
+        if is_of_directory { "; that user must be able to write to its directory" } else { "" };
+    let detail = format!("cannot create the log {path} as {name} (uid {uid}): {cause}{remedy}");
     LaunchFailure::new(LaunchFault::LogUnusable, detail)
 }
 

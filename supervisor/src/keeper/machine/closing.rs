@@ -3,27 +3,38 @@
 use std::time::Duration;
 
 use super::{
-    event::{Action, Event, Now},
+    event::{Action, Daemons, Event, Now},
     timers::{Agenda, Timer},
 };
-use crate::{Diagnosis, Outcome, Spec, memory::MemorySnapshot};
+use crate::{CrashReport, Diagnosis, Outcome, Spec, memory::MemorySnapshot};
 
 /// How long the log of a memory kill waits for the supervisor to describe the host.
 pub(super) const SNAPSHOT_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long it waits for shared memory to be freed, and for a temporary directory to be read.
+pub(super) const TIDY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an outcome waits for the log. Short, since a scheduler waits only seconds for a kill.
 pub(super) const LOG_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long it waits for a runtime. After a kill, a supervisor gives a keeper 20 s to finish.
 pub(super) const IMAGE_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) const STORE_RETRY: Duration = Duration::from_secs(1);
+pub(super) const DAEMON_INTERVAL: Duration = Duration::from_millis(500);
+/// Shared daemons are asked to stop at this many checks without a tree, which bridges the gap
+/// between two frames, and forced to at that many.
+const ASK_DAEMONS_AT: u32 = 3;
+const FORCE_DAEMONS_AT: u32 = 9;
+const MAX_NOTES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum ClosingStep {
     /// There is no outcome yet.
     NotBegun,
     AwaitingSnapshot,
+    Tidying,
     ClosingLog,
     /// On a full disk this lasts, and whoever connects is told the outcome.
     Storing,
+    /// The outcome is out, and shared daemons may remain. This counts the checks that found them unwanted.
+    KeepingDaemons(u32),
     /// The outcome is out, and the log's thread is still waiting for a hung share or a log server.
     Lingering,
     Done,
@@ -37,6 +48,11 @@ pub(super) struct Closing<'a> {
     /// The first that a supervisor sent.
     snapshot: Option<MemorySnapshot>,
     is_snapshot_final: bool,
+    notes: Vec<String>,
+    /// Set once the tidying is done.
+    crash_reports: Option<Vec<CrashReport>>,
+    /// The answer to the latest check.
+    daemons: Option<Daemons>,
     diagnosis: Option<Diagnosis>,
     log_error: Option<String>,
     is_log_closed: bool,
@@ -54,6 +70,9 @@ impl<'a> Closing<'a> {
             is_connected: false,
             snapshot: None,
             is_snapshot_final: false,
+            notes: Vec::new(),
+            crash_reports: None,
+            daemons: None,
             diagnosis: None,
             log_error: None,
             is_log_closed: false,
@@ -74,6 +93,11 @@ impl<'a> Closing<'a> {
                 }
             }
             Event::Disconnected => self.is_connected = false,
+            Event::Note(note) if self.notes.len() < MAX_NOTES && !self.notes.contains(note) => {
+                self.notes.push(note.clone());
+            }
+            Event::Tidied(reports) => self.crash_reports = Some(reports.clone()),
+            Event::Daemons(daemons) => self.daemons = Some(*daemons),
             Event::Diagnosed(diagnosis) => self.diagnosis = Some(diagnosis.clone()),
             Event::LogClosed(error) => {
                 self.is_log_closed = true;
@@ -85,14 +109,19 @@ impl<'a> Closing<'a> {
             }
             Event::ImageRemoved => self.has_image = false,
             Event::OutcomeStored => self.is_stored = true,
-            Event::Kill { .. } if self.step == ClosingStep::Lingering => {
-                self.step = ClosingStep::Done
-            }
+            Event::Kill { .. } => match &mut self.step {
+                ClosingStep::KeepingDaemons(checks) => *checks = ASK_DAEMONS_AT.max(*checks),
+                ClosingStep::Lingering => self.step = ClosingStep::Done,
+                _ => {}
+            },
             _ => {}
         }
     }
 
     pub(super) fn handle_timeout(&mut self, timer: Timer, agenda: &mut Agenda) {
+        if timer == Timer::DaemonCheck {
+            agenda.push(Action::CheckDaemons);
+        }
         if timer == Timer::CloseLog && !self.is_log_closed {
             let path = self.spec.log.path.display();
             self.log_error = Some(format!("{path} did not answer for {} s", LOG_TIMEOUT.as_secs()));
@@ -122,10 +151,21 @@ impl<'a> Closing<'a> {
                     outcome.memory_snapshot = self.snapshot.take();
                 }
                 agenda.timers.stop(Timer::Snapshot);
+                agenda.timers.set(Timer::Tidy, now, TIDY_TIMEOUT);
+                agenda.push(Action::Tidy(outcome.ending.clone().into()));
+                self.step = ClosingStep::Tidying;
+            }
+            ClosingStep::Tidying => {
+                if self.crash_reports.is_none() && agenda.timers.is_set(Timer::Tidy) {
+                    return;
+                }
+                outcome.notes.clone_from(&self.notes);
+                let crash_reports = self.crash_reports.take().unwrap_or_default();
+                agenda.timers.stop(Timer::Tidy);
                 agenda.timers.set(Timer::CloseLog, now, LOG_TIMEOUT);
                 agenda.timers.set(Timer::RemoveImage, now, IMAGE_TIMEOUT);
                 // In this order, so that the container is removed while the log's thread works.
-                agenda.push(Action::CloseLog(outcome.clone().into()));
+                agenda.push(Action::CloseLog(Outcome { crash_reports, ..outcome.clone() }.into()));
                 agenda.push(Action::RemoveContainer);
                 self.step = ClosingStep::ClosingLog;
             }
@@ -148,21 +188,40 @@ impl<'a> Closing<'a> {
                 if self.is_stored || is_unwanted {
                     agenda.timers.stop(Timer::StoreOutcome);
                     agenda.push(Action::Disconnect);
-                    agenda.push(Action::RemoveFiles);
-                    self.step = ClosingStep::Lingering;
+                    agenda.push(Action::CheckDaemons);
+                    self.step = ClosingStep::KeepingDaemons(0);
                 } else if !agenda.timers.is_set(Timer::StoreOutcome) {
                     store(outcome, now, agenda);
                 }
             }
+            ClosingStep::KeepingDaemons(checks) => self.keep_daemons(checks, now, agenda),
             ClosingStep::Lingering if self.is_log_finished => self.step = ClosingStep::Done,
             ClosingStep::NotBegun | ClosingStep::Lingering | ClosingStep::Done => {}
         }
     }
 
+    fn keep_daemons(&mut self, checks: u32, now: Now, agenda: &mut Agenda) {
+        let checks = match self.daemons.take() {
+            None => return,
+            Some(Daemons::Gone) => {
+                agenda.push(Action::RemoveFiles);
+                self.step = ClosingStep::Lingering;
+                return;
+            }
+            Some(Daemons::Wanted) if checks < ASK_DAEMONS_AT => 0,
+            Some(Daemons::Wanted | Daemons::Unwanted) => checks.saturating_add(1),
+        };
+        if checks >= ASK_DAEMONS_AT {
+            agenda.push(Action::StopDaemons { force: checks >= FORCE_DAEMONS_AT });
+        }
+        agenda.timers.set(Timer::DaemonCheck, now, DAEMON_INTERVAL);
+        self.step = ClosingStep::KeepingDaemons(checks);
+    }
+
     /// The outcome, once nothing more will be added to it.
     pub(super) fn final_outcome(&self) -> Option<&Outcome> {
-        let is_final =
-            matches!(self.step, ClosingStep::Storing | ClosingStep::Lingering | ClosingStep::Done);
+        use ClosingStep::{Done, KeepingDaemons, Lingering, Storing};
+        let is_final = matches!(self.step, Storing | KeepingDaemons(_) | Lingering | Done);
         self.outcome.as_ref().filter(|_| is_final)
     }
 

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::{
-    Bytes, Diagnosis, Exit, Kill, LaunchFailure, Outcome, ProcessUsage, Uptime, Usage,
+    Bytes, CrashReport, Diagnosis, Ending, Exit, Kill, LaunchFailure, Outcome, ProcessUsage,
+    Uptime, Usage,
     link::DesiredState,
-    process::{Outputs, ProcessId, Writes},
+    process::{ProcessId, Streams, Writes},
 };
 
 /// Who a kill is attributed to when the keeper decides on it.
@@ -82,7 +83,16 @@ pub(in crate::keeper) enum Event {
     Survivors(Vec<ProcessUsage>),
     /// No process is left. These are their totals.
     TreeEmpty(Box<Usage>),
+    /// The log is open, and the temporary directory is being made.
     LogOpened,
+    /// That is done too, and the first step can start.
+    Prepared,
+    /// A sentence for [`Outcome::notes`].
+    Note(String),
+    /// The answer to [`Action::Tidy`].
+    Tidied(Vec<CrashReport>),
+    /// The answer to [`Action::CheckDaemons`].
+    Daemons(Daemons),
     /// When the log was last written.
     Output(Option<SystemTime>),
     /// The log says that this share of the work is done.
@@ -119,7 +129,7 @@ pub(in crate::keeper) struct Activity {
 }
 
 /// A process that has outlived the command.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::keeper) struct Leftover {
     pub(in crate::keeper) id: ProcessId,
     pub(in crate::keeper) usage: ProcessUsage,
@@ -127,7 +137,20 @@ pub(in crate::keeper) struct Leftover {
     /// It is running, or waiting for a CPU or a disk.
     pub(in crate::keeper) is_active: bool,
     pub(in crate::keeper) writes: Writes,
-    pub(in crate::keeper) outputs: Outputs,
+    pub(in crate::keeper) streams: Streams,
+    /// It has not left the command's session, as a daemon does.
+    pub(in crate::keeper) is_in_session: bool,
+    /// It has a socket that takes connections.
+    pub(in crate::keeper) listens: bool,
+}
+
+/// What has become of the shared daemons that a tree has left.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::keeper) enum Daemons {
+    /// Another tree could use them.
+    Wanted,
+    Unwanted,
+    Gone,
 }
 
 /// Something to do. An answer that takes no waiting is given before the next action is asked for.
@@ -139,8 +162,11 @@ pub(in crate::keeper) enum Action {
     /// With the `oom_score_adj` that it has from its first instruction.
     Start(Step, i32),
     Tree(TreeAction),
+    KillLeftovers(Vec<ProcessId>),
     /// Keep the keeper's own code and memory from being paged out.
     LockMemory,
+    /// Remove the shared memory that the tree has left, and look for its crash reports.
+    Tidy(Box<Ending>),
     /// Have the rest of the output and the footer written.
     CloseLog(Box<Outcome>),
     /// Remove the container, and leave the tree's namespaces. An image's takes a while longer.
@@ -150,6 +176,11 @@ pub(in crate::keeper) enum Action {
     StoreOutcome(Box<Outcome>),
     /// Send the last state, and take no more connections.
     Disconnect,
+    CheckDaemons,
+    /// Ask the shared daemons to stop, or force them to.
+    StopDaemons {
+        force: bool,
+    },
     /// Remove the temporary directory, however long that takes.
     RemoveFiles,
 }
@@ -159,6 +190,8 @@ pub(in crate::keeper) enum Action {
 pub(in crate::keeper) enum TreeAction {
     Pause,
     Resume,
+    /// Continue what has stopped again since the resume.
+    ResumeAgain,
     AskToStop,
     Kill,
     /// Also kill what has left the container, and list what is still there.

@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use super::{
-    Action, Activity, Event, Leftover, Machine, Now, Step, TreeAction,
-    closing::{IMAGE_TIMEOUT, LOG_TIMEOUT, SNAPSHOT_TIMEOUT, STORE_RETRY},
+    Action, Activity, Daemons, Event, Leftover, Machine, Now, Step, TreeAction,
+    closing::{IMAGE_TIMEOUT, LOG_TIMEOUT, SNAPSHOT_TIMEOUT, STORE_RETRY, TIDY_TIMEOUT},
+    running::TEMP_DIR_TIMEOUT,
 };
 use crate::{
     Bytes, Ending, Exit, Image, Kill, KillCause, LaunchFault, OomClaim, Outcome, ProcessUsage,
-    Prolog, Runtime, Spec, Usage,
-    link::DesiredState,
-    memory::MemorySnapshot,
-    process::{Outputs, ProcessId, Writes},
-    store::DISK_TIMEOUT,
+    Prolog, Runtime, Spec, Usage, link::DesiredState, memory::MemorySnapshot, store::DISK_TIMEOUT,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -24,12 +21,19 @@ const SIGTERM: Action = Action::Tree(TreeAction::AskToStop);
 struct Simulation<'a> {
     machine: Machine<'a>,
     now: Now,
+    daemons: Daemons,
+    is_disk_hung: bool,
 }
 
 impl<'a> Simulation<'a> {
     fn new(spec: &'a Spec) -> Self {
         let now = Now::read();
-        let mut simulation = Self { machine: Machine::new(spec, now), now };
+        let mut simulation = Self {
+            machine: Machine::new(spec, now),
+            now,
+            daemons: Daemons::Gone,
+            is_disk_hung: false,
+        };
         simulation.desire(|_| ());
         simulation
     }
@@ -37,10 +41,16 @@ impl<'a> Simulation<'a> {
     /// With the first step running, and the keeper's memory locked.
     fn running(spec: &'a Spec) -> Self {
         let mut simulation = Self::new(spec);
-        simulation.tell(Event::LogOpened);
+        simulation.prepare();
         simulation.tell(Event::Spawned(7));
         assert_eq!(simulation.wait(SECOND), [Action::LockMemory]);
         simulation
+    }
+
+    fn prepare(&mut self) -> Vec<Action> {
+        let mut actions = self.tell(Event::LogOpened);
+        actions.extend(self.tell(Event::Prepared));
+        actions
     }
 
     fn tell(&mut self, event: Event) -> Vec<Action> {
@@ -69,7 +79,17 @@ impl<'a> Simulation<'a> {
         let end = self.now.monotonic + time;
         let mut actions = Vec::new();
         loop {
-            actions.extend(std::iter::from_fn(|| self.machine.poll_action(self.now)));
+            while let Some(action) = self.machine.poll_action(self.now) {
+                match action {
+                    Action::Tidy(_) if !self.is_disk_hung => {
+                        self.machine.handle_event(Event::Tidied(Vec::new()), self.now);
+                    }
+                    Action::CheckDaemons => {
+                        self.machine.handle_event(Event::Daemons(self.daemons), self.now);
+                    }
+                    action => actions.push(action),
+                }
+            }
             let next = self.machine.next_timeout().filter(|at| *at <= end);
             let step = next.unwrap_or(end).saturating_duration_since(self.now.monotonic);
             self.now.monotonic += step;
@@ -124,10 +144,7 @@ fn sample(rss: Bytes) -> Event {
 fn a_success_closes_the_log_stores_the_outcome_and_only_then_hangs_up() {
     let spec = spec(|_| ());
     let mut keeper = Simulation::new(&spec);
-    assert_eq!(
-        keeper.tell(Event::LogOpened),
-        [Action::ReadStoredKill, Action::Start(Step::Command, 0)]
-    );
+    assert_eq!(keeper.prepare(), [Action::ReadStoredKill, Action::Start(Step::Command, 0)]);
     keeper.tell(Event::Spawned(7));
     keeper.wait(90 * SECOND);
     keeper.exit(Exit::Code(0));
@@ -207,7 +224,7 @@ fn a_measurement_that_is_asked_for_before_the_start_is_taken_after_it() {
     let spec = spec(|_| ());
     let mut keeper = Simulation::new(&spec);
     assert_eq!(keeper.desire(|desired| desired.measurement = 9), []);
-    keeper.tell(Event::LogOpened);
+    keeper.prepare();
     assert_eq!(keeper.tell(Event::Spawned(7)), [Action::Tree(TreeAction::Measure(9))]);
 }
 
@@ -216,7 +233,7 @@ fn a_kill_before_the_start_starts_nothing() {
     let spec = spec(|_| ());
     let mut keeper = Simulation::new(&spec);
     let mut actions = keeper.send_kill(KillCause::Shutdown);
-    actions.extend(keeper.tell(Event::LogOpened));
+    actions.extend(keeper.prepare());
     assert!(!actions.contains(&Action::Start(Step::Command, 0)));
     assert_eq!(keeper.cause(), KillCause::Shutdown);
 }
@@ -346,7 +363,7 @@ fn a_tree_starts_with_its_score_which_rises_with_what_the_kernel_would_overlook(
     let claim = OomClaim { reserved: Bytes(200), total: Bytes(1000) };
     let spec = spec(|spec| spec.limits.oom_claim = Some(claim));
     let mut keeper = Simulation::new(&spec);
-    assert_eq!(keeper.tell(Event::LogOpened).last(), Some(&Action::Start(Step::Command, 800)));
+    assert_eq!(keeper.prepare().last(), Some(&Action::Start(Step::Command, 800)));
     keeper.tell(Event::Spawned(7));
 
     let score = |score| vec![Action::Tree(TreeAction::SetOomScore(score))];
@@ -366,14 +383,7 @@ fn a_tree_starts_with_its_score_which_rises_with_what_the_kernel_would_overlook(
 fn drain(code: i32, step: impl Fn(&mut Leftover, &mut Simulation<'_>)) -> (Duration, Ending) {
     let spec = spec(|spec| spec.leftover_timeout = 30 * SECOND);
     let mut keeper = Simulation::running(&spec);
-    let mut leftover = Leftover {
-        id: ProcessId { pid: 8, start_ticks: 0 },
-        usage: ProcessUsage::default(),
-        cpu_time: Duration::ZERO,
-        is_active: false,
-        writes: Writes::default(),
-        outputs: Outputs::default(),
-    };
+    let mut leftover = Leftover::default();
     let exited = keeper.now.monotonic;
     let mut actions = keeper.exit(Exit::Code(code));
     while !actions.contains(&SIGKILL) {
@@ -399,7 +409,9 @@ const SUCCESS: Ending = Ending::Exited(Exit::Code(0));
 fn a_daemon_costs_a_second_even_if_it_chatters() {
     assert_eq!(drain(0, |_, _| ()), (SECOND, SUCCESS));
     let heartbeat = drain(0, |daemon, _| {
-        daemon.outputs = Outputs { has_file: true, has_other: true };
+        daemon.listens = true;
+        daemon.streams.writes_file = true;
+        daemon.streams.writes_other = true;
         write_a_line(daemon);
     });
     assert_eq!(heartbeat, (SECOND, SUCCESS));
@@ -411,15 +423,12 @@ fn a_daemon_costs_a_second_even_if_it_chatters() {
 }
 
 #[test]
-fn at_the_deadline_only_a_writer_of_files_spoils_a_success() {
-    assert_eq!(drain(0, |spinner, _| spinner.cpu_time += SECOND / 5), (30 * SECOND, SUCCESS));
-    let writers: [fn(&mut Leftover); 3] = [
+fn at_the_deadline_whatever_is_still_at_work_spoils_a_success() {
+    let writers: [fn(&mut Leftover); 4] = [
         |copier| copier.writes.to_disk += 4096,
         write_a_line,
-        |compressor| {
-            compressor.is_active = true;
-            compressor.outputs.has_file = true;
-        },
+        |spinner| spinner.cpu_time += SECOND / 5,
+        |starved| starved.is_active = true,
     ];
     for writer in writers {
         let (time, ending) = drain(0, |leftover, _| writer(leftover));
@@ -473,10 +482,7 @@ fn an_image_comes_first_and_a_kill_or_its_timeout_starts_nothing_after_it() {
     let spec = spec(|spec| spec.image = Some(Image::new("rocky", Runtime::new("podman"))));
     let pulling = || {
         let mut keeper = Simulation::new(&spec);
-        assert_eq!(
-            keeper.tell(Event::LogOpened),
-            [Action::ReadStoredKill, Action::Start(Step::Image, 0)]
-        );
+        assert_eq!(keeper.prepare(), [Action::ReadStoredKill, Action::Start(Step::Image, 0)]);
         keeper
     };
     assert_eq!(
@@ -500,7 +506,7 @@ fn an_outcome_waits_for_its_image_to_be_removed_but_not_for_long() {
     let spec = spec(|spec| spec.image = Some(Image::new("rocky", Runtime::new("podman"))));
     let removing = || {
         let mut keeper = Simulation::new(&spec);
-        for event in [Event::LogOpened, Event::ImageStarted, Event::Spawned(7)] {
+        for event in [Event::LogOpened, Event::Prepared, Event::ImageStarted, Event::Spawned(7)] {
             keeper.tell(event);
         }
         keeper.exit(Exit::Code(0));
@@ -515,4 +521,54 @@ fn an_outcome_waits_for_its_image_to_be_removed_but_not_for_long() {
     assert_eq!(slow.wait(IMAGE_TIMEOUT - MILLISECOND), []);
     slow.wait(MILLISECOND);
     assert_eq!(slow.machine.state().outcome.unwrap().ending, Ending::Exited(Exit::Code(0)));
+}
+
+#[test]
+fn a_temporary_directory_that_hangs_delays_no_kill_and_fails_the_launch_in_the_end() {
+    let spec = spec(|_| ());
+    let mut killed = Simulation::new(&spec);
+    killed.tell(Event::LogOpened);
+    killed.send_kill(KillCause::Shutdown);
+    assert!(killed.machine.awaits_empty_tree());
+    assert_eq!(killed.cause(), KillCause::Shutdown);
+
+    let mut waiting = Simulation::new(&spec);
+    waiting.tell(Event::LogOpened);
+    waiting.wait(TEMP_DIR_TIMEOUT);
+    assert!(!waiting.tell(Event::Prepared).contains(&Action::Start(Step::Command, 0)));
+    assert!(matches!(waiting.outcome().ending, Ending::NotStarted(f) if f.is_hosts_fault));
+}
+
+#[test]
+fn an_outcome_has_the_notes_that_came_although_the_tidying_never_ends() {
+    let spec = spec(|_| ());
+    let mut keeper = Simulation::running(&spec);
+    keeper.is_disk_hung = true;
+    keeper.exit(Exit::Code(1));
+    keeper.tell(Event::TreeEmpty(Box::default()));
+    keeper.tell(Event::Note("freed".into()));
+    let [Action::CloseLog(outcome), _] = &keeper.wait(TIDY_TIMEOUT)[..] else { panic!() };
+    assert_eq!(outcome.notes, ["freed"]);
+}
+
+#[test]
+fn shared_daemons_outlast_a_gap_between_frames_and_are_asked_before_they_are_forced() {
+    let spec = spec(|_| ());
+    let mut keeper = Simulation::running(&spec);
+    keeper.daemons = Daemons::Wanted;
+    keeper.exit(Exit::Code(0));
+    keeper.outcome();
+    assert_eq!(keeper.tell(Event::OutcomeStored), [Action::Disconnect]);
+    for _ in 0..3 {
+        keeper.daemons = Daemons::Unwanted;
+        assert_eq!(keeper.wait(SECOND), []);
+        keeper.daemons = Daemons::Wanted;
+        assert_eq!(keeper.wait(3600 * SECOND), []);
+    }
+    keeper.daemons = Daemons::Unwanted;
+    let stops = keeper.wait(5 * SECOND);
+    assert_eq!(stops.first(), Some(&Action::StopDaemons { force: false }));
+    assert_eq!(stops.last(), Some(&Action::StopDaemons { force: true }));
+    keeper.daemons = Daemons::Gone;
+    assert_eq!(keeper.wait(SECOND), [Action::RemoveFiles]);
 }

@@ -10,14 +10,16 @@ use super::event::{Action, Now, TreeAction};
 /// In the order in which they fire when due together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Timer {
-    /// When the user lookup and the log's opening have taken too long.
-    OpenLog,
+    /// When the user lookup and the log, or then the temporary directory, have taken too long.
+    Prepare,
     /// When the prolog or the command has run for too long.
     Step,
     /// When the log has been silent for too long.
     Silence,
     /// When a pause has lasted as long as it may.
     Pause,
+    /// When to look whether a resumed process has stopped again.
+    ResumeAgain,
     /// When to signal although the cause is not yet on the disk.
     StoreKill,
     /// When the grace period ends, and then when to send SIGKILL again.
@@ -32,20 +34,25 @@ pub(super) enum Timer {
     LockMemory,
     /// When to close the log of a memory kill without the supervisor's snapshot.
     Snapshot,
+    /// When to close the log although shared memory or crash reports are still being seen to.
+    Tidy,
     /// When to hand over the outcome although the log has not closed.
     CloseLog,
     /// When to hand over the outcome although the image's container is still there.
     RemoveImage,
     /// When to try again to write the outcome.
     StoreOutcome,
+    /// When to look whether the shared daemons are still wanted.
+    DaemonCheck,
 }
 
 impl Timer {
-    const ALL: [Self; 14] = [
-        Self::OpenLog,
+    const ALL: [Self; 17] = [
+        Self::Prepare,
         Self::Step,
         Self::Silence,
         Self::Pause,
+        Self::ResumeAgain,
         Self::StoreKill,
         Self::KillRound,
         Self::OomCheck,
@@ -53,9 +60,11 @@ impl Timer {
         Self::LeftoverCheck,
         Self::LockMemory,
         Self::Snapshot,
+        Self::Tidy,
         Self::CloseLog,
         Self::RemoveImage,
         Self::StoreOutcome,
+        Self::DaemonCheck,
     ];
 }
 

@@ -12,13 +12,15 @@ use std::{
 use super::{kernel, peak::Peak, temp_files::TempFiles, thrashing};
 use crate::{
     Bytes, Io, ProcessUsage, Thrashing, Usage,
-    containment::Container,
+    keeper::members::Members,
     memory::MemoryCharge,
-    process::{MAX_LISTED, Process, ProcessMemory},
+    process::{MAX_LISTED, Process, ProcessMemory, thread_cpu_time},
 };
 
 /// How stale CPU times and the process list may get while a cgroup's memory stands still.
 const MAX_LISTING_AGE: Duration = Duration::from_secs(30);
+/// The search for processes outside the container may take one part in this many of a core.
+const STRAYS_INVERSE_DUTY_CYCLE: u32 = 200;
 
 pub(in crate::keeper) struct Sample {
     pub(in crate::keeper) usage: Usage,
@@ -28,7 +30,8 @@ pub(in crate::keeper) struct Sample {
 }
 
 pub(in crate::keeper) struct Meter {
-    container: Arc<dyn Container>,
+    members: Arc<Members>,
+    next_search_for_strays: Instant,
     limit: Option<Bytes>,
     charged: Option<MemoryCharge>,
     listed: Instant,
@@ -44,12 +47,13 @@ pub(in crate::keeper) struct Meter {
 
 impl Meter {
     pub(in crate::keeper) fn new(
-        container: Arc<dyn Container>,
+        members: Arc<Members>,
         limit: Option<Bytes>,
         temp_dir: Option<PathBuf>,
     ) -> Self {
         Self {
-            container,
+            members,
+            next_search_for_strays: Instant::now(),
             limit,
             charged: None,
             listed: Instant::now(),
@@ -82,9 +86,19 @@ impl Meter {
         self.used() + self.charged.map_or(self.mapped_files, |charged| charged.page_cache)
     }
 
+    /// Not at every sample, since it reads a file for each thread.
+    pub(super) fn bring_back_strays_if_due(&mut self) {
+        if Instant::now() >= self.next_search_for_strays {
+            let began = thread_cpu_time();
+            self.members.bring_back_strays();
+            let cost = thread_cpu_time().saturating_sub(began);
+            self.next_search_for_strays = Instant::now() + cost * STRAYS_INVERSE_DUTY_CYCLE;
+        }
+    }
+
     /// `None` when nothing has changed, unless a sample `is_required`.
     pub(super) fn measure(&mut self, is_required: bool) -> Option<Sample> {
-        let charged = self.container.memory();
+        let charged = self.members.container().memory();
         let is_still = charged.is_some() && charged == self.charged;
         if is_still && !is_required && self.listed.elapsed() < MAX_LISTING_AGE {
             return None;
@@ -93,8 +107,8 @@ impl Meter {
         self.listed = Instant::now();
 
         // Before the members, so that a process that ends in between is not counted twice.
-        let reaped = self.container.reaped_usage();
-        let members = self.container.members();
+        let reaped = self.members.container().reaped_usage();
+        let members = self.members.list();
         let mut sized: Vec<_> = members.iter().map(|process| (process, process.memory())).collect();
         sized.sort_by_key(|(_, memory)| Reverse(memory.rss));
         let (rss, swap) = charged.map_or_else(|| count_once(&sized), |c| (c.rss, c.swap));
@@ -136,10 +150,10 @@ impl Meter {
             last_output: None,
             process_count: members.len().try_into().unwrap_or(u32::MAX),
             processes,
-            reached_task_limit: self.container.reached_task_limit(),
+            reached_task_limit: self.members.container().reached_task_limit(),
             thrashing: self.thrashing(io, peak_rss),
             io: Process::is_io_counted().then(|| at_least(io, self.usage.io.unwrap_or_default())),
-            waits: self.container.waits(),
+            waits: self.members.container().waits(),
             temp_files: self.temp_files.as_ref().map(TempFiles::size),
             peak_temp_files: self.temp_files.as_ref().map(TempFiles::peak),
             measured_over: self.began.elapsed(),
@@ -150,7 +164,8 @@ impl Meter {
     fn thrashing(&self, io: Io, peak: Bytes) -> Option<Thrashing> {
         let limit = self.limit?;
         let refaulted = self.charged?.refaulted;
-        if !thrashing::is_suspected(refaulted, limit) || !self.container.has_reached_memory_limit()
+        if !thrashing::is_suspected(refaulted, limit)
+            || !self.members.container().has_reached_memory_limit()
         {
             return None;
         }
@@ -158,7 +173,10 @@ impl Meter {
     }
 
     pub(super) fn finish(&mut self) -> Usage {
-        self.temp_files.iter_mut().for_each(TempFiles::step);
+        // A command that was too brief for one sample is not worth a thread.
+        if !self.usage.measured_over.is_zero() {
+            self.temp_files.iter_mut().for_each(TempFiles::step);
+        }
         self.measure(true);
         let processes = self.largest_processes.clone();
         Usage {

@@ -76,6 +76,7 @@ fn sample(meter: &Mutex<Meter>, requested: &mpsc::Receiver<Request>, on_sample: 
             Err(RecvTimeoutError::Disconnected) => return,
         };
         let mut meter = lock(meter);
+        meter.bring_back_strays_if_due();
         let began = thread_cpu_time();
         let before = meter.footprint();
         if let Some(sample) = meter.measure(is_asked) {

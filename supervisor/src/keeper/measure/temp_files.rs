@@ -1,32 +1,48 @@
-//! Adding up a tree's temporary files a part at a time, so that a million of them hold up neither
-//! the measuring of memory nor the outcome.
+//! Adding up a tree's temporary files. That is done a part at a time, and on a thread that can be left
+//! behind, so neither a million files nor a disk that hangs holds up the measuring of memory.
 
 use std::{
     fs::Metadata,
     path::PathBuf,
+    sync::mpsc,
     time::{Duration, Instant},
 };
 
 use walkdir::WalkDir;
 
-use crate::Bytes;
+use crate::{Bytes, keeper::worker::spawn_thread};
 
 /// Some milliseconds' work.
 const ENTRIES_PER_STEP: usize = 2000;
 const MIN_PAUSE: Duration = Duration::from_millis(500);
+/// A step that takes longer counts at a later sample, if it ever ends.
+const STEP_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(super) struct TempFiles {
-    dir: PathBuf,
-    /// The walk under way, and what it has found.
-    walk: Option<(walkdir::IntoIter, Bytes)>,
+    /// `None` while a thread has it.
+    walk: Option<Walk>,
+    returned: (mpsc::Sender<Walk>, mpsc::Receiver<Walk>),
     next_step: Instant,
     size: Bytes,
     peak: Bytes,
 }
 
+struct Walk {
+    dir: PathBuf,
+    /// The pass under way, and what it has found.
+    pass: Option<(walkdir::IntoIter, Bytes)>,
+    size: Bytes,
+}
+
 impl TempFiles {
     pub(super) fn new(dir: PathBuf) -> Self {
-        Self { dir, walk: None, next_step: Instant::now(), size: Bytes::ZERO, peak: Bytes::ZERO }
+        Self {
+            walk: Some(Walk { dir, pass: None, size: Bytes::ZERO }),
+            returned: mpsc::channel(),
+            next_step: Instant::now() + MIN_PAUSE,
+            size: Bytes::ZERO,
+            peak: Bytes::ZERO,
+        }
     }
 
     pub(super) fn size(&self) -> Bytes {
@@ -38,15 +54,41 @@ impl TempFiles {
     }
 
     pub(super) fn step_if_due(&mut self) {
+        self.collect(Duration::ZERO);
         if Instant::now() >= self.next_step {
             self.step();
         }
     }
 
-    /// Follows no link, and enters no mount.
     pub(super) fn step(&mut self) {
+        self.next_step = Instant::now() + MIN_PAUSE;
+        let Some(mut walk) = self.walk.take() else { return };
+        let afresh = Walk { dir: walk.dir.clone(), pass: None, size: walk.size };
+        let done = self.returned.0.clone();
+        let step = move || {
+            walk.step();
+            let _ = done.send(walk);
+        };
+        match spawn_thread("fw-temp-files", step) {
+            Ok(()) => self.collect(STEP_TIMEOUT),
+            Err(_) => self.walk = Some(afresh),
+        }
+    }
+
+    fn collect(&mut self, timeout: Duration) {
+        if let Ok(walk) = self.returned.1.recv_timeout(timeout) {
+            self.size = walk.size;
+            self.peak = self.peak.max(walk.size);
+            self.walk = Some(walk);
+        }
+    }
+}
+
+impl Walk {
+    /// Follows no link, and enters no mount.
+    fn step(&mut self) {
         let begin = || (WalkDir::new(&self.dir).same_file_system(true).into_iter(), Bytes::ZERO);
-        let (mut entries, mut found) = self.walk.take().unwrap_or_else(begin);
+        let (mut entries, mut found) = self.pass.take().unwrap_or_else(begin);
         let mut count = 0;
         for entry in entries.by_ref().take(ENTRIES_PER_STEP) {
             let file = entry.and_then(|entry| entry.metadata()).ok().filter(Metadata::is_file);
@@ -57,10 +99,8 @@ impl TempFiles {
             self.size = found;
         } else {
             self.size = self.size.max(found);
-            self.walk = Some((entries, found));
+            self.pass = Some((entries, found));
         }
-        self.peak = self.peak.max(self.size);
-        self.next_step = Instant::now() + MIN_PAUSE;
     }
 }
 
@@ -91,13 +131,19 @@ mod tests {
         let all = space_of(&files.join("0").metadata().unwrap()) * count;
 
         let mut temp = TempFiles::new(dir.path().into());
-        temp.step();
+        let step = |temp: &mut TempFiles| {
+            temp.step();
+            while temp.walk.is_none() {
+                temp.collect(STEP_TIMEOUT);
+            }
+        };
+        step(&mut temp);
         assert!(Bytes::ZERO < temp.size() && temp.size() < all);
-        temp.step();
+        step(&mut temp);
         assert_eq!(temp.size(), all);
 
         fs::remove_dir_all(files).unwrap();
-        temp.step();
+        step(&mut temp);
         assert_eq!((temp.size(), temp.peak()), (Bytes::ZERO, all));
     }
 }

@@ -14,46 +14,30 @@ use std::{
     io::{self, PipeWriter},
     path::Path,
     process::{Command, Stdio},
-    sync::mpsc,
 };
 
-use super::worker::Worker;
-use crate::{Prolog, Spec, containment::MARKER, image, temp_dir};
+use crate::{
+    Account, Prolog, Spec,
+    containment::MARKER,
+    image,
+    temp_dir::{self, TempDir},
+};
 
 pub(super) use context::Context;
 #[cfg(windows)]
 pub(super) use os::failure_behind;
 pub(super) use os::{Child, Scratch, Spawn, pipe_inode, reap, replace_umask, usual_oom_score_adj};
 
-/// Whether the worker's thread has entered the tree's namespaces, once it has tried.
-pub(super) type Entered = mpsc::Receiver<io::Result<()>>;
-
-/// The worker does this while the container is being made. It later spawns the prolog and the command.
-pub(super) fn enter_namespaces(spec: &Spec, worker: &Worker) -> Entered {
-    let (result, entered) = mpsc::channel();
-    let namespaces = os::Namespaces::new(spec);
-    worker.run(move || drop(result.send(namespaces.enter())));
-    entered
-}
-
-pub(super) fn shares_hosts_shm(spec: &Spec) -> bool {
-    #[cfg(unix)]
-    return !os::Namespaces::new(spec).has_own_files();
-    #[cfg(windows)]
-    return spec.shared_memory == crate::SharedMemory::Host;
-}
-
-/// Returns the rest of what must precede the first spawn. That may wait for a disk.
+/// Returns what must precede the first spawn, for the thread that will spawn. It may wait for a disk.
 pub(super) fn surroundings(
-    context: &Context<'_>,
-    entered: Entered,
+    spec: &Spec,
+    temp_dir: Option<TempDir>,
+    account: Account,
 ) -> impl FnOnce() -> Result<(), String> + use<> {
-    let temp_dir = context.temp_dir.clone();
-    let account = context.account.clone();
+    let namespaces = os::Namespaces::new(spec);
     move || {
-        if let Ok(Err(cause)) = entered.recv() {
-            return Err(format!("cannot set shared memory and GPUs apart: {cause}"));
-        }
+        let entered = namespaces.enter();
+        entered.map_err(|cause| format!("cannot set shared memory and GPUs apart: {cause}"))?;
         let created = temp_dir.map_or(Ok(()), |temp_dir| temp_dir.create(&account));
         created.map_err(|error| error.to_string())
     }

@@ -1,4 +1,4 @@
-//! A tree's own view of shared memory and of the GPUs.
+//! A tree's own view of shared memory and of the GPUs, where its spec asks for that.
 //!
 //! Namespaces belong to a thread, and its children inherit them. The kernel frees all that is in
 //! them when the last of those has gone, so no ending and no crash can leave anything behind.
@@ -21,34 +21,47 @@ use crate::{SharedMemory, Spec, kernel_file::KernelFile};
 const SHM: &str = "/dev/shm";
 const NONE: Option<&str> = None;
 
-/// What to set apart, as far as the spec says. The host has yet to be looked at.
+/// A new IPC namespace has the kernel's defaults for these, and not what the host was tuned to.
+const IPC_LIMITS: [&str; 13] = [
+    "kernel/shmmax",
+    "kernel/shmall",
+    "kernel/shmmni",
+    "kernel/shm_rmid_forced",
+    "kernel/sem",
+    "kernel/msgmax",
+    "kernel/msgmnb",
+    "kernel/msgmni",
+    "fs/mqueue/msg_max",
+    "fs/mqueue/msg_default",
+    "fs/mqueue/msgsize_max",
+    "fs/mqueue/msgsize_default",
+    "fs/mqueue/queues_max",
+];
+
+/// What to set apart.
 pub(in crate::keeper) struct Namespaces {
-    shared_memory: SharedMemory,
+    has_own_segments: bool,
+    /// In `/dev/shm`. An image has mounts of its own anyway.
+    has_own_files: bool,
     gpus: Option<Vec<u32>>,
-    has_local_display: bool,
-    is_told_of_mps: bool,
 }
 
 impl Namespaces {
     pub(in crate::keeper) fn new(spec: &Spec) -> Self {
-        let display = spec.env.get("DISPLAY").map_or("", String::as_str);
+        let is_private = spec.shared_memory == SharedMemory::Private;
         Self {
-            shared_memory: spec.shared_memory,
+            has_own_segments: is_private,
+            has_own_files: is_private && spec.image.is_none(),
             gpus: spec.limits.gpus.clone(),
-            has_local_display: display.starts_with(':') || display.starts_with("unix:"),
-            is_told_of_mps: spec.env.contains_key("CUDA_MPS_PIPE_DIRECTORY"),
         }
     }
 
     /// Moves the calling thread. Without the privilege, that stays where it is.
     pub(in crate::keeper) fn enter(&self) -> io::Result<()> {
-        let has_own_files = self.has_own_files();
-        // X's MIT-SHM extension passes System V segments.
-        let needs_hosts_segments =
-            self.shared_memory == SharedMemory::Auto && self.uses_x_display();
-        if has_own_files && !needs_hosts_segments {
-            try_unshare(CloneFlags::CLONE_NEWIPC)?;
+        if self.has_own_segments {
+            enter_own_ipc()?;
         }
+        let has_own_files = self.has_own_files;
         let denied = self.denied_gpus();
         let needs_mounts = has_own_files || !denied.is_empty();
         if !needs_mounts || has_unshared_automounts() || !try_unshare(CloneFlags::CLONE_NEWNS)? {
@@ -63,26 +76,6 @@ impl Namespaces {
         Ok(())
     }
 
-    /// In `/dev/shm`.
-    pub(super) fn has_own_files(&self) -> bool {
-        match self.shared_memory {
-            SharedMemory::Private => true,
-            // An MPS client shares files with its server.
-            SharedMemory::Auto => !self.uses_mps(),
-            SharedMemory::Host => false,
-        }
-    }
-
-    fn uses_mps(&self) -> bool {
-        self.is_told_of_mps || Path::new("/tmp/nvidia-mps/control").exists()
-    }
-
-    /// A script may name the display itself. A host's have low numbers; `xvfb-run` begins at 99.
-    fn uses_x_display(&self) -> bool {
-        self.has_local_display
-            || (0..10).any(|n| Path::new(&format!("/tmp/.X11-unix/X{n}")).exists())
-    }
-
     fn denied_gpus(&self) -> Vec<PathBuf> {
         let Some(allowed) = &self.gpus else { return Vec::new() };
         let is_denied = |name: &str| {
@@ -95,6 +88,18 @@ impl Namespaces {
             .map(|d| d.path())
             .collect()
     }
+}
+
+fn enter_own_ipc() -> io::Result<()> {
+    let paths = IPC_LIMITS.map(|limit| Path::new("/proc/sys").join(limit));
+    let hosts = paths.each_ref().map(fs::read);
+    if try_unshare(CloneFlags::CLONE_NEWIPC)? {
+        for (path, value) in paths.iter().zip(hosts) {
+            // A kernel may lack a limit, and in a container they are read-only.
+            let _ = value.and_then(|value| fs::write(path, value));
+        }
+    }
+    Ok(())
 }
 
 /// Returns false if this process may not, or the kernel has no such namespaces.

@@ -22,9 +22,12 @@ use crate::{
 /// Locking takes about a millisecond, which neither a launch nor a brief command should pay.
 pub(super) const LOCK_DELAY: Duration = Duration::from_millis(100);
 
+pub(super) const TEMP_DIR_TIMEOUT: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     OpeningLog,
+    MakingTempDir,
     /// The step starts next, unless a kill or a failure comes first.
     Due(Step),
     Spawning(Step),
@@ -57,6 +60,7 @@ pub(super) struct Running<'a> {
     /// Of the command's timeout, during a pause.
     time_left: Option<Duration>,
     pauses: Vec<Paused>,
+    resumed: Option<Instant>,
     draining: Option<Leftovers>,
     /// Those that had to be killed.
     leftovers: Vec<ProcessUsage>,
@@ -65,7 +69,7 @@ pub(super) struct Running<'a> {
 
 impl<'a> Running<'a> {
     pub(super) fn new(spec: &'a Spec, now: Now, agenda: &mut Agenda) -> Self {
-        agenda.timers.set(Timer::OpenLog, now, spec.log.open_timeout);
+        agenda.timers.set(Timer::Prepare, now, spec.log.open_timeout);
         Self {
             spec,
             phase: Phase::OpeningLog,
@@ -82,6 +86,7 @@ impl<'a> Running<'a> {
             obeyed_order: None,
             time_left: None,
             pauses: Vec::new(),
+            resumed: None,
             draining: None,
             leftovers: Vec::new(),
             totals: Usage::default(),
@@ -100,7 +105,11 @@ impl<'a> Running<'a> {
             Event::StoredKill(kill) => self.kill_as_stored(kill, false, now),
             Event::KillStored => agenda.timers.stop(Timer::StoreKill),
             Event::LogOpened if self.phase == Phase::OpeningLog => {
-                agenda.timers.stop(Timer::OpenLog);
+                self.phase = Phase::MakingTempDir;
+                agenda.timers.set(Timer::Prepare, now, TEMP_DIR_TIMEOUT);
+            }
+            Event::Prepared if self.phase == Phase::MakingTempDir => {
+                agenda.timers.stop(Timer::Prepare);
                 self.prepare(
                     if self.spec.image.is_some() { Step::Image } else { self.first_process() },
                     agenda,
@@ -151,6 +160,10 @@ impl<'a> Running<'a> {
                 self.phase = Phase::Empty;
             }
             Event::LogOpened
+            | Event::Prepared
+            | Event::Note(_)
+            | Event::Tidied(_)
+            | Event::Daemons(_)
             | Event::Output(_)
             | Event::Diagnosed(_)
             | Event::LogClosed(_)
@@ -162,7 +175,14 @@ impl<'a> Running<'a> {
 
     pub(super) fn handle_timeout(&mut self, timer: Timer, now: Now, agenda: &mut Agenda) {
         match timer {
-            Timer::OpenLog => {
+            Timer::Prepare if self.phase == Phase::MakingTempDir => {
+                let detail = format!(
+                    "the temporary directory was not made within {TEMP_DIR_TIMEOUT:?}; \
+                     check the disk that it is on"
+                );
+                self.fail(LaunchFailure::of_host(detail), now);
+            }
+            Timer::Prepare => {
                 let path = self.spec.log.path.display();
                 let timeout = self.spec.log.open_timeout;
                 let detail =
@@ -172,6 +192,7 @@ impl<'a> Running<'a> {
             Timer::Step => self.handle_step_timeout(now, agenda),
             Timer::Silence => self.handle_silence(now, agenda),
             Timer::Pause => self.resume(now, agenda),
+            Timer::ResumeAgain => self.resume_again(now, agenda),
             Timer::KillRound => self.kill_round(now, agenda),
             Timer::OomCheck => self.check_oom(now, agenda),
             Timer::HangCheck => agenda.push_for_tree(TreeAction::CheckActivity),
@@ -179,6 +200,8 @@ impl<'a> Running<'a> {
             Timer::LockMemory => agenda.push(Action::LockMemory),
             Timer::StoreKill
             | Timer::Snapshot
+            | Timer::Tidy
+            | Timer::DaemonCheck
             | Timer::CloseLog
             | Timer::RemoveImage
             | Timer::StoreOutcome => {}
@@ -196,8 +219,8 @@ impl<'a> Running<'a> {
             return None;
         }
         match self.phase {
-            Phase::OpeningLog | Phase::Due(_) if self.judge.is_decided() => {
-                agenda.timers.stop(Timer::OpenLog);
+            Phase::OpeningLog | Phase::MakingTempDir | Phase::Due(_) if self.judge.is_decided() => {
+                agenda.timers.stop(Timer::Prepare);
                 self.phase = Phase::Emptying;
             }
             Phase::Due(step) => self.start(step, now, agenda),
@@ -340,27 +363,37 @@ impl<'a> Running<'a> {
         }
     }
 
-    fn handle_leftovers(&mut self, found: Vec<Leftover>, now: Now, agenda: &mut Agenda) {
+    fn handle_leftovers(&mut self, mut found: Vec<Leftover>, now: Now, agenda: &mut Agenda) {
         let (Phase::Draining(exit), Some(draining)) = (self.phase, &mut self.draining) else {
             return;
         };
-        let described =
-            found.iter().take(MAX_LISTED).map(|leftover| leftover.usage.clone()).collect();
-        match draining.check(found, self.status.usage.last_output, now.monotonic) {
+        let verdict = draining.check(&found, self.status.usage.last_output, now.monotonic);
+        match verdict {
             Verdict::CheckAgainAt(at) => return agenda.timers.set_at(Timer::LeftoverCheck, at),
+            Verdict::KillFirst(first, at) => {
+                found.retain(|leftover| first.contains(&leftover.id));
+                self.note_killed(found);
+                agenda.push(Action::KillLeftovers(first));
+                return agenda.timers.set_at(Timer::LeftoverCheck, at);
+            }
             // A failure keeps its own status, which says more.
-            Verdict::StillWriting(writer) if exit == Exit::Code(0) => {
+            Verdict::Unfinished(work) if exit == Exit::Code(0) => {
                 let timeout = self.spec.leftover_timeout;
                 let evidence = format!(
-                    "{writer} was still writing files {timeout:?} after the command exited; \
-                     make the command wait for it"
+                    "{work} {timeout:?} after the command exited; \
+                     make the command wait for it, or stop it"
                 );
                 self.kill_for(KillCause::OutputIncomplete, evidence, now, agenda);
             }
-            Verdict::StillWriting(_) | Verdict::Kill => {}
+            Verdict::Unfinished(_) | Verdict::Kill => {}
         }
-        self.leftovers = described;
+        self.note_killed(found);
         self.end_command(exit, now);
+    }
+
+    fn note_killed(&mut self, killed: Vec<Leftover>) {
+        self.leftovers.extend(killed.into_iter().map(|leftover| leftover.usage));
+        self.leftovers.truncate(MAX_LISTED);
     }
 
     fn end_command(&mut self, exit: Exit, now: Now) {
@@ -385,6 +418,7 @@ impl<'a> Running<'a> {
             usage: Usage { last_output: self.status.usage.last_output, ..self.totals.clone() },
             leftovers: self.leftovers.clone(),
             notes: Vec::new(),
+            crash_reports: Vec::new(),
             memory_snapshot: None,
             log_error: None,
             diagnosis: None,

@@ -1,5 +1,7 @@
 //! Pausing the command, and its timeouts with it.
 
+use std::time::Duration;
+
 use super::{Phase, Running};
 use crate::{
     Pause, Paused,
@@ -12,6 +14,9 @@ use crate::{
 
 /// How many pauses an outcome tells of.
 const MAX_TOLD: usize = 20;
+/// After a resume, the tree is looked at this soon, and at doubling intervals for this long.
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const LOOK_PERIOD: Duration = Duration::from_secs(5);
 
 impl Running<'_> {
     pub(super) fn handle_pause_order(&mut self, order: PauseOrder, now: Now, agenda: &mut Agenda) {
@@ -31,6 +36,7 @@ impl Running<'_> {
         }
         agenda.push_for_tree(TreeAction::Pause);
         self.time_left = agenda.timers.take(Timer::Step, now);
+        agenda.timers.stop(Timer::ResumeAgain);
         agenda.timers.stop(Timer::Silence);
         agenda.timers.stop(Timer::HangCheck);
         if let Some(limit) = pause.limit {
@@ -42,6 +48,8 @@ impl Running<'_> {
     pub(super) fn resume(&mut self, now: Now, agenda: &mut Agenda) {
         let Some(paused) = self.status.paused.take() else { return };
         agenda.push_for_tree(TreeAction::Resume);
+        self.resumed = Some(now.monotonic);
+        agenda.timers.set(Timer::ResumeAgain, now, FIRST_LOOK);
         agenda.timers.stop(Timer::Pause);
         let lasted = now.uptime.since(paused.uptime);
         self.status.paused_before += lasted;
@@ -55,5 +63,14 @@ impl Running<'_> {
         self.status.last_output_uptime = Some(now.uptime);
         self.restart_silence_timer(now, agenda);
         self.restart_hang_detector(now, agenda);
+    }
+
+    /// A wrapper such as `script` or `su` stops itself when it hears that its child had stopped.
+    pub(super) fn resume_again(&mut self, now: Now, agenda: &mut Agenda) {
+        agenda.push_for_tree(TreeAction::ResumeAgain);
+        let since = self.resumed.map(|at| now.monotonic - at).filter(|since| *since < LOOK_PERIOD);
+        if let Some(since) = since {
+            agenda.timers.set(Timer::ResumeAgain, now, since);
+        }
     }
 }

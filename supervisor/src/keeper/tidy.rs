@@ -1,0 +1,52 @@
+//! What is seen to between a tree's last process and its log's footer.
+
+use super::{
+    daemons::SharedDaemons,
+    inbox::{Input, Mailbox},
+    machine::Event,
+    worker::Worker,
+};
+use crate::{
+    Ending, Exit, SharedMemory,
+    shared_memory::{self, Listing},
+    store::LaunchRecord,
+};
+
+/// What is known of a tree that has run.
+pub(super) struct Remains {
+    /// The host's shared memory before the tree began, if the tree shared it.
+    pub(super) shared_memory: Option<Listing>,
+    pub(super) daemons: Option<SharedDaemons>,
+}
+
+impl Remains {
+    /// Returns whether there was nothing to do. Otherwise the worker posts [`Event::Tidied`], since
+    /// this can be slow, or hang with the temporary directory's disk.
+    pub(super) fn tidy<M>(
+        &self,
+        record: &LaunchRecord<M>,
+        ending: Ending,
+        worker: &Worker,
+        mailbox: Mailbox,
+    ) -> bool {
+        let LaunchRecord { spec, placement, .. } = record;
+        // A shared daemon may have made it, before it was let go.
+        let may_remove = self.daemons.is_none() || ending.is_memory_kill();
+        let before = self.shared_memory.as_ref().filter(|_| may_remove);
+        let additions = before.and_then(|before| before.additions(spec, placement));
+        let has_failed = matches!(ending, Ending::Exited(exit) if exit != Exit::Code(0));
+        let temp_dir = placement.temp_dir().filter(|_| has_failed);
+        let private = (spec.shared_memory == SharedMemory::Private).then(|| spec.clone());
+        if additions.is_none() && temp_dir.is_none() && private.is_none() {
+            return true;
+        }
+        worker.run(move || {
+            let note = |note| mailbox.post(Input::Event(Event::Note(note)));
+            additions.into_iter().for_each(|additions| additions.remove(&ending, note));
+            private.as_ref().and_then(shared_memory::describe_private).map(note);
+            let reports = temp_dir.map(|dir| dir.crash_reports()).unwrap_or_default();
+            mailbox.post(Input::Event(Event::Tidied(reports)));
+        });
+        false
+    }
+}
