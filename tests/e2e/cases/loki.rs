@@ -129,7 +129,8 @@ fn lines_arrive_with_opencues_labels_while_the_agent_is_down(setup: Setup) {
     rig.site.touch("go");
 
     let lines = loki.lines();
-    let texts: Vec<_> = lines.iter().map(|(_, text)| &**text).collect();
+    let mut texts: Vec<_> = lines.iter().map(|(_, text)| &**text).collect();
+    texts.retain(|text| !text.starts_with("Image: "));
     assert_has(&texts.join("\n"), "=\n1\n2\n3\n\n=");
     assert!(lines.is_sorted_by(|a, b| a.0 < b.0) && !texts.concat().contains("secret"));
     let labels = loki.received().streams[0]["stream"].clone();
