@@ -113,6 +113,7 @@ impl Progress {
         cancel: Option<&dyn Fn()>,
     ) -> Result<Option<u8>> {
         let _killing = Killing::begin();
+        self.has_followed = true;
         // One may have come while the job was being submitted.
         if let Some(cancel) = cancel.filter(|_| stop.exit_code().is_some()) {
             cancel();
@@ -135,7 +136,6 @@ impl Progress {
                 }
             }
         }
-        self.has_followed = true;
         Ok(stop.exit_code())
     }
 

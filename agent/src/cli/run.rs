@@ -12,7 +12,7 @@ use framewarden_supervisor::{Account, Bytes, Lane, other_state_dirs};
 
 use super::{executor, progress::Progress, runs};
 use crate::{
-    config::{Containment, RunAs, Settings, containers, values},
+    config::{Containment, RunAs, Settings, SharedMemory, containers, values},
     net::{Address, Allowed, Dialer, Listener, Tls},
     platform, runtime,
     serve::Server,
@@ -23,6 +23,8 @@ use crate::{
 
 /// What makes a command behave as it does in the caller's shell, and nothing that is private.
 const CLEAN_VARIABLES: [&str; 5] = ["PATH", "HOME", "TZ", "LANG", "LC_ALL"];
+/// How long frames get to end after a signal, beyond their grace.
+const KILL_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -94,6 +96,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
     let mut kept = None;
     let followed = super::block_on(async {
         let mut stop = executor::catch_stop()?;
+        let mut first_signal = platform::StopSignals::catch()?;
         runs::clean_up_killed().await;
         let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let listener = Listener::bind(&any_port, &Tls::default()).await?;
@@ -112,7 +115,19 @@ pub(super) fn main(args: Args) -> Result<u8> {
         tokio::spawn(progress.warn_later(neighbours(state.path().into())));
         tokio::spawn(server.run(std::future::pending::<()>()));
         let stub = Stub::start(listener, Dialer::default(), Allowed::default(), 1, 1)?;
-        super::stub::run_job(stub, job, &mut progress, &mut stop).await
+        let overdue = async {
+            first_signal.next().await;
+            tokio::time::sleep(args.host.kill_grace.saturating_add(KILL_WAIT)).await;
+        };
+        tokio::select! {
+            followed = super::stub::run_job(stub, job, &mut progress, &mut stop) => return followed,
+            () = overdue => {}
+        }
+        progress.note(
+            "Some frames have not ended, as when a disk hangs. Their keepers go on killing them."
+                .into(),
+        );
+        Ok(stop.exit_code())
     });
     // The agent can put its cgroup back as it was only after the keepers have left.
     platform::children::wait_for_keepers();
@@ -148,6 +163,7 @@ impl HostArgs {
         };
         // There is no other host to take the frames, and their failures should show at once.
         settings.health.hold_after_failed_launches = 0;
+        settings.isolation.shared_memory = SharedMemory::Shell;
         let frames = &mut settings.frames;
         frames.kill_grace = self.kill_grace;
         frames.pass_env = CLEAN_VARIABLES.map(String::from).into();

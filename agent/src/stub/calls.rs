@@ -55,6 +55,10 @@ pub(super) async fn kill(agent: Channel, key: Key) -> Option<Event> {
         match until_answered(call).await.ok()?.get_ref().result() {
             KillResult::Unknown => return Some(Event::NotStarted(key)),
             KillResult::Pending => {}
+            KillResult::Stuck => {
+                let why = "it has survived SIGKILL, and its agent takes no frames until it is gone";
+                return Some(Event::Completion(key, Completion::lost(why).into()));
+            }
             _ => return None,
         }
     }

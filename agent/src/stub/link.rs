@@ -2,11 +2,11 @@
 //!
 //! Both go through one task, so the scheduler hears of them in order.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use framewarden_proto::v1::{self, FrameState, HoldKind, agent_client::AgentClient};
 use framewarden_supervisor::Bytes;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 use tonic::{Status, transport::Channel};
 
 use super::{
@@ -15,9 +15,12 @@ use super::{
 };
 use crate::{
     model::{Key, Resources},
-    net::{self, Address, DEADLINE, MAX_REPORT_BYTES, within},
+    net::{self, Address, DEADLINE, MAX_REPORT_BYTES, until_answered, within},
     units::Cores,
 };
+
+/// The call then goes on by itself: its answer waits for the agent's state disk.
+const ACKNOWLEDGE_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
     address: Address,
@@ -99,16 +102,17 @@ impl Link {
         if frame.state() == FrameState::Housekeeping {
             self.survey(false).await?;
         }
-        // Before the scheduler hears of it, since the stub may then exit. A lost call comes again
-        // with the ending, at the next watch.
-        let mut acknowledged = Ok(());
+        // Before the scheduler hears of it, since the stub may then exit.
         if outcome.awaits_acknowledgement && !self.is_replaced {
             let request = v1::AcknowledgeRequest { attempt_id: frame.attempt_id.clone() };
-            acknowledged = within(DEADLINE, self.agent.acknowledge(request)).await.map(drop);
+            let agent = self.agent.clone();
+            let acknowledge = async move {
+                until_answered(|| async { agent.clone().acknowledge(request.clone()).await }).await
+            };
+            let _ = timeout(ACKNOWLEDGE_WAIT, tokio::spawn(acknowledge)).await;
         }
         let _ = self.events.send(Event::Ended(key(&frame), frame.into()));
-        acknowledged
-            .or_else(|status| if net::is_unanswered(&status) { Err(status) } else { Ok(()) })
+        Ok(())
     }
 
     async fn survey(&mut self, is_reconnected: bool) -> Result<(), Status> {

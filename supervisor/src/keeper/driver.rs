@@ -19,7 +19,7 @@ use super::{
     spawn::{self, Context},
     tidy::Remains,
     tree::Tree,
-    worker::{Worker, spawn_thread},
+    worker::{Worker, on_state_disk, spawn_thread},
 };
 use crate::{
     Account, Ending, Kill, LaunchFailure, LaunchFault, Metadata, Outcome,
@@ -265,7 +265,11 @@ impl<'a, M> Driver<'a, M> {
     fn perform(&mut self, action: Action) {
         match action {
             Action::ReadStoredKill => {
-                if let Ok(Some(kill)) = self.dir.kill().read() {
+                let dir = self.dir.clone();
+                let read = move || dir.kill().read().ok().flatten();
+                // Nothing starts on a guess. A tree's supervisor sends a kill that is missed here.
+                let kill = if self.tree.is_some() { on_state_disk(read).flatten() } else { read() };
+                if let Some(kill) = kill {
                     self.tell(Event::StoredKill(kill));
                 }
             }
@@ -319,8 +323,10 @@ impl<'a, M> Driver<'a, M> {
 
     fn tidy(&mut self, ending: Ending) {
         #[cfg(unix)]
-        for notice in super::clients::notices(self.dir) {
-            self.tell(Event::Note(notice));
+        {
+            let dir = self.dir.clone();
+            let notices = on_state_disk(move || super::clients::notices(&dir));
+            notices.into_iter().flatten().for_each(|notice| self.tell(Event::Note(notice)));
         }
         if let Some(note) = self.daemons().and_then(SharedDaemons::describe) {
             self.tell(Event::Note(note));

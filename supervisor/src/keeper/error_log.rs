@@ -7,6 +7,7 @@ use std::{
     path::PathBuf,
 };
 
+use super::worker::on_state_disk;
 use crate::store::AttemptDir;
 
 /// A keeper says nothing until it fails, but the caller's hooks may print for a whole night.
@@ -36,9 +37,14 @@ pub(super) fn exit_with<T>(error: impl Display) -> T {
 
 /// Empties it if it has grown too large.
 pub(super) fn limit_size(dir: &AttemptDir) {
-    let path = path(dir);
-    if path.metadata().is_ok_and(|file| file.len() > MAX_SIZE) {
-        let _ = File::options().write(true).truncate(true).open(path);
+    // By its descriptor, since looking a path up can hang with the disk.
+    #[cfg(unix)]
+    let size = nix::sys::stat::fstat(io::stderr()).map_or(0, |file| file.st_size.unsigned_abs());
+    #[cfg(windows)]
+    let size = path(dir).metadata().map_or(0, |file| file.len());
+    if size > MAX_SIZE {
+        let path = path(dir);
+        on_state_disk(move || File::options().write(true).truncate(true).open(path).is_ok());
     }
 }
 

@@ -6,10 +6,12 @@ use std::{
     process,
     sync::mpsc,
     thread,
+    time::Duration,
 };
 
 /// Rust's own exit code for a panic.
 const PANICKED: i32 = 101;
+const STATE_DISK_WAIT: Duration = Duration::from_secs(2);
 
 /// Starts a thread whose panic ends the keeper, which would otherwise wait for it for ever. The
 /// supervisor then cleans up, and reports the panic's message.
@@ -20,6 +22,17 @@ pub(super) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> 
         }
     };
     thread::Builder::new().name(name.into()).spawn(guarded).map(drop)
+}
+
+/// How the first thread uses the state directory once there are processes to watch. `None` if the
+/// disk hangs. Without a pid for a thread it takes that risk itself.
+pub(super) fn on_state_disk<T: Send + 'static>(
+    work: impl FnOnce() -> T + Clone + Send + 'static,
+) -> Option<T> {
+    let (sender, answer) = mpsc::channel();
+    let work = move || _ = sender.send(work());
+    spawn_thread("fw-disk", work.clone()).unwrap_or_else(|_| work());
+    answer.recv_timeout(STATE_DISK_WAIT).ok()
 }
 
 /// A thread that runs jobs in turn, until it is stopped.
@@ -43,11 +56,7 @@ impl Worker {
 
     /// Runs a job after those that it has, and waits for that no longer than `timeout`.
     #[cfg(unix)]
-    pub(super) fn run_within(
-        &self,
-        timeout: std::time::Duration,
-        job: impl FnOnce() + Send + 'static,
-    ) {
+    pub(super) fn run_within(&self, timeout: Duration, job: impl FnOnce() + Send + 'static) {
         let (running, done) = mpsc::channel::<()>();
         self.run(move || {
             let _running = running;
