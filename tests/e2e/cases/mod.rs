@@ -88,6 +88,8 @@ mod shared_memory;
 #[cfg(unix)]
 mod shares;
 #[cfg(unix)]
+mod stalls;
+#[cfg(unix)]
 mod stuck;
 #[cfg(unix)]
 mod surroundings;
