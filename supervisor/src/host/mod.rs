@@ -17,6 +17,8 @@ pub use caller::LocalUser;
 #[cfg(unix)]
 pub use caller::tcp_socket_owner;
 pub use disk::DiskSpace;
+#[cfg(unix)]
+pub(crate) use memory::earlyoom;
 pub use memory::{Holder, HostMemory, Memory, MemoryGauge};
 #[cfg(windows)]
 pub use os::*;

@@ -1,4 +1,4 @@
-//! OOM kills in a tree's own memory cgroup, and whose limit caused them.
+//! OOM kills in a tree's own memory cgroup: by whom, and for whose limit.
 
 use std::{
     fs::File,
@@ -11,6 +11,7 @@ use std::{
 
 use nix::{poll::PollFlags, sys::eventfd::EventFd};
 
+use super::earlyoom::EarlyoomWatch;
 use crate::{
     Bytes, Kill, KillCause,
     cgroup::{self, MemoryCgroup, files},
@@ -25,6 +26,7 @@ pub(super) struct CgroupOom {
     cgroup: MemoryCgroup,
     limit: Option<Bytes>,
     alarm: Option<Alarm>,
+    earlyoom: EarlyoomWatch,
 }
 
 enum Alarm {
@@ -44,7 +46,7 @@ impl CgroupOom {
             }
             MemoryCgroup::V2(_) => File::open(cgroup.oom_counter()).ok().map(Alarm::V2),
         };
-        Self { cgroup, limit, alarm }
+        Self { cgroup, limit, alarm, earlyoom: EarlyoomWatch::default() }
     }
 
     /// A kill that happened while nobody was watching.
@@ -63,7 +65,23 @@ impl OomWatch for CgroupOom {
         })
     }
 
-    fn check(&mut self, _seen: Seen<'_>) -> Option<Kill> {
+    fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
+        self.kill_by_kernel().or_else(|| self.kill_by_oomd()).or_else(|| self.earlyoom.check(seen))
+    }
+}
+
+impl CgroupOom {
+    /// systemd-oomd marks the cgroup that it empties: with the first name before it signals, and
+    /// with the second afterwards. Its first versions have only the second.
+    fn kill_by_oomd(&self) -> Option<Kill> {
+        let MemoryCgroup::V2(dir) = &self.cgroup else { return None };
+        let is_set = |name: &&str| rustix::fs::getxattr(dir, *name, &mut [0_u8; 32][..]).is_ok();
+        let mark = ["user.oomd_ooms", "user.oomd_kill"].into_iter().find(is_set)?;
+        let evidence = format!("the host was short of memory; the frame's cgroup has {mark}");
+        Some(Kill::new(KillCause::HostOutOfMemory, "systemd-oomd", evidence))
+    }
+
+    fn kill_by_kernel(&mut self) -> Option<Kill> {
         match &mut self.alarm {
             Some(Alarm::V1 { own, .. }) => drop(own.total()),
             Some(Alarm::V2(events)) => drop(events.read_at(&mut [0; 256], 0)),

@@ -164,6 +164,9 @@ impl CgroupRoot {
         }
         let leaf = dir.join(LEAF);
         files::create(&leaf).doing("create the cgroup", &leaf)?;
+        // systemd-oomd chooses among leaves, and with this one would kill every keeper.
+        let _ =
+            rustix::fs::setxattr(&leaf, "user.oomd_omit", b"1", rustix::fs::XattrFlags::empty());
         for pid in members {
             files::write(&leaf.join("cgroup.procs"), &pid.to_string())?;
         }

@@ -11,7 +11,7 @@ use std::{os::fd::BorrowedFd, path::PathBuf};
 
 use nix::poll::PollFlags;
 
-use super::cgroup_oom::OOM_KILLER;
+use super::{cgroup_oom::OOM_KILLER, earlyoom::EarlyoomWatch};
 use crate::{
     Bytes, Exit, Kill, KillCause, cgroup,
     containment::{OomWatch, Seen},
@@ -38,6 +38,7 @@ pub(super) struct InferredOom {
     latest_victim: Option<Bytes>,
     earlier_victim: Option<Bytes>,
     oom_score_adj: i32,
+    earlyoom: EarlyoomWatch,
 }
 
 impl InferredOom {
@@ -61,6 +62,7 @@ impl InferredOom {
             latest_victim: None,
             earlier_victim: None,
             oom_score_adj,
+            earlyoom: EarlyoomWatch::default(),
         }
     }
 
@@ -148,10 +150,11 @@ impl OomWatch for InferredOom {
             Seen::Members(members) => self.note_listing(members),
             Seen::Exit { exit, largest } => sign = sign.or_else(|| self.judge_exit(exit, largest)),
         }
-        sign.map(|sign| {
+        let by_kernel = sign.map(|sign| {
             let evidence = format!("oom_kill rose in {} as {sign}", self.counter.display());
             Kill::new(KillCause::HostOutOfMemory, OOM_KILLER, evidence)
-        })
+        });
+        by_kernel.or_else(|| self.earlyoom.check(seen))
     }
 }
 

@@ -4,6 +4,7 @@ pub(super) mod backend;
 mod cgroup;
 mod cgroup_oom;
 mod cgroup_root;
+mod earlyoom;
 mod inferred_oom;
 pub(super) mod root;
 mod subreaper;

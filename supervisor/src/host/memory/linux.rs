@@ -7,7 +7,10 @@ use std::{
 
 use procfs::{Current, SharedMemorySegments};
 
-use super::{HostMemory, Memory};
+use super::{
+    HostMemory, Memory,
+    earlyoom::{Earlyoom, Level},
+};
 use crate::{
     Bytes, Error,
     cgroup::{MemoryCgroup, files, own_memory_cgroup, own_pressure_file, stalls},
@@ -25,6 +28,7 @@ pub struct MemoryGauge {
     /// The stall counters of the trees' cgroup, or else the machine. The kernel may have none.
     pub(crate) pressure_file: PathBuf,
     files: Mutex<OpenFiles>,
+    earlyoom: Mutex<Earlyoom>,
 }
 
 impl MemoryGauge {
@@ -34,6 +38,7 @@ impl MemoryGauge {
             pressure_file: own_pressure_file(anchor)
                 .unwrap_or_else(|| "/proc/pressure/memory".into()),
             files: Mutex::default(),
+            earlyoom: Mutex::default(),
         })
     }
 
@@ -43,7 +48,20 @@ impl MemoryGauge {
     /// After the first time it needs no free descriptor.
     pub fn read(&self, trees_kernel: Bytes) -> Result<HostMemory, Error> {
         let info = self.meminfo()?;
-        self.read_given(&info, trees_kernel)
+        let mut host = self.read_given(&info, trees_kernel)?;
+        // The machine's memory ends where earlyoom begins to kill.
+        let level = Level::of(&info);
+        let mut earlyoom = self.earlyoom.lock().unwrap_or_else(PoisonError::into_inner);
+        if let (Some(floor), Some(machine)) =
+            (earlyoom.floor(&info, level.memory), host.bounds.first_mut())
+        {
+            let spare_swap = level.swap - floor.swap;
+            let out_of_reach = floor.memory - spare_swap;
+            machine.total = machine.total - out_of_reach;
+            machine.available = machine.available - out_of_reach;
+            machine.free_swap = spare_swap - floor.memory;
+        }
+        Ok(host)
     }
 
     fn read_given(&self, info: &KernelFile, trees_kernel: Bytes) -> Result<HostMemory, Error> {
@@ -165,7 +183,7 @@ mod tests {
             std::fs::write(dir.path().join(name), text).unwrap();
         }
         let cgroups = vec![MemoryCgroup::V2(dir.path().into())];
-        let gauge = MemoryGauge { cgroups, pressure_file: <_>::default(), files: <_>::default() };
+        let gauge = MemoryGauge { cgroups, ..MemoryGauge::new(None).unwrap() };
         let info = KernelFile::read(dir.path().join("meminfo")).unwrap();
         let bounds = gauge.read_given(&info, Bytes::ZERO).unwrap().bounds;
         let totals: Vec<_> = bounds.iter().map(|bound| bound.total).collect();

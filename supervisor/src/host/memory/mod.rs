@@ -1,5 +1,7 @@
 //! The memory that a supervisor's trees can have.
 
+#[cfg(unix)]
+pub(crate) mod earlyoom;
 mod figures;
 mod holders;
 #[cfg_attr(unix, path = "linux.rs")]
