@@ -33,6 +33,9 @@ enum Needs {
     Root,
     /// Only listed where there is swap, as in the guest.
     Swap,
+    /// Root and `earlyoom`, so only listed where that is installed.
+    #[cfg(unix)]
+    Earlyoom,
     /// A released binary, so only listed where `FRAMEWARDEN_TEST_OLD_BINARY` names one.
     OldBinary,
     /// A container runtime, so only listed where `FRAMEWARDEN_TEST_RUNTIME` names one.

@@ -67,12 +67,10 @@ pub(crate) enum MaxTasks {
 }
 
 impl MaxTasks {
-    /// `host_limit` is how many tasks the whole host may have, if that is known.
-    pub(crate) fn of(self, host_limit: Option<u32>) -> Option<u32> {
+    /// `share` is the frame's part of what the whole host may have, if that is known.
+    pub(crate) fn of(self, share: Option<u32>) -> Option<u32> {
         match self {
-            Self::Auto => {
-                Some(host_limit.map_or(USUAL_MAX_TASKS, |all| USUAL_MAX_TASKS.min(all / 2)))
-            }
+            Self::Auto => Some(share.map_or(USUAL_MAX_TASKS, |share| share.min(USUAL_MAX_TASKS))),
             Self::Off => None,
             Self::Fixed(max) => Some(max.get()),
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
 use framewarden_supervisor::{
-    Bytes, ImageGpus, Limits, OomClaim, Prolog, RunAs, Spec, host::topology::Topology,
+    Bytes, ImageGpus, Limits, Prolog, RunAs, Spec, host::topology::Topology,
 };
 
 use super::{environment, image_policy};
@@ -11,9 +11,10 @@ use crate::{
     config::{self, HardLimit, Settings},
     model::{
         AGENT_VARIABLE, Assigned, Assignment, Command, Gpu, InvalidRequest, Launch, LaunchRequest,
-        TOKEN_VARIABLE, Table,
+        TOKEN_VARIABLE, Table, memory::claim,
     },
     platform::shell,
+    units::Cores,
 };
 
 /// How much of a command is kept in memory, for display.
@@ -61,7 +62,10 @@ impl Policy<'_> {
         Launch {
             sequence,
             assignment: self.assign(&request),
-            enforced_limit: self.enforced_limit(&request),
+            enforced_limit: claim::enforced_limit(
+                &request,
+                self.settings.hard_limit == HardLimit::Enforce,
+            ),
             key: request.key,
             job_id: request.job_id,
             job_name: request.job_name,
@@ -145,15 +149,16 @@ impl Policy<'_> {
 
     fn limits(&self, launch: &Launch) -> Limits {
         let Settings { isolation, protection, workstation, .. } = self.settings;
-        let reserved = launch.reserved_memory.unwrap_or_default();
-        let claim = OomClaim { reserved, total: self.oom_total };
         let mut limits = Limits::default();
         limits.memory = launch.enforced_limit;
-        limits.oom_claim = protection.pressure.kills().then_some(claim);
+        limits.oom_claim =
+            protection.pressure.kills().then(|| claim::on_kernel(launch, self.oom_total));
         limits.cpus = launch.assignment.cpus();
         limits.cpu_share = isolation.cpu_shares.then_some(launch.cores.hundredths().unsigned_abs());
         limits.low_priority = workstation.desktop;
-        limits.tasks = isolation.max_tasks.of(self.task_limit);
+        let (neighbours, all_cores) = (self.table.live().count(), self.table.ledger.total().cores);
+        let share = |tasks| share_of_tasks(tasks, launch.cores, all_cores, neighbours);
+        limits.tasks = isolation.max_tasks.of(self.task_limit.map(share));
         limits.allows_breakaway = isolation.breakaway;
         limits.per_process = self.settings.frames.ulimit.iter().copied().collect();
         limits.gpus = self.device_numbers(&launch.assignment).filter(|_| isolation.confine_gpus);
@@ -194,13 +199,6 @@ impl Policy<'_> {
         numbers.filter(|numbers| !numbers.is_empty())
     }
 
-    /// A scheduler can reserve more than the hard limit, and a frame may use all that it reserved.
-    fn enforced_limit(&self, request: &LaunchRequest) -> Option<Bytes> {
-        let is_enforced =
-            request.enforce_hard_limit || self.settings.hard_limit == HardLimit::Enforce;
-        request.hard_limit.max(request.reserved_memory).filter(|_| is_enforced)
-    }
-
     /// A frame that cannot have whole physical cores is not pinned.
     fn assign(&self, request: &LaunchRequest) -> Assignment {
         let gpus = self.table.choose_gpus(request.gpus);
@@ -212,6 +210,22 @@ impl Policy<'_> {
         let cores = self.topology.choose(count, |cpu| taken.contains(&cpu));
         Assignment { cores: cores.unwrap_or_default(), gpus }
     }
+}
+
+/// How many of the host's `tasks` a frame may have. A fork storm takes them faster than anything can
+/// react, so these shares must leave room even if ten frames use theirs up.
+///
+/// Half goes to a frame that starts alone, of which there is never more than one. The others divide
+/// a fifth by their cores, and small ones get more than that while there are few of them.
+fn share_of_tasks(tasks: u32, cores: Cores, all_cores: Cores, neighbours: usize) -> u32 {
+    if neighbours == 0 {
+        return tasks / 2;
+    }
+    let [cores, all_cores] = [cores, all_cores].map(|it| u64::from(it.hundredths().unsigned_abs()));
+    let fifth = u64::from(tasks / 5);
+    let by_cores = fifth * cores / all_cores.max(cores).max(1);
+    let least = fifth / (neighbours as u64 + 3).min(16);
+    by_cores.max(least).max(1).try_into().unwrap_or(u32::MAX)
 }
 
 fn lowest<T: Ord>(limit: Option<T>, other: Option<T>) -> Option<T> {
@@ -322,6 +336,17 @@ mod tests {
     }
 
     #[test]
+    fn a_frames_share_of_the_tasks_goes_by_its_cores_and_its_neighbours() {
+        let share = |(cores, neighbours)| {
+            share_of_tasks(32_000, Cores::whole(cores), Cores::whole(64), neighbours)
+        };
+        assert_eq!(
+            [(1, 0), (1, 1), (32, 1), (1, 63), (8, 56)].map(share),
+            [16_000, 1600, 3200, 400, 800]
+        );
+    }
+
+    #[test]
     fn a_shebang_names_the_interpreter_and_one_argument() {
         let mut spec = Spec::new("/bin/sh", "log");
         set_text(&mut spec, "#! /usr/bin/env -S bash -e\r\ntrue".into());
@@ -332,6 +357,16 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn ten_fork_storms_leave_a_twentieth_of_the_tasks(
+            tasks in 400..5_000_000_u32,
+            booked in proptest::collection::vec(prop_oneof![Just(1), 1..500_usize], 1..=10),
+        ) {
+            let all = Cores::whole(booked.iter().sum());
+            let share = |(before, cores): (usize, &usize)| share_of_tasks(tasks, Cores::whole(*cores), all, before);
+            prop_assert!(booked.iter().enumerate().map(share).sum::<u32>() <= tasks - tasks / 20);
+        }
 
         #[test]
         fn any_first_line_gives_a_program_and_loses_no_text(text in "(#!)?[ \t\r\n/aé]{0,12}") {

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     api::usage::{Advice, add_totals},
     model::Resources,
+    model::memory::claim,
     net::Address,
     text::excerpt,
 };
@@ -334,11 +335,10 @@ impl Queue {
 
 fn grow(task: &mut Task, peak: Bytes, seen: &Circumstances<'_>) -> Verdict {
     let most = seen.hosts.iter().map(|host| host.memory).max().unwrap_or_default();
-    if seen.memory >= most {
+    let Some(more) = claim::for_retry(seen.memory, peak, most) else {
         return Failure(format!("it does not fit in {most}, the most that a host has"));
-    }
-    let had = if seen.memory == Bytes::ZERO { peak.max(Bytes::from_mib(32)) } else { seen.memory };
-    task.memory = (had * 2).min(most);
+    };
+    task.memory = more;
     RetryMemoryKib(task.memory.kib())
 }
 

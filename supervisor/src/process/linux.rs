@@ -12,7 +12,11 @@ use procfs::{FromRead, process::Stat};
 use rustix::process::{self as sys, PidfdFlags, Signal};
 
 use super::{ProcessId, ProcessMemory, Writes};
-use crate::{Bytes, Error, Io, ProcessUsage, error::Doing, kernel_file::KernelFile};
+use crate::{
+    Bytes, Error, Io, ProcessUsage,
+    error::Doing,
+    kernel_file::{KernelFile, noting},
+};
 
 const KERNEL_STACK: Bytes = Bytes::from_kib(16);
 
@@ -59,7 +63,9 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn read(pid: u32) -> Option<Self> {
         const PF_EXITING: u32 = 0x4;
-        let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+        let stat =
+            Stat::from_read(KernelFile::read(format!("/proc/{pid}/stat"))?.text().as_bytes())
+                .ok()?;
         let ticks = |own: u64, reaped: i64| from_ticks(own.saturating_add_signed(reaped));
         Some(Self {
             id: ProcessId { pid, start_ticks: stat.starttime },
@@ -78,7 +84,7 @@ impl Process {
 
     /// Reads every process on the host. Not for use on a timer.
     pub(crate) fn all() -> Vec<Self> {
-        numbered_entries("/proc").into_iter().filter_map(Self::read).collect()
+        all_pids().into_iter().filter_map(Self::read).collect()
     }
 
     /// The kernel's short name for it.
@@ -289,8 +295,13 @@ pub(crate) fn boot_id() -> Result<String, Error> {
     Ok(fs::read_to_string(path).doing("read", path)?.trim().into())
 }
 
+pub(crate) fn all_pids() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
 fn numbered_entries(directory: &str) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let entries =
+        noting(fs::read_dir(directory), directory.as_ref()).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 

@@ -16,6 +16,8 @@ pub(crate) use facts::{ProcessId, ProcessMemory, Socket, Streams, Writes};
 #[cfg(unix)]
 pub(crate) use list::own_descendants;
 pub(crate) use list::{MAX_LISTED, describe, sort_oldest_first, with_descendants};
+#[cfg(unix)]
+pub(crate) use os::all_pids;
 pub(crate) use os::{Process, boot_id, thread_cpu_time};
 #[cfg(unix)]
 pub(crate) use sockets::{Client, SocketTable};

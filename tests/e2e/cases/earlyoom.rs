@@ -5,13 +5,13 @@ use std::{fs::File, os::unix::fs::FileExt, process::Command};
 
 use framewarden_proto::rqd::RunFrame;
 
-use super::{AGENT, assert_died_for_the_host, assert_untouched, holding};
+use super::pressure::{AGENT, assert_died_for_the_host, assert_untouched, holding};
 use crate::{hog, rig::*};
 
 crate::cases! {
-    Everywhere, Root:
+    Everywhere, Earlyoom:
         a_frame_that_earlyoom_kills_reports_33;
-    Once, Root:
+    Once, Earlyoom:
         other_signals_and_successes_are_not_taken_for_earlyooms,
         the_agent_ends_a_shortage_before_earlyoom_does,
         a_users_process_of_that_name_counts_for_nothing;

@@ -16,6 +16,8 @@ mod daemons;
 #[cfg(unix)]
 mod doctor;
 #[cfg(unix)]
+mod earlyoom;
+#[cfg(unix)]
 mod environment;
 #[cfg(unix)]
 mod faults;

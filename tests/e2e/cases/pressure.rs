@@ -1,9 +1,5 @@
 //! When the host runs short of memory, the guilty frame dies and is told why.
 
-#[cfg(unix)]
-#[path = "earlyoom.rs"]
-mod earlyoom;
-
 use std::fs;
 
 use framewarden_proto::{

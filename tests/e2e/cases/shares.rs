@@ -16,6 +16,7 @@ crate::cases! {
         a_pinned_frame_keeps_its_core,
         a_desktops_frames_give_way,
         a_fork_storm_stops_at_a_cap_that_its_log_names,
+        fork_storms_leave_an_honest_frame_and_the_agent_their_pids,
         a_launch_without_pids_fails_and_leaves_nothing_booked;
     Once, Root:
         without_cgroups_a_user_cannot_have_every_pid;
@@ -118,6 +119,29 @@ fn a_fork_storm_stops_at_a_cap_that_its_log_names(setup: Setup) {
     });
     rig.killed(&storm, "");
     assert_has(&rig.log(&storm), "taskLimit           a process or thread could not start");
+}
+
+fn fork_storms_leave_an_honest_frame_and_the_agent_their_pids(setup: Setup) {
+    for (storms, is_honest_first) in [(2, false), (10, false), (10, true)] {
+        let site = Site::new(setup);
+        site.sandbox.as_ref().unwrap().limit_tasks("600");
+        let rig = Rig::at(site, &[]);
+        let honest = |children: u32| {
+            let forks = format!("for _ in $(seq {children}); do sleep 600 & done");
+            rig.launch(&format!("{}; sh -ec '{forks}'", await_file("go")))
+        };
+        // Alone at its start, a frame may have far more than its share by cores.
+        let first = is_honest_first.then(|| honest(250));
+        let storm = "sh -c 'while :; do sleep 600 & done'; echo refused; exec sleep 601";
+        let storms: Vec<_> = (0..storms).map(|_| rig.launch(storm)).collect();
+        storms.iter().for_each(|storm| rig.wait_for_output(storm, "refused"));
+
+        let honest = first.unwrap_or_else(|| honest(5));
+        rig.site.touch("go");
+        assert_eq!(exit(&rig.done(&honest)), (0, 0));
+        assert!(!rig.log(&honest).contains("taskLimit"));
+        assert!(!rig.agent.log().contains("taking no frames"));
+    }
 }
 
 fn without_cgroups_a_user_cannot_have_every_pid(setup: Setup) {

@@ -4,10 +4,8 @@ use framewarden_proto::v1::{LayerUsage, UsageTotals};
 use framewarden_supervisor::Bytes;
 
 use super::sum::round_up;
-use crate::units::Cores;
+use crate::{model::memory::claim, units::Cores};
 
-/// A program's own code needs room too, and no peak counts that.
-const MIN_MEMORY: Bytes = Bytes::from_mib(32);
 /// Steps of a sixteenth, so that with its margin the advice is under 1.3 times the peak.
 const MEMORY_BITS: u32 = 5;
 /// Frames that keep less of their cores busy should book fewer.
@@ -31,14 +29,13 @@ impl Advice {
         let needed = Bytes::from_kib(totals.needed_memory_kib);
         let killed_at = Bytes::from_kib(totals.max_killed_peak_kib);
         let is_memory_a_guess = killed_at > needed;
-        let memory = if is_memory_a_guess { killed_at * 2 } else { needed + needed / 5 };
         let is_known = is_memory_a_guess || totals.successes > 0;
 
         let per_second = |total: f64| Some(total / totals.run_seconds).filter(|n| n.is_finite());
         let cores_used = per_second(totals.cpu_seconds);
         let cores_booked = per_second(totals.booked_core_seconds);
         Self {
-            memory: is_known.then(|| in_round_mib(memory.max(MIN_MEMORY))),
+            memory: is_known.then(|| in_round_mib(claim::for_layer(needed, killed_at))),
             is_memory_a_guess,
             cores_used,
             cores_booked,

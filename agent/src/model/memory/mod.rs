@@ -1,8 +1,10 @@
 //! Every decision about memory, as plain functions of readings and the time.
 //!
-//! [`shortage`] says whether the host is short, and [`victim`] who must die for that. [`guard`] joins
-//! the two into the plan that `runtime/memory_guard.rs` carries out.
+//! [`claim`] says what a frame may have and what its retry should ask for. [`shortage`] says whether
+//! the host is short, and [`victim`] who must die for that. [`guard`] joins those two into the plan
+//! that `runtime/memory_guard.rs` carries out.
 
+pub(crate) mod claim;
 mod guard;
 mod shortage;
 #[cfg(test)]

@@ -104,12 +104,8 @@ impl EarlyoomWatch {
         let floor = self
             .floor(&meminfo, without(gone.machine, Level { memory: gone.fall, swap: gone.fall }))?;
         let was_low = was_low_around(gone, Level::of(&meminfo), floor, slack(&meminfo));
-        let is_outranked = || {
-            process::Process::all()
-                .iter()
-                .map(|process| process.id.pid)
-                .any(|pid| oom_score(pid) > Some(gone.oom_score))
-        };
+        let is_outranked =
+            || process::all_pids().into_iter().any(|pid| oom_score(pid) > Some(gone.oom_score));
         let sign =
             format!("a process of {}, which was its first choice, vanished", gone.held.memory);
         (was_low && !is_outranked()).then(|| evidence(floor, &sign))

@@ -64,7 +64,7 @@ pub(crate) fn is_within_reach(meminfo: &KernelFile, available: Bytes) -> bool {
 
 fn search() -> Option<String> {
     let own_users = KernelFile::read("/proc/self/uid_map");
-    process::Process::all().iter().map(|process| process.id.pid).find_map(|pid| {
+    process::all_pids().into_iter().find_map(|pid| {
         let file = |name| KernelFile::read(format!("/proc/{pid}/{name}"));
         file("comm").filter(|name| name.text() == "earlyoom\n")?;
         // Any user can give a process that name, and in a namespace any capability.

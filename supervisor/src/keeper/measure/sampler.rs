@@ -13,7 +13,7 @@ use super::{
     meter::{Meter, Sample},
     pace::{self, Observed},
 };
-use crate::{Usage, keeper::worker::spawn_thread, process::thread_cpu_time};
+use crate::{Usage, host::checked, keeper::worker::spawn_thread, process::thread_cpu_time};
 
 enum Request {
     /// A process has just been started, so sample often.
@@ -79,7 +79,8 @@ fn sample(meter: &Mutex<Meter>, requested: &mpsc::Receiver<Request>, on_sample: 
         meter.bring_back_strays_if_due();
         let began = thread_cpu_time();
         let before = meter.footprint();
-        if let Some(sample) = meter.measure(is_asked) {
+        // A frame that could not be read has not shrunk, so its last figures stand.
+        if let Ok(Some(sample)) = checked(|| meter.measure(is_asked)) {
             on_sample(Sample { measurement, ..sample });
         }
         let observed = Observed {

@@ -24,6 +24,7 @@ const CGROUP: Lack = Lack {
     what: "a memory cgroup to divide, so the main back end is untested",
     remedy: "Run the tests as root, or on cgroup v2 from a login in which `systemd-run --user --scope true` works.",
 };
+const EARLYOOM: Lack = Lack { what: "earlyoom", remedy: "Install it. It need not be running." };
 const SWAP: Lack = Lack {
     what: "swap",
     remedy: "Turn some on, or run tests/hosts/cgroup-v2, whose guest has it.",
@@ -98,7 +99,9 @@ impl Setup {
     pub(crate) fn all(needs: Needs) -> Vec<Self> {
         let all = Backend::all()
             .flat_map(|backend| [Who::Root, Who::User].map(|who| Self { backend, who }));
-        let takes_root = |setup: &Self| needs == Needs::Root || setup.backend == Backend::Image;
+        let takes_root = |setup: &Self| {
+            matches!(needs, Needs::Root | Needs::Earlyoom) || setup.backend == Backend::Image
+        };
         let all = all.filter(|setup| !takes_root(setup) || setup.who == Who::Root);
         all.filter(|setup| needs != Needs::Images || setup.backend == Backend::Image).collect()
     }
@@ -107,6 +110,7 @@ impl Setup {
     pub(crate) fn why_unlisted(needs: Needs) -> Option<Lack> {
         let has_swap = || fs::read_to_string("/proc/swaps").unwrap_or_default().lines().count() > 1;
         match needs {
+            Needs::Earlyoom if !Path::new("/usr/bin/earlyoom").exists() => Some(EARLYOOM),
             Needs::Swap if !has_swap() => Some(SWAP),
             Needs::Images if images::runtime().is_none() => Some(IMAGES),
             Needs::Programs if std::env::var_os("FRAMEWARDEN_TEST_PROGRAMS").is_none() => {
@@ -119,8 +123,9 @@ impl Setup {
 
     /// Why this host cannot run a case.
     pub(crate) fn lack(self, needs: Needs) -> Option<Lack> {
-        let needs_root =
-            needs == Needs::Root || self.who == Who::Root || self.backend == Backend::CgroupV1;
+        let needs_root = matches!(needs, Needs::Root | Needs::Earlyoom)
+            || self.who == Who::Root
+            || self.backend == Backend::CgroupV1;
         let needs_cgroups =
             matches!(needs, Needs::Cgroups | Needs::Swap) || self.backend != Backend::ProcessGroup;
         if needs_root && !is_root() {
