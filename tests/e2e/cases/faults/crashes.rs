@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{Run, gate::Step, sleep_randomly};
+use super::{Run, gate::Step, shortages, sleep_randomly, stalls::Output};
 use crate::rig::{Agent, Site};
 
 const AGENT_KILLS: &str = "kills of the agent in all";
@@ -16,9 +16,10 @@ enum Victim {
     Both,
 }
 
-/// Kills every victim at every step, in rounds, spread over the run's frames.
-pub(super) fn inject_all(run: &Run, site: &Site, agent: &mut Agent) {
-    let mut injector = CrashInjector { run, site, agent, rng: run.rng(u64::MAX - 1) };
+/// Kills every victim at every step, in rounds, spread over the run's frames. The shortages come in
+/// between, since an agent cannot start without pids, and a new one has new limits.
+pub(super) fn inject_all(run: &Run, site: &Site, agent: &mut Agent, output: &Output) {
+    let mut injector = CrashInjector { run, site, agent, output, rng: run.rng(u64::MAX - 1) };
     let mut round: Vec<_> = Step::WITHOUT_KEEPER.map(|step| (Victim::Agent, Some(step))).into();
     for victim in [Victim::Agent, Victim::Keeper, Victim::Both] {
         round.extend(Step::WITH_KEEPER.map(|step| (victim, Some(step))));
@@ -28,12 +29,18 @@ pub(super) fn inject_all(run: &Run, site: &Site, agent: &mut Agent) {
     let rounds = run.kills.div_ceil(kills_in_round).max(1);
 
     let (mut done, total) = (0, rounds * round.len());
+    let (mut shortages_done, shortage_rounds) = (0, shortages::rounds(run));
+    let mut shortages_rng = run.rng(u64::MAX - 3);
     for _ in 0..rounds {
         injector.rng.shuffle(&mut round);
         for &(victim, step) in &round {
             run.wait_for_frames(run.frames * done / total, || false);
             run.wait_until("a live keeper to kill", || injector.inject(victim, step));
             done += 1;
+            while shortages_done < shortage_rounds * done / total {
+                shortages::inject_round(run, site, injector.agent, output, &mut shortages_rng);
+                shortages_done += 1;
+            }
         }
     }
 }
@@ -42,6 +49,7 @@ struct CrashInjector<'a> {
     run: &'a Run,
     site: &'a Site,
     agent: &'a mut Agent,
+    output: &'a Output,
     rng: fastrand::Rng,
 }
 
@@ -65,7 +73,7 @@ impl CrashInjector<'_> {
             self.run.ledger.count(AGENT_KILLS);
             drop(held);
             sleep_randomly(&mut self.rng, 50);
-            self.agent.start(self.site);
+            self.output.start_agent(self.site, self.agent);
         }
         let whom = match victim {
             Victim::Agent => "the agent",
@@ -79,8 +87,9 @@ impl CrashInjector<'_> {
 
     /// That of `frame`, or else any.
     fn kill_keeper(&mut self, frame: Option<usize>, step: Option<Step>) -> bool {
-        let frames = &mut self.run.ledger.state().frames;
-        let kept: Vec<_> = (0..frames.len()).filter(|n| frames[*n].keeper.is_some()).collect();
-        frame.or_else(|| self.rng.choice(kept)).is_some_and(|n| frames[n].kill_keeper(step))
+        let mut state = self.run.ledger.state();
+        let kept = state.under_way.iter().copied().filter(|n| state.frames[*n].keeper.is_some());
+        let chosen = frame.or_else(|| self.rng.choice(kept.collect::<Vec<_>>()));
+        chosen.is_some_and(|n| state.frames[n].kill_keeper(step))
     }
 }

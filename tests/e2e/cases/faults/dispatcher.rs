@@ -18,8 +18,8 @@ use crate::rig::{Client, Site, block_on};
 
 pub(super) const ACCEPTED: &str = "frames accepted";
 pub(super) const REFUSED: &str = "launches refused";
-/// Words from the reasons of the holds that a run brings about.
-const HOLDS: [&str; 2] = ["no launch can be recorded", "no thread or process can be started"];
+/// Each hold must end by itself, or the launch that it turns away is never taken.
+const HELD: &str = "the host takes no frames now";
 /// After this long the agent kills without waiting for the cause to reach the disk.
 const DISK_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -29,17 +29,41 @@ pub(super) fn fill_slot(run: &Run, site: &Site, may_stop: impl Fn() -> bool) {
     let mut previous: Option<RunFrame> = None;
     while !may_stop() || run.ledger.counter(ACCEPTED) < run.frames {
         let (number, plan) = run.ledger.open(|number| Plan::draw(run.rng(number as u64)));
-        let frame_name = plan::name_of(number);
-        let fresh = site.frame(&plan.command(&frame_name), plan.reserved_mib());
-        let mut request =
-            RunFrame { frame_name, log_dir: run.logs().display().to_string(), ..fresh };
+        let mut request = request(run, site, number, plan);
         if let Some(earlier) = previous.filter(|_| plan.is_retry) {
             request.resource_id = earlier.resource_id;
             request.frame_id = earlier.frame_id;
         }
-        Booking { run, client: &client, number, request: &request }.run_to_end(plan);
+        Booking { run, client: &client, number, request: &request }.run_to_end(plan, || ());
         previous = Some(request);
     }
+}
+
+/// Calls `begin` once a frame of its own is running, and then kills that frame for memory. Returns
+/// when that has been reported and the agent has given its status, which no fault may keep it from.
+pub(super) fn kill_during<T>(run: &Run, site: &Site, begin: impl FnOnce() -> T) -> T {
+    let (client, mut begin, mut begun) = (run.client(), Some(begin), None);
+    loop {
+        let (number, plan) = run.ledger.open(|_| Plan::VICTIM);
+        let request = request(run, site, number, plan);
+        let booking = Booking { run, client: &client, number, request: &request };
+        booking.run_to_end(plan, || {
+            booking.wait_until("its command", || booking.has_run() || booking.is_over());
+            begun = begin.take_if(|_| !booking.is_over()).map(|begin| begin());
+        });
+        if let Some(begun) = begun {
+            let status = || block_on(run.client().api().get_host(v1::GetHostRequest {}));
+            run.wait_until("the agent's status", || status().is_ok());
+            return begun;
+        }
+    }
+}
+
+fn request(run: &Run, site: &Site, number: usize, plan: Plan) -> RunFrame {
+    let frame_name = plan::name_of(number);
+    let fresh = site.frame(&plan.command(&frame_name), plan.reserved_mib());
+    let log_dir = run.logs().display().to_string();
+    RunFrame { frame_name, job_name: plan::job_of(number), log_dir, ..fresh }
 }
 
 struct Booking<'a> {
@@ -50,13 +74,14 @@ struct Booking<'a> {
 }
 
 impl Booking<'_> {
-    fn run_to_end(&self, plan: Plan) {
+    fn run_to_end(&self, plan: Plan, on_accepted: impl FnOnce()) {
         let ledger = &self.run.ledger;
         if let Some(Err(refusal)) = self.call("its launch", || self.launch(plan)) {
             ledger.frame(self.number).refusal = Some(refusal.to_string());
             ledger.count(REFUSED);
         } else {
             ledger.count(ACCEPTED);
+            on_accepted();
             if plan.pauses {
                 self.pause(plan.kills.is_none());
             }
@@ -67,6 +92,7 @@ impl Booking<'_> {
             self.collect_log();
         }
         ledger.frame(self.number).keeper = None;
+        ledger.state().under_way.remove(&self.number);
         // Or a full disk would use up the run's frames in launches that fail at once.
         if !self.has_run() {
             self.wait_until("room on the disks", || !ledger.state().may_wait_for_room);
@@ -139,7 +165,7 @@ impl Booking<'_> {
             answer = Some(call()).filter(|reply| !matches!(reply, Err(e) if e.source().is_some()));
             // A hold ends a moment after its cause, and a scheduler then books the host again.
             let is_held = |reply: &mut Result<(), Status>| {
-                matches!(reply, Err(e) if HOLDS.iter().any(|hold| e.message().contains(hold)))
+                matches!(reply, Err(e) if e.message().contains(HELD))
             };
             if answer.take_if(is_held).is_some() {
                 self.run.ledger.count(REFUSED);
@@ -151,10 +177,13 @@ impl Booking<'_> {
 
     fn collect_log(&self) {
         let name = format!("{}.{}.rqlog", self.request.job_name, self.request.frame_name);
-        let path = self.run.logs().join(name);
-        let has_output = fs::read_to_string(&path).is_ok_and(|log| log.contains(plan::OUTPUT));
-        self.run.ledger.frame(self.number).has_output_in_log = has_output;
-        let _ = fs::remove_file(path);
+        // The folder may vanish or come back meanwhile.
+        for folder in [self.run.logs(), self.run.vanished_logs(), self.run.logs()] {
+            let path = folder.join(&name);
+            let has_output = fs::read_to_string(&path).is_ok_and(|log| log.contains(plan::OUTPUT));
+            self.run.ledger.frame(self.number).has_output_in_log |= has_output;
+            let _ = fs::remove_file(path);
+        }
     }
 
     fn is_over(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Everything that was done to each frame, and everything that was heard of it.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ops::{Deref, DerefMut},
     path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
@@ -38,6 +38,7 @@ pub(super) struct KeeperKill {
 pub(super) struct Exhausted {
     pub(super) state: bool,
     pub(super) logs: bool,
+    pub(super) temp: bool,
     pub(super) pids: bool,
     pub(super) descriptors: bool,
 }
@@ -84,6 +85,8 @@ impl Frame {
 pub(super) struct LedgerState {
     /// By number.
     pub(super) frames: Vec<Frame>,
+    /// Those that a slot is still busy with, so that nothing has to look at all.
+    pub(super) under_way: BTreeSet<usize>,
     pub(super) exhausted: Exhausted,
     /// What has run out has failed a launch, so slots may wait for room. Before that it needs launches.
     pub(super) may_wait_for_room: bool,
@@ -112,6 +115,7 @@ impl Ledger {
         let mut state = self.state();
         let (number, exhausted) = (state.frames.len(), state.exhausted);
         let plan = plan(number);
+        state.under_way.insert(number);
         state.frames.push(Frame {
             plan,
             attempt: None,
@@ -135,7 +139,12 @@ impl Ledger {
         let mut state = self.state();
         state.exhausted = exhausted;
         state.may_wait_for_room = false;
-        for frame in state.frames.iter_mut().filter(|frame| !frame.is_over()) {
+        for number in state.under_way.clone() {
+            let frame = &mut state.frames[number];
+            if frame.is_over() {
+                continue;
+            }
+            frame.exhausted.temp |= exhausted.temp;
             frame.exhausted.state |= exhausted.state;
             frame.exhausted.logs |= exhausted.logs;
             frame.exhausted.pids |= exhausted.pids;

@@ -11,6 +11,7 @@ mod plan;
 mod regressions;
 mod scheduler;
 mod shortages;
+mod stalls;
 mod step_watcher;
 mod watcher;
 
@@ -20,7 +21,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -32,6 +33,7 @@ use ledger::Ledger;
 use outages::Outages;
 use regressions::*;
 use scheduler::LossyScheduler;
+use stalls::{Output, Stall};
 use step_watcher::StepWatcher;
 use tonic::transport::Endpoint;
 
@@ -53,8 +55,6 @@ crate::cases! {
         the_cgroup_of_a_finished_attempt_is_swept_up;
 }
 
-/// How many frames are under way at once.
-const SLOTS: usize = 6;
 const HISTORY: usize = 32;
 const FLAGS: &[&str] = &[
     "--hard-limit",
@@ -75,6 +75,12 @@ struct Run {
     /// The run goes on until it has had at least this many frames and kills of the agent.
     frames: usize,
     kills: usize,
+    /// How many frames there are between two outages, on average.
+    spacing: usize,
+    /// Held for as long as an outage, a stall or a shortage lasts.
+    one_fault: Mutex<()>,
+    /// Every `open` below this path waits, until the path is taken away.
+    stall: Stall,
     folder: PathBuf,
     agent: SocketAddr,
     gate: Gate,
@@ -88,7 +94,16 @@ impl Run {
     }
 
     fn logs(&self) -> PathBuf {
-        self.folder.join("log-disk")
+        self.folder.join("log-disk/share/logs")
+    }
+
+    /// Where that folder is while it has vanished.
+    fn vanished_logs(&self) -> PathBuf {
+        self.logs().with_file_name("vanished")
+    }
+
+    fn temp(&self) -> PathBuf {
+        self.folder.join("temp-disk/temp")
     }
 
     /// Where frames say that they ran, or got a signal. It is never full.
@@ -138,6 +153,7 @@ impl Drop for AbortOnPanic<'_> {
             // Before the paused opens are let go.
             let processes = rig::describe_processes(&self.0.folder);
             eprintln!("--- processes\n{processes}--- frames\n{}", self.0.ledger.unfinished());
+            self.0.stall.end();
         }
     }
 }
@@ -147,6 +163,11 @@ fn sleep_randomly(rng: &mut fastrand::Rng, max_millis: u64) {
     thread::sleep(Duration::from_micros(rng.u64(..max_millis * 1000)));
 }
 
+fn make_folder(path: &Path, mode: u32) {
+    fs::create_dir_all(path).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+}
+
 fn count_entries(directory: &Path) -> usize {
     fs::read_dir(directory).unwrap().count()
 }
@@ -154,46 +175,57 @@ fn count_entries(directory: &Path) -> usize {
 fn nothing_is_lost_or_run_twice(setup: Setup) {
     let (site, began) = (Site::new(setup), Instant::now());
     let (state, reports) = (site.path("state-disk/state"), fresh_address());
-    let own_flags = ["--state-dir", state.to_str().unwrap(), "--history", &HISTORY.to_string()];
+    let (temp, history) = (site.path("temp-disk/temp"), HISTORY.to_string());
+    let own_flags = [
+        "--state-dir",
+        state.to_str().unwrap(),
+        "--temp-dir",
+        temp.to_str().unwrap(),
+        "--history",
+        &history,
+    ];
     let mut agent = Agent::new(&site, "agent", reports, &[FLAGS, &own_flags].concat());
     let run = Arc::new(Run {
         seed: number_from_env("FRAMEWARDEN_FAULT_SEED", 1),
         frames: number_from_env("FRAMEWARDEN_FAULT_FRAMES", 60),
         kills: number_from_env("FRAMEWARDEN_FAULT_KILLS", 1),
+        spacing: number_from_env("FRAMEWARDEN_FAULT_SPACING", 10),
+        one_fault: Mutex::default(),
+        stall: Stall::default(),
         folder: site.dir().to_owned(),
         agent: agent.address,
         gate: Gate::default(),
         ledger: Ledger::default(),
         has_failed: AtomicBool::new(false),
     });
-    fs::create_dir(run.marks()).unwrap();
-    fs::set_permissions(run.marks(), fs::Permissions::from_mode(0o777)).unwrap();
-    let mut outages = Outages::new(&site, LossyScheduler::start(reports, run.clone()));
+    make_folder(&run.marks(), 0o777);
+    let mut outages = Outages::new(&run, &site, LossyScheduler::start(reports, run.clone()));
+    let output = Output::new(&site);
     let _step_watcher = StepWatcher::start(run.clone());
-    agent.start(&site);
+    output.start_agent(&site, &mut agent);
 
     let (are_crashes_done, are_faults_done) = (AtomicBool::new(false), AtomicBool::new(false));
     let are_frames_done = AtomicBool::new(false);
     thread::scope(|scope| {
         let outages = scope.spawn(|| {
             let _abort = AbortOnPanic(&run);
-            outages.inject_until(&run, || are_crashes_done.load(SeqCst));
+            outages.inject_until(&run, &site, || are_crashes_done.load(SeqCst));
         });
-        let slots = [(); SLOTS].map(|()| {
+        let slots = (0..number_from_env("FRAMEWARDEN_FAULT_SLOTS", 6)).map(|_| {
             scope.spawn(|| {
                 let _abort = AbortOnPanic(&run);
                 dispatcher::fill_slot(&run, &site, || are_faults_done.load(SeqCst));
             })
         });
+        let slots: Vec<_> = slots.collect();
         scope.spawn(|| {
             let _abort = AbortOnPanic(&run);
             watcher::follow(&run, || are_frames_done.load(SeqCst));
         });
         let _abort = AbortOnPanic(&run);
-        crashes::inject_all(&run, &site, &mut agent);
+        crashes::inject_all(&run, &site, &mut agent, &output);
         are_crashes_done.store(true, SeqCst);
         outages.join().unwrap();
-        shortages::inject_all(&run, &site, &agent);
         are_faults_done.store(true, SeqCst);
         slots.into_iter().for_each(|slot| slot.join().unwrap());
         are_frames_done.store(true, SeqCst);
@@ -201,6 +233,7 @@ fn nothing_is_lost_or_run_twice(setup: Setup) {
 
     oracle::check_that_nothing_is_left(&run, &site, &agent);
     oracle::check_usage_records(&run, &agent);
+    assert!(run.ledger.counter(scheduler::SEARCHES) > 0, "the agent never asked for its bookings");
     let failures = oracle::judge_all(&run);
     println!("\n{setup}, seed {}, {:.0?}\n{}", run.seed, began.elapsed(), run.ledger.counters());
     assert!(failures.is_empty(), "{} frames went wrong:\n{}", failures.len(), failures.join("\n"));

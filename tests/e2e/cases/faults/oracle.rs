@@ -43,8 +43,13 @@ pub(super) fn enter(run: &Run, number: usize, verdict: Verdict) {
 
 /// Each frame is a layer of its own. A full disk or a lack of descriptors may cost a record.
 pub(super) fn check_usage_records(run: &Run, agent: &Agent) {
-    let usage = block_on(agent.client().api().get_usage(v1::GetUsageRequest::default()));
-    let layers = usage.unwrap().into_inner().layers;
+    let count = run.ledger.state().frames.len();
+    let mut layers = Vec::new();
+    for job in (0..count).step_by(plan::FRAMES_PER_JOB).map(plan::job_of) {
+        let filter = Some(v1::Filter { job, ..<_>::default() });
+        let usage = block_on(agent.client().api().get_usage(v1::GetUsageRequest { filter }));
+        layers.extend(usage.unwrap().into_inner().layers);
+    }
     for layer in &layers {
         assert_eq!(layer.totals.unwrap().attempts, 1, "{} was recorded twice", layer.layer_name);
         run.ledger.count("frames in the usage records");
@@ -61,8 +66,8 @@ pub(super) fn check_that_nothing_is_left(run: &Run, site: &Site, agent: &Agent) 
         site.processes().iter().map(|process| process.pid).eq([agent.pid()])
     });
     run.wait_until("the temporary directories to be removed", || {
-        let mut names = fs::read_dir(&run.folder).unwrap().map(|entry| entry.unwrap().file_name());
-        !names.any(|name| name.to_string_lossy().starts_with("framewarden-"))
+        let mut names = fs::read_dir(run.temp()).unwrap().map(|entry| entry.unwrap().file_name());
+        names.all(|name| name == "ballast")
     });
     assert_eq!(site.frame_cgroups(), Vec::<PathBuf>::new(), "cgroups are left");
     if site.setup.backend == Backend::Image {
@@ -87,7 +92,7 @@ pub(super) fn judge_all(run: &Run) -> Vec<String> {
 
 fn judge(frame: &Frame, runs: usize) -> Result<(), &'static str> {
     let require = |holds: bool, failure| if holds { Ok(()) } else { Err(failure) };
-    let Exhausted { state, logs, pids, descriptors } = frame.exhausted;
+    let Exhausted { state, logs, temp, pids, descriptors } = frame.exhausted;
     if frame.refusal.is_some() {
         require(runs == 0 && frame.verdicts.is_empty(), "was refused and yet taken on")?;
         return require(state || pids || descriptors, "was refused for no reason");
@@ -115,7 +120,7 @@ fn judge(frame: &Frame, runs: usize) -> Result<(), &'static str> {
             require(runs == 0, "ran, and was reported as not started")?;
             let was_killed_early = was_keeper_killed(|kill| !kill.had_started);
             require(
-                logs || pids || descriptors || was_killed_early,
+                logs || temp || pids || descriptors || was_killed_early,
                 "failed to start for no reason",
             )
         }

@@ -57,6 +57,15 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    /// It runs until it is killed for memory.
+    pub(super) const VICTIM: Self = Self {
+        behaviour: Behaviour::Sleeps,
+        kills: Some(Kills { first: MEMORY, second: REASONS[1], wait_for_command: true }),
+        is_retry: false,
+        is_typed: false,
+        pauses: false,
+    };
+
     pub(super) fn draw(mut rng: fastrand::Rng) -> Self {
         let mut reasons = REASONS;
         rng.shuffle(&mut reasons);
@@ -104,6 +113,13 @@ pub(super) const OUTPUT: &str = "output of 42";
 
 pub(super) fn name_of(number: usize) -> String {
     format!("{PREFIX}{number}")
+}
+
+/// `usage` sums up only so many layers at once, so it is asked job by job.
+pub(super) const FRAMES_PER_JOB: usize = 4000;
+
+pub(super) fn job_of(number: usize) -> String {
+    format!("job-{:04}", number / FRAMES_PER_JOB)
 }
 
 /// The number in the first frame's name that `text` has.

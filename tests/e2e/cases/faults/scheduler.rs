@@ -1,11 +1,15 @@
-//! A scheduler that enters completions in the ledger, and loses some of its replies.
+//! A scheduler that enters completions in the ledger, and loses some of its replies. Its search for
+//! bookings never works.
 
 use std::{
     net::{SocketAddr, TcpListener},
     sync::{Arc, Mutex},
 };
 
-use framewarden_proto::report::{rqd_report_interface_server::*, *};
+use framewarden_proto::{
+    host::{ProcGetProcsRequest, ProcGetProcsResponse, proc_interface_server::*},
+    report::{rqd_report_interface_server::*, *},
+};
 use tokio::{runtime::Runtime, sync::oneshot};
 use tonic::{
     Request, Response, Status,
@@ -17,6 +21,7 @@ use crate::rig::{attribute, wait_for};
 
 /// One reply in this many is lost.
 const LOSS: u8 = 8;
+pub(super) const SEARCHES: &str = "searches for bookings that failed or hung";
 pub(super) const NOT_STARTED: &str = "frames reported as launch_failed";
 
 pub(super) struct LossyScheduler {
@@ -42,9 +47,11 @@ impl LossyScheduler {
         let listener = wait_for("the scheduler's port", || TcpListener::bind(self.address).ok());
         listener.set_nonblocking(true).unwrap();
         let service = RqdReportInterfaceServer::from_arc(self.service.clone());
+        let procs = ProcInterfaceServer::from_arc(self.service.clone());
         self.runtime.insert(Runtime::new().unwrap()).spawn(async {
             let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener).unwrap());
-            Server::builder().serve_with_incoming(service, incoming.with_nodelay(Some(true))).await
+            let server = Server::builder().add_service(service).add_service(procs);
+            server.serve_with_incoming(incoming.with_nodelay(Some(true))).await
         });
     }
 }
@@ -100,5 +107,16 @@ impl RqdReportInterface for Service {
             return Err(Status::unavailable("the reply was lost"));
         }
         Ok(Response::new(Default::default()))
+    }
+}
+
+#[tonic::async_trait]
+impl ProcInterface for Service {
+    async fn get_procs(&self, _: Request<ProcGetProcsRequest>) -> Answer<ProcGetProcsResponse> {
+        self.run.ledger.count(SEARCHES);
+        if self.run.ledger.counter(SEARCHES).is_multiple_of(2) {
+            std::future::pending().await
+        }
+        Err(Status::internal("no database"))
     }
 }

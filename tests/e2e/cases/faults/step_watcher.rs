@@ -30,6 +30,7 @@ impl StepWatcher {
         let opens = Fanotify::new();
         opens.watch_disk(run.state().parent().unwrap());
         opens.watch_disk(&run.logs());
+        opens.watch_disk(&run.temp());
         opens.watch_files_in(&run.marks());
 
         // Two threads, because the second opens watched files itself.
@@ -46,7 +47,8 @@ impl StepWatcher {
             let _abort = AbortOnPanic(&run);
             let mut reader = StepReader { run: &run, frames: HashMap::new() };
             for open in receiver {
-                if let Some((step, frame)) = reader.read(&open) {
+                let step = reader.read(&open);
+                if let Some((open, (step, frame))) = run.stall.hold(open).zip(step) {
                     run.gate.pass(step, frame, open);
                 }
             }
