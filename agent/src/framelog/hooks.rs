@@ -19,7 +19,7 @@ impl Metadata for Purpose {
             self.frame().filter(|_| account.uid != nix::unistd::geteuid().as_raw())
         {
             // The user tries next, and reports what stands in the way.
-            let _ = super::log_tree::make_directory(launch);
+            let _ = super::log_tree::prepare(launch, account);
         }
     }
 

@@ -1,17 +1,22 @@
-//! Making a job's log directory in a tree that a root RQD has closed to users.
+//! Making a job's log directory in a tree that many users and RQDs share.
 //!
-//! This runs as root on a path from a request. So it makes only `SHOW/SHOT/logs/JOB--ID`, only in
-//! a tree that already holds such a directory of the same owner's, and changes nothing that it
-//! did not make. That holds wherever a link leads it.
+//! This runs as root on a path from a request. So it makes only `SHOW/SHOT/logs/JOB--ID`, and only
+//! where the job's user could, or in a tree that already holds such a directory of the same owner's.
+//! Of what it did not make, it changes only the job's own directory. That holds wherever a link
+//! leads it.
 
 use std::{
     ffi::OsStr,
     fs::{self, File, Metadata},
     io,
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, fchown},
+    },
     path::{Component, Path, PathBuf},
 };
 
+use framewarden_supervisor::{Account, LogSpec};
 use nix::{
     errno::Errno,
     fcntl::{OFlag, open, openat},
@@ -25,19 +30,57 @@ const LOGS: &str = "logs";
 const RQD_OWNERS: [u32; 2] = [0, 65534];
 const NO_LINK: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
-pub(super) fn make_directory(launch: &Launch) -> io::Result<()> {
+/// Anybody may add to such a directory, and nobody but its owner may remove another's files.
+const SHARED: u32 = 0o1777;
+const CLOSED: u32 = 0o755;
+
+pub(super) fn prepare(launch: &Launch, user: &Account) -> io::Result<()> {
     let job = format!("{}--{}", launch.job_name, launch.job_id);
     let names = [&*launch.show, &launch.shot, LOGS, &job];
-    let directory = launch.log_path.parent().filter(|dir| !dir.exists());
-    let Some(root) = directory.and_then(|dir| root_of(dir, names)) else { return Ok(()) };
+    let Some(directory) = launch.log_path.parent() else { return Ok(()) };
+    let Some(root) = root_of(directory, names) else { return Ok(()) };
+    match open(directory, NO_LINK, Mode::empty()) {
+        Ok(found) => protect(&found.into(), &launch.log_path, user),
+        Err(Errno::ENOENT) => make_directory(launch, root, names, user),
+        Err(other) => Err(other.into()),
+    }
+}
 
+/// Makes a job's directory sticky that an RQD has left open to all. The user may then be unable to
+/// move a log aside that the RQD wrote as itself, so that is done here.
+fn protect(directory: &File, log: &Path, user: &Account) -> io::Result<()> {
+    let found = directory.metadata()?;
+    let is_rqds = RQD_OWNERS.contains(&found.uid());
+    if !is_open_to_all(&found) || !is_rqds && found.uid() != user.uid {
+        return Ok(());
+    }
+    if found.mode() & SHARED != SHARED {
+        fchmod(directory, Mode::from_bits_truncate(found.mode()) | Mode::S_ISVTX)?;
+    }
+    let log = by_descriptor(directory).join(log.file_name().unwrap_or_default());
+    match log.symlink_metadata() {
+        Ok(old) if old.uid() == user.uid => Ok(()),
+        // Another user's pipe would take the output, and their link would fail the launch.
+        Ok(old) if !old.is_file() => fs::remove_file(log),
+        Ok(_) if is_rqds => LogSpec::new(log).rotate().map(drop),
+        _ => Ok(()),
+    }
+}
+
+fn make_directory(
+    launch: &Launch,
+    root: &Path,
+    names: [&str; 4],
+    user: &Account,
+) -> io::Result<()> {
+    let [.., job] = names;
     // Its entries prove whose it is, whoever owns the show and the shot, and wherever they lead.
     let logs = root.join(&launch.show).join(&launch.shot).join(LOGS);
     if let Ok(logs) = open(&logs, NO_LINK, Mode::empty()).map(File::from)
         && is_closed(&logs.metadata()?)
         && children(by_descriptor(&logs)).any(is_jobs)
     {
-        return make(logs, &names[3..]);
+        return make(logs, &[job], CLOSED, user);
     }
 
     // A show that is a link counts as the place that it leads to, which a request could have named.
@@ -46,7 +89,7 @@ pub(super) fn make_directory(launch: &Launch) -> io::Result<()> {
     let (Some(root), Some(show)) = (show.parent(), show.file_name().and_then(OsStr::to_str)) else {
         return Ok(());
     };
-    let names = [show, &launch.shot, LOGS, &job];
+    let names = [show, &launch.shot, LOGS, job];
     let root = File::open(root)?;
     let (mut parent, mut missing) = (root.try_clone()?, &names[..]);
     while let [name, rest @ ..] = missing {
@@ -57,20 +100,32 @@ pub(super) fn make_directory(launch: &Launch) -> io::Result<()> {
         }
     }
     let found = parent.metadata()?;
+    let is_teams = found.mode() & 0o030 == 0o030 && user.groups.contains(&found.gid());
     if is_closed(&found) && holds_logs(&root, show, found.uid()) {
-        make(parent, missing)?;
+        make(parent, missing, CLOSED, user)?;
+    } else if is_open_to_all(&found) || is_teams && found.uid() != user.uid {
+        // If the first user made them, that user could move every other job's directory away.
+        make(parent, missing, SHARED, user)?;
     }
     Ok(())
 }
 
-/// Makes each of `names` in the one before. The modes are RQD's, which the next host may be running.
-fn make(mut parent: File, names: &[&str]) -> io::Result<()> {
+/// Makes each of `names` in the one before. The last is the job's, and those above it get `mode`.
+fn make(mut parent: File, names: &[&str], mode: u32, user: &Account) -> io::Result<()> {
     for (index, name) in names.iter().enumerate() {
-        let mode = Mode::from_bits_truncate(if index + 1 == names.len() { 0o777 } else { 0o755 });
-        let made = mkdirat(&parent, *name, mode);
+        let mode = if index + 1 == names.len() { SHARED } else { mode };
+        let made = mkdirat(&parent, *name, Mode::from_bits_truncate(mode));
         parent = open_directory(&parent, name)?;
-        if made.is_ok() {
-            fchmod(&parent, mode)?;
+        // In a parent that is not sticky, a user can put another directory in the new one's place.
+        let is_new = RQD_OWNERS.contains(&parent.metadata()?.uid())
+            && children(by_descriptor(&parent)).next().is_none();
+        if made.is_err() || !is_new {
+            continue;
+        }
+        // The user's own keeps what `log-umask` has left it. A share that squashes root gives none away.
+        if index + 1 < names.len() || fchown(&parent, Some(user.uid), Some(user.gid)).is_err() {
+            let inherited = parent.metadata()?.mode() & Mode::S_ISGID.bits();
+            fchmod(&parent, Mode::from_bits_truncate(mode | inherited))?;
         }
     }
     Ok(())
@@ -103,6 +158,10 @@ fn holds_logs(root: &File, show: &str, owner: u32) -> bool {
 fn is_jobs(dir: PathBuf) -> bool {
     let id = dir.to_str().and_then(|path| path.rsplit_once("--"));
     id.is_some_and(|(_, id)| uuid::Uuid::try_parse(id).is_ok())
+}
+
+fn is_open_to_all(found: &Metadata) -> bool {
+    found.mode() & 0o003 == 0o003
 }
 
 fn is_closed(found: &Metadata) -> bool {

@@ -95,7 +95,6 @@ fn the_rust_rqds_keys_become_settings(setup: Setup) {
         pressure-headroom = "8%"
         run-as = "job"
         gid = 1200
-        log-umask = "002"
         shell = "/bin/zsh"
         scratch-dir = "/scratch"
         set-env = ["logfile={log}"]

@@ -3,7 +3,9 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+    os::unix::process::CommandExt,
     path::Path,
+    process::Command,
 };
 
 use framewarden_proto::rqd::RunFrame;
@@ -19,6 +21,8 @@ crate::cases! {
         an_unknown_user_needs_a_fallback,
         logs_are_made_with_the_users_rights_alone,
         a_log_tree_that_a_root_rqd_made_takes_new_jobs_shots_and_shows,
+        no_user_can_remove_or_replace_anothers_log,
+        a_job_goes_back_and_forth_between_an_rqd_and_the_agent,
         such_a_tree_may_have_links_and_other_owners,
         such_a_tree_takes_the_lines_that_loki_did_not,
         root_makes_no_log_directory_elsewhere,
@@ -151,7 +155,87 @@ fn a_log_tree_that_a_root_rqd_made_takes_new_jobs_shots_and_shows(setup: Setup) 
         let log = Path::new(&frame.log_dir).join(format!("new.{}.rqlog", frame.frame_name));
         let rights = log.ancestors().take(4).map(|path| path.metadata().unwrap());
         let rights: Vec<_> = rights.map(|found| (found.uid(), found.mode() & 0o7777)).collect();
-        assert_eq!(rights, [(BOB.uid, 0o644), (0, 0o777), (0, 0o755), (0, 0o755)]);
+        assert_eq!(rights, [(BOB.uid, 0o644), (BOB.uid, 0o1777), (0, 0o755), (0, 0o755)]);
+    }
+}
+
+fn succeeds_as(uid: u32, text: &str) -> bool {
+    Command::new("sh").args(["-c", text]).uid(uid).gid(uid).output().unwrap().status.success()
+}
+
+#[track_caller]
+fn assert_safe_from(other: &User, log: &Path, root: &Path) {
+    for path in log.ancestors().take_while(|path| *path != root).map(Path::display) {
+        assert!(!succeeds_as(other.uid, &format!("mv {path} {path}.taken")), "{path} was moved");
+    }
+    let log = log.display();
+    assert!(!succeeds_as(other.uid, &format!("rm -f {log} || echo forged >> {log}")), "{log}");
+}
+
+fn no_user_can_remove_or_replace_anothers_log(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let [open, closed] = ["open", "closed"].map(|name| rig.site.path(name));
+    fs::create_dir(&open).unwrap();
+    fs::set_permissions(&open, Permissions::from_mode(0o1777)).unwrap();
+    log_tree_of_an_rqd(&closed);
+    for root in [&open, &closed] {
+        // The first makes the show's and the shot's folders, which the second shares.
+        for (user, other) in [(ALICE, BOB), (BOB, ALICE)] {
+            let frame = frame_logging_below(&rig, root, "series", "new");
+            let log_dir = frame.log_dir.replace("new--", &format!("{}--", user.name));
+            let (job_name, user_name) = (user.name.into(), user.name.into());
+            let frame = RunFrame { log_dir, job_name, user_name, ..frame };
+            rig.output_of(frame.clone());
+            let next = RunFrame {
+                frame_name: "next".into(),
+                start_time: frame.start_time + 2,
+                ..frame.clone()
+            };
+            rig.output_of(RunFrame { start_time: frame.start_time + 1, ..frame.clone() });
+            assert!(succeeds_as(other.uid, &format!("mkfifo {}", rig.log_path(&next).display())));
+            rig.output_of(next.clone());
+            assert_eq!(rig.log_path(&next).metadata().unwrap().uid(), user.uid);
+            assert_safe_from(&other, &rig.log_path(&frame), root);
+            assert_safe_from(&other, &rig.log_path(&frame).with_added_extension("1"), root);
+        }
+    }
+
+    // A folder of any other name is made by its first user, and takes the others' logs too.
+    let [first, second] = [ALICE, BOB].map(|user| for_user(&rig, user.name, "true"));
+    rig.output_of(first.clone());
+    rig.output_of(second);
+    assert_safe_from(&BOB, &rig.log_path(&first), Path::new(&first.log_dir));
+}
+
+fn a_job_goes_back_and_forth_between_an_rqd_and_the_agent(setup: Setup) {
+    const NOBODY: u32 = 65534;
+    let rig = Rig::start(setup, &[]);
+    let root = rig.site.path("shots");
+    log_tree_of_an_rqd(&root);
+    // Who has made the job's folder, and as whom the RQD writes: the user, root, or squashed root.
+    for (shot, maker, rqd) in [
+        ("a", None, BOB.uid),
+        ("b", None, 0),
+        ("c", Some(BOB.uid), BOB.uid),
+        ("d", Some(0), BOB.uid),
+        ("e", Some(0), 0),
+        ("f", Some(NOBODY), NOBODY),
+    ] {
+        let frame = frame_logging_below(&rig, &root, "film", shot);
+        if maker.is_some() {
+            fs::create_dir_all(&frame.log_dir).unwrap();
+            fs::set_permissions(&frame.log_dir, Permissions::from_mode(0o777)).unwrap();
+            chown(&frame.log_dir, maker, maker).unwrap();
+        }
+        rig.output_of(frame.clone());
+        let log = rig.log_path(&frame);
+        let retry = format!("mv {0} {0}.1 && echo of an RQD > {0}", log.display());
+        assert!(succeeds_as(rqd, &retry), "the RQD cannot retry in {shot}");
+
+        let retry = rig.send(RunFrame { start_time: frame.start_time + 1, ..frame });
+        assert_eq!(exit(&rig.done(&retry)), (0, 0), "{shot}");
+        assert_eq!(fs::read_to_string(log.with_added_extension("2")).unwrap(), "of an RQD\n");
+        assert_safe_from(&ALICE, &log, &root);
     }
 }
 

@@ -172,7 +172,6 @@ fn frames(config: &mut Translation, host: &Host) -> Result<()> {
         }
         gid => config.set_some("gid", gid),
     }
-    config.set_some("log-umask", switches_users.then("002"));
     let usual_shell = (!host.is_windows).then(|| config.by_default("/bin/bash".into()));
     let shell = config.text("runner.shell_path")?.or(usual_shell);
     let is_in_docker = docker::of_rust(config, shell.clone())?;

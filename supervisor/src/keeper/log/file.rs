@@ -18,7 +18,11 @@ impl LogSpec {
 /// Makes a new file, and moves an old one aside. What is no plain file is never moved.
 pub(super) fn create(log: &LogSpec, is_abandoned: impl Fn() -> bool) -> io::Result<File> {
     if let Some(directory) = log.path.parent() {
-        fs::create_dir_all(directory)?;
+        let mut builder = fs::DirBuilder::new();
+        // Sticky, so that users who may add logs to it cannot remove each other's.
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o1777);
+        builder.recursive(true).create(directory)?;
     }
     if is_abandoned() {
         return Err(ErrorKind::TimedOut.into());
