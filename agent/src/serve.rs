@@ -1,13 +1,13 @@
 //! Putting an agent together from its settings.
 
-use std::{env, io::ErrorKind, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{env, io::ErrorKind, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use framewarden_proto::{
     rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
     v1::agent_server::AgentServer,
 };
-use framewarden_supervisor::{Error, Options, pressure};
+use framewarden_supervisor::{Error, Lane, Options, pressure};
 use tokio::sync::watch;
 use tonic::{server::NamedService, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -24,6 +24,11 @@ use crate::{
     platform,
     runtime::{Agent, Inputs, refresh_images, spawn_essential},
 };
+
+/// For the checks at the start that ask a directory server, or try a folder. Frames of an earlier
+/// run have no guard meanwhile, so the start goes on without one that hangs.
+static CHECKS: Lane = Lane::new(2);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// An agent that has adopted its frames and is about to answer calls.
 pub(crate) struct Server {
@@ -43,7 +48,13 @@ pub(crate) struct Reloader {
 
 impl Server {
     pub(crate) async fn start(settings: Settings) -> Result<Self> {
-        config::check(&settings)?;
+        let checked = settings.clone();
+        match CHECKS.within(CHECK_TIMEOUT, move || config::check(&checked)).await {
+            Ok(verdict) => verdict?,
+            Err(cause) => tracing::warn!(
+                "cannot check the files and accounts that the settings name: {cause}"
+            ),
+        }
         let uplink = Uplink::new(settings.schedulers().into(), settings.tls.client.dialer()?);
         let anchor = match &settings.frames_unit {
             Some(unit) => Some(platform::anchor_of(unit).await?),
@@ -52,7 +63,7 @@ impl Server {
         if let Some((unit, anchor)) = settings.frames_unit.as_ref().zip(anchor) {
             platform::weigh_frames_unit(unit, anchor, settings.workstation.desktop).await;
         }
-        let temp_dir = temp_dir(&settings)?;
+        let temp_dir = temp_dir(&settings).await?;
         let options = Options {
             containment: settings.containment.into(),
             anchor,
@@ -62,7 +73,7 @@ impl Server {
         let opened = platform::open_supervisor(&settings.state_dir(), options).await;
         let (supervisor, recovery) = opened.map_err(advise)?;
         let host_state = supervisor.read_host_note().map_err(advise)?.unwrap_or_default();
-        let machine = Machine::survey(&settings, anchor, supervisor.gauge()?)?;
+        let machine = Machine::survey(&settings, anchor, supervisor.gauge()?).await?;
 
         let listen = match &settings.listen {
             Some(address) => address.clone(),
@@ -167,15 +178,19 @@ async fn set_launch_health(health: &HealthReporter, has_fault: bool) {
 }
 
 /// Where frames get temporary directories of their own.
-fn temp_dir(settings: &Settings) -> Result<Option<PathBuf>> {
+async fn temp_dir(settings: &Settings) -> Result<Option<PathBuf>> {
     let Isolation { private_tmp: true, temp_dir: chosen, .. } = &settings.isolation else {
         return Ok(None);
     };
     let dir = chosen.clone().unwrap_or_else(env::temp_dir);
     // A full disk passes, and may be full of what the start is about to remove.
     let is_full = |kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
-    let Some(cause) = tempfile::tempdir_in(&dir).err().filter(|cause| !is_full(cause.kind()))
-    else {
+    let tried = dir.clone();
+    let made = CHECKS.within(CHECK_TIMEOUT, move || tempfile::tempdir_in(tried).map(drop)).await;
+    if made.is_err() {
+        tracing::warn!("{} does not answer; no new frame can start until it does", dir.display());
+    }
+    let Some(cause) = made.ok().and_then(Result::err).filter(|cause| !is_full(cause.kind())) else {
         return Ok(Some(dir));
     };
     let complaint =

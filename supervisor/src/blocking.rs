@@ -3,6 +3,8 @@
 //! Tokio's pool is for the state directory and the kernel's own files. Whatever else can hang, such
 //! as a share, a name server or a driver, goes through a [`Lane`].
 
+#![expect(clippy::disallowed_methods, reason = "this is the one way to the pool")]
+
 use std::{
     io,
     panic::{self, AssertUnwindSafe},

@@ -75,7 +75,7 @@ pub(super) async fn clean_up_killed() {
         else {
             continue;
         };
-        let end = async |Recovered { attempt, .. }: Recovered<Purpose>| {
+        let end = |Recovered { attempt, .. }: Recovered<Purpose>| async move {
             attempt
                 .handle()
                 .kill(Kill::new(KillCause::Shutdown, "a later run", "its own run was killed"))

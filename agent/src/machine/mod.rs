@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::{
-    Bytes,
+    Bytes, Lane,
     host::{DiskSpace, MemoryGauge, checked, topology::Topology},
 };
 pub(crate) use nvml::{Driver, GpuReading};
@@ -20,6 +20,10 @@ use sysinfo::System;
 use tokio::sync::watch;
 
 use crate::{config::Settings, platform, units::Cores};
+
+static SCRATCH: Lane = Lane::new(2);
+/// How long the start waits for the scratch directory.
+const SCRATCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Machine {
     /// What is on offer, which may be more or less than there is.
@@ -49,8 +53,16 @@ fn create_if_missing(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
+fn prepare_scratch(dir: &Path) -> Result<DiskSpace> {
+    let unusable = || format!("cannot use {} (choose another scratch-dir)", dir.display());
+    create_if_missing(dir).with_context(unusable)?;
+    let space = DiskSpace::at(dir).with_context(unusable)?;
+    ensure!(dir.is_dir(), "{}: it is not a directory", unusable());
+    Ok(space)
+}
+
 impl Machine {
-    pub(crate) fn survey(
+    pub(crate) async fn survey(
         settings: &Settings,
         anchor: Option<u32>,
         gauge: MemoryGauge,
@@ -59,18 +71,22 @@ impl Machine {
             checked(|| (Topology::read(anchor), platform::task_limit(anchor)))?;
         let memory = gauge.read(Bytes::ZERO)?.memory.total;
 
-        let usual = if cfg!(unix) && Path::new("/mcp").is_dir() {
+        // If it hangs, frames are better off elsewhere.
+        let has_mcp = SCRATCH.within(SCRATCH_TIMEOUT, || cfg!(unix) && Path::new("/mcp").is_dir());
+        let usual = if settings.frames.scratch_dir.is_none() && has_mcp.await.unwrap_or(false) {
             "/mcp".into()
         } else {
             std::env::temp_dir()
         };
         let scratch_dir =
             std::path::absolute(settings.frames.scratch_dir.as_ref().unwrap_or(&usual))?;
-        let unusable =
-            || format!("cannot use {} (choose another scratch-dir)", scratch_dir.display());
-        create_if_missing(&scratch_dir).with_context(unusable)?;
-        let space = DiskSpace::at(&scratch_dir).with_context(unusable)?;
-        ensure!(scratch_dir.is_dir(), "{}: it is not a directory", unusable());
+        let dir = scratch_dir.clone();
+        let space = SCRATCH.within(SCRATCH_TIMEOUT, move || prepare_scratch(&dir)).await;
+        let space = space.unwrap_or_else(|_| {
+            let dir = scratch_dir.display();
+            tracing::warn!("{dir} does not answer; reporting no scratch space until it does");
+            Ok(DiskSpace::default())
+        })?;
 
         let scratch_space = Arc::new(watch::Sender::new(space));
         let (dir, reading) = (scratch_dir.clone(), Arc::downgrade(&scratch_space));

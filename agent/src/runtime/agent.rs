@@ -70,6 +70,14 @@ impl Agent {
     /// Returns with the frames of any earlier run adopted, and reports going out.
     pub(crate) async fn start(inputs: Inputs) -> Arc<Self> {
         reserve_threads();
+        let scheduler = inputs.scheduler.clone();
+        let (agent, recovery) = Self::assemble(inputs);
+        agent.start_tasks(recovery, scheduler).await;
+        agent
+    }
+
+    /// Starts no task, and hands back what is to be adopted.
+    pub(super) fn assemble(inputs: Inputs) -> (Arc<Self>, Recovery<Purpose>) {
         let mut table = new_table(&inputs.settings, &inputs.machine, inputs.host_state);
         table.has_scheduler = inputs.scheduler.is_some();
         let table = Arc::new(SharedTable::new(table));
@@ -148,8 +156,7 @@ impl Agent {
             launcher,
             shutdown,
         });
-        agent.start_tasks(inputs.recovery, inputs.scheduler).await;
-        agent
+        (agent, inputs.recovery)
     }
 
     /// Returns the keys of the settings that differ and cannot change without a restart.

@@ -125,7 +125,7 @@ pub(super) struct StripedLock {
 }
 
 impl StripedLock {
-    async fn lock(&self, key: &str) -> MutexGuard<'_, ()> {
+    pub(super) async fn lock(&self, key: &str) -> MutexGuard<'_, ()> {
         let [byte, ..] = self.hasher.hash_one(key).to_le_bytes();
         self.stripes[usize::from(byte) % self.stripes.len()].lock().await
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, future, sync::Arc, time::Duration};
 
 use framewarden_supervisor::{
-    AttemptId, Bytes, Kill,
+    AttemptId, Bytes, Kill, Lane,
     host::MemoryGauge,
     pressure::{Alarm, Reading},
 };
@@ -23,6 +23,8 @@ use crate::{
     },
 };
 
+/// A process that is stuck in a page fault holds up whoever reads about it.
+static PROCESSES: Lane = Lane::new(1);
 /// With `pressure = "off"`, readings are only for people and reports.
 const UNGUARDED_INTERVAL: Duration = Duration::from_secs(1);
 /// How many holders of memory a hold names. Each look for them reads every process on the host.
@@ -170,8 +172,8 @@ pub(super) async fn watch_holders(table: Arc<SharedTable>, gauge: Arc<MemoryGaug
         table.wait_until(Duration::MAX, |table| held_outside(table).is_some()).await;
         let outside = held_outside(&table.read()).unwrap_or_default();
         let (gauge, of_frames) = (gauge.clone(), frames_processes(&table.read()));
-        let look = tokio::task::spawn_blocking(move || gauge.holders(&of_frames));
-        let mut holders = look.await.unwrap_or_default();
+        let look = PROCESSES.run(move || gauge.holders(&of_frames));
+        let mut holders = look.await;
         holders.retain(|holder| holder.size >= outside / 10);
         holders.truncate(MAX_HOLDERS);
 

@@ -33,6 +33,8 @@ mod shared_table;
 mod shutdown;
 mod stuck;
 mod tasks;
+#[cfg(all(test, unix))]
+mod tests;
 mod unbooked;
 
 pub(crate) use accounting::Unreadable;

@@ -52,6 +52,7 @@ pub(crate) async fn if_slow<T>(
 
 /// Starts threads in tokio's blocking pool, which keeps them. When no more can be started, as in
 /// a fork storm, work waits for one of these.
+#[expect(clippy::disallowed_methods, reason = "this fills the pool, and does no work")]
 pub(super) fn reserve_threads() {
     // The pool starts a thread only if the others are busy, and this lock keeps them so.
     let busy = Arc::new(Mutex::new(()));

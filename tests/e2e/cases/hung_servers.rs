@@ -16,7 +16,8 @@ crate::cases! {
         one_jobs_hung_share_delays_no_other_job,
         a_hung_directory_server_blocks_no_status_kill_or_report,
         a_hung_name_server_blocks_no_launch_kill_or_report,
-        a_hung_state_disk_holds_back_no_report_of_an_outcome;
+        a_hung_state_disk_holds_back_no_report_of_an_outcome,
+        an_agent_starts_while_its_scratch_and_temporary_folders_hang;
 }
 
 /// From now on, opening `file` waits for ever in the agent's mounts. The C library reads it before
@@ -66,13 +67,18 @@ fn a_hung_directory_server_blocks_no_status_kill_or_report(setup: Setup) {
     let before = threads(&rig);
     hang_file(&rig, "/etc/passwd");
     // More than the pool has threads.
-    let connect = || TcpStream::connect(rig.agent.address).unwrap();
-    let mut guests: Vec<_> = as_user(&BOB, || (0..140).map(|_| connect()).collect());
+    let address = rig.agent.address;
+    let connect = || TcpStream::connect(address).unwrap();
+    let guests: Vec<_> = as_user(&BOB, || (0..140).map(|_| connect()).collect());
 
     rig.client = rig.agent.client();
     rig.client.status(&frame).unwrap();
     assert_eq!(exit(&rig.killed(&frame, OVERBOARD)), (33, 9));
-    Client::over(guests.swap_remove(0)).own_host();
+    drop(guests);
+    wait_for("a guest to get the host's status", || {
+        let guest = Client::over(as_user(&BOB, connect));
+        block_on(guest.api().get_host(v1::GetHostRequest {})).ok()
+    });
     assert!(threads(&rig) < before + 20, "from {before} to {} threads", threads(&rig));
     rig.agent.stop(Signal::SIGTERM);
 }
@@ -125,4 +131,17 @@ fn a_hung_state_disk_holds_back_no_report_of_an_outcome(setup: Setup) {
     wait_until("the attempts to be archived", || {
         std::fs::read_dir(state.join("attempts")).unwrap().count() == 0
     });
+}
+
+fn an_agent_starts_while_its_scratch_and_temporary_folders_hang(setup: Setup) {
+    let site = Site::new(setup);
+    let share = DeadShare::new(&site, "share");
+    let [scratch, temp] =
+        ["scratch", "temp"].map(|name| share.path.join(name).display().to_string());
+    let mut rig = Rig::at(site, &["--scratch-dir", &scratch, "--temp-dir", &temp]);
+    let _unmounted_first = share;
+    rig.agent.wait_to_say("scratch does not answer");
+    rig.agent.wait_to_say("temp does not answer");
+    assert_eq!(rig.scheduler.next_status().host.unwrap().free_mcp, 0);
+    rig.agent.stop(Signal::SIGTERM);
 }

@@ -17,9 +17,6 @@ pub struct Sensor(os::Sensor);
 impl Sensor {
     /// Call it every few seconds, on a tokio runtime. It waits while the system does not answer.
     pub async fn look(&mut self) -> Activity {
-        self.0.look().await.unwrap_or_else(|error| Activity {
-            blind: Some(format!("the activity sensor failed: {error}")),
-            ..Activity::default()
-        })
+        self.0.look().await
     }
 }

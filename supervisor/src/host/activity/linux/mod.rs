@@ -14,12 +14,12 @@ use input::Devices;
 pub use logind::desktop_user;
 use logind::{Logind, Presence, Session};
 use procfs::{FromRead, process::Stat};
-use tokio::task::{JoinError, spawn_blocking};
 use zbus::fdo;
 
 use super::Activity;
-use crate::kernel_file::KernelFile;
+use crate::{Lane, kernel_file::KernelFile};
 
+static DEVICES: Lane = Lane::new(1);
 /// The major device number of `/dev/pts/*`.
 const PTS_MAJOR: i32 = 136;
 /// From sshd's session leader down to the login shell.
@@ -32,16 +32,16 @@ pub(super) struct Sensor {
 }
 
 impl Sensor {
-    pub(super) async fn look(&mut self) -> Result<Activity, JoinError> {
+    pub(super) async fn look(&mut self) -> Activity {
         let sessions = self.logind.sessions().await;
         let mut watcher = mem::take(&mut self.watcher);
-        let look = spawn_blocking(move || {
+        let look = DEVICES.run(move || {
             let activity = watcher.look(sessions);
             (watcher, activity)
         });
-        let (watcher, activity) = look.await?;
+        let (watcher, activity) = look.await;
         self.watcher = watcher;
-        Ok(activity)
+        activity
     }
 }
 

@@ -5,17 +5,17 @@ pub(super) mod helper;
 use std::{io, time::Duration};
 
 use helper::{Helper, Report};
-use tokio::task::{JoinError, spawn_blocking};
 
 use super::Activity;
 use crate::{
-    Account,
+    Account, Lane,
     win32::{
         desktop,
         session::{self, Program, Session},
     },
 };
 
+static SESSIONS: Lane = Lane::new(2);
 /// Windows starts these in a session only once somebody has logged on.
 const USER_PROGRAMS: [&str; 4] = ["explorer.exe", "rdpclip.exe", "sihost.exe", "taskhostw.exe"];
 /// This shows the lock screen.
@@ -26,8 +26,8 @@ const REMEDY: &str = "log on again, or run `framewarden service desktop-helper` 
 pub(super) struct Sensor;
 
 impl Sensor {
-    pub(super) async fn look(&mut self) -> Result<Activity, JoinError> {
-        spawn_blocking(look).await
+    pub(super) async fn look(&mut self) -> Activity {
+        SESSIONS.run(look).await
     }
 }
 
@@ -52,8 +52,8 @@ fn look() -> Activity {
 
 /// A user with a desktop, be it locked or disconnected. In doubt, there is one.
 pub async fn desktop_user() -> Option<String> {
-    match spawn_blocking(gather).await {
-        Ok(Ok(sessions)) => sessions.iter().find_map(Evidence::user),
+    match SESSIONS.run(gather).await {
+        Ok(sessions) => sessions.iter().find_map(Evidence::user),
         _ => Some("somebody, for all that this account can see,".into()),
     }
 }
