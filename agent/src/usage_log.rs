@@ -41,10 +41,29 @@ impl UsageLog {
     }
 
     /// Removes the oldest records, so that all stay within `limit`. One call may run at a time.
-    pub(crate) fn append(&self, record: Record<'_>, limit: Bytes) -> io::Result<()> {
-        let framed = postcard::to_stdvec_cobs(&Stored::First(record)).map_err(io::Error::other)?;
-        let bytes = [&[0], &framed[..]].concat();
+    pub(crate) fn append<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+        limit: Bytes,
+    ) -> io::Result<()> {
         let file_size = MAX_FILE_SIZE.min(limit / MIN_FILES);
+        let mut batch = Vec::new();
+        for record in records {
+            let framed =
+                postcard::to_stdvec_cobs(&Stored::First(record)).map_err(io::Error::other)?;
+            if Bytes((batch.len() + framed.len()) as u64) >= file_size {
+                self.write(&std::mem::take(&mut batch), file_size, limit)?;
+            }
+            batch.push(0);
+            batch.extend(framed);
+        }
+        self.write(&batch, file_size, limit)
+    }
+
+    fn write(&self, bytes: &[u8], file_size: Bytes, limit: Bytes) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let numbers = self.newest_first()?;
         let has_room = |number: &u64| {
             self.path(*number).is_file()
@@ -58,7 +77,7 @@ impl UsageLog {
                 newest.unwrap_or(0).saturating_add(1)
             }
         };
-        File::options().append(true).create(true).open(self.path(number))?.write_all(&bytes)
+        File::options().append(true).create(true).open(self.path(number))?.write_all(bytes)
     }
 
     /// Newest first, until `visit` breaks off.
@@ -155,7 +174,7 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let log = UsageLog::within(state.path());
         for ended in 0..1000 {
-            log.append(ended_at(ended), LIMIT).unwrap();
+            log.append([ended_at(ended)], LIMIT).unwrap();
             let size: Bytes = log.newest_first().unwrap().iter().map(|n| log.size_of(*n)).sum();
             assert!(size <= LIMIT && (ended < 500 || size > LIMIT / 4 * 3), "{size} at {ended}");
         }
@@ -167,11 +186,11 @@ mod tests {
     fn a_record_that_is_cut_anywhere_costs_no_other() {
         let state = tempfile::tempdir().unwrap();
         let log = UsageLog::within(state.path());
-        log.append(ended_at(1), LIMIT).unwrap();
+        log.append([ended_at(1)], LIMIT).unwrap();
         let whole = fs::read(log.path(1)).unwrap();
         for length in 0..whole.len() - 1 {
             fs::write(log.path(1), [&whole[..], &whole[..length]].concat()).unwrap();
-            log.append(ended_at(2), LIMIT).unwrap();
+            log.append([ended_at(2)], LIMIT).unwrap();
             assert_eq!(ends(&log), [2, 1], "{length}");
         }
     }
@@ -180,14 +199,16 @@ mod tests {
     fn a_file_that_cannot_be_read_costs_no_other() {
         let state = tempfile::tempdir().unwrap();
         let log = UsageLog::within(state.path());
-        log.append(ended_at(1), Bytes::from_mib(1)).unwrap();
+        log.append([ended_at(1)], Bytes::from_mib(1)).unwrap();
         fs::create_dir(log.path(2)).unwrap();
         // A read at its start fails as one of a bad sector does.
         #[cfg(unix)]
         std::os::unix::fs::symlink("/proc/self/mem", log.path(0)).unwrap();
-        log.append(ended_at(2), Bytes::from_mib(1)).unwrap();
+        log.append([ended_at(2)], Bytes::from_mib(1)).unwrap();
         assert_eq!(ends(&log), [2, 1]);
-        (3..1000).for_each(|ended| log.append(ended_at(ended), LIMIT).unwrap());
+        log.append((3..1000).map(ended_at), LIMIT).unwrap();
+        assert_eq!(ends(&log)[..2], [999, 998]);
+        assert!(ends(&log).len() < 500);
     }
 
     #[test]

@@ -1,6 +1,12 @@
 //! Adding each finished attempt to the usage log exactly once, and reading that log for callers.
 
-use std::{collections::HashSet, io, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    io, mem,
+    ops::ControlFlow,
+    sync::{self, Arc, PoisonError},
+    time::Duration,
+};
 
 use framewarden_supervisor::{AttemptId, Bytes, Lane, Outcome};
 use tokio::sync::Mutex;
@@ -18,6 +24,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Accounting {
     settings: LiveSettings,
+    /// Whoever gets the writer next writes them all, so that a slow disk builds up no backlog.
+    unwritten: sync::Mutex<Vec<Ended>>,
     writer: Arc<Mutex<Writer>>,
     log: UsageLog,
 }
@@ -28,6 +36,8 @@ pub(crate) struct Unreadable {
     dir: String,
     cause: io::Error,
 }
+
+type Ended = (String, Arc<Launch>, Outcome);
 
 struct Writer {
     log: UsageLog,
@@ -46,15 +56,19 @@ impl Accounting {
             recorded_earlier: HashSet::new(),
             is_failing: false,
         };
-        Self { settings, writer: Arc::new(writer.into()), log }
+        Self { settings, unwritten: <_>::default(), writer: Arc::new(writer.into()), log }
     }
 
     /// Call it before the attempt is archived, so that a crash in between leads here again.
     pub(super) async fn record(&self, id: AttemptId, launch: Arc<Launch>, outcome: Outcome) {
         let Some(limit) = self.settings.get().frames.usage_history else { return };
+        let unwritten = || self.unwritten.lock().unwrap_or_else(PoisonError::into_inner);
+        unwritten().push((id.to_string(), launch, outcome));
         let mut writer = self.writer.clone().lock_owned().await;
-        let write = move || writer.write(Record::new(&id.to_string(), &launch, &outcome), limit);
-        WRITING.run(write).await;
+        let batch = mem::take(&mut *unwritten());
+        if !batch.is_empty() {
+            WRITING.run(move || writer.write(&batch, limit)).await;
+        }
     }
 
     /// Folds the records into `sum`, newest first, until `visit` breaks off.
@@ -71,8 +85,8 @@ impl Accounting {
 }
 
 impl Writer {
-    fn write(&mut self, record: Record<'_>, limit: Bytes) {
-        let written = self.append_once(record, limit);
+    fn write(&mut self, batch: &[Ended], limit: Bytes) {
+        let written = self.append_once(batch, limit);
         if let Err(cause) = &written
             && !self.is_failing
         {
@@ -82,17 +96,15 @@ impl Writer {
         self.is_failing = written.is_err();
     }
 
-    fn append_once(&mut self, record: Record<'_>, limit: Bytes) -> io::Result<()> {
-        if self.in_doubt.contains(record.attempt_id) {
+    fn append_once(&mut self, batch: &[Ended], limit: Bytes) -> io::Result<()> {
+        if batch.iter().any(|(id, ..)| self.in_doubt.contains(id)) {
             self.log.read(|earlier| {
                 self.recorded_earlier.extend(self.in_doubt.take(earlier.attempt_id));
                 ControlFlow::Continue(())
             })?;
             self.in_doubt.clear();
         }
-        if self.recorded_earlier.remove(record.attempt_id) {
-            return Ok(());
-        }
-        self.log.append(record, limit)
+        let new = batch.iter().filter(|(id, ..)| !self.recorded_earlier.remove(id));
+        self.log.append(new.map(|(id, launch, outcome)| Record::new(id, launch, outcome)), limit)
     }
 }

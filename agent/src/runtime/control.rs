@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     model::{
-        Cause, Delivery, Key, Ledger, Purpose, Replaced, Resources, TooManyCancellations,
-        TooManyReleases,
+        Cause, Delivery, HostState, Key, Ledger, Purpose, Replaced, Resources,
+        TooManyCancellations, TooManyReleases,
     },
     text::printable,
     units::Cores,
@@ -37,7 +37,8 @@ pub(crate) struct Control {
     pub(super) desktop: Arc<DesktopGuard>,
     pub(super) supervisor: Arc<Supervisor<Purpose>>,
     /// Held while the host's state is written, so that an older record never replaces a newer.
-    pub(super) saving: Arc<Mutex<()>>,
+    /// It has the state that was last written, which may have what those who waited came to write.
+    pub(super) saving: Arc<Mutex<Option<HostState>>>,
 }
 
 impl Control {
@@ -163,14 +164,18 @@ impl Control {
     /// The write goes on if the caller gives up. One so slow that others may have given up waiting
     /// for their turn takes in their changes too.
     async fn save(&self) -> Result<(), Error> {
-        let in_order = self.saving.clone().lock_owned().await;
+        let mut written = self.saving.clone().lock_owned().await;
+        if written.as_ref() == Some(&self.table.read().host) {
+            return Ok(());
+        }
         let (table, supervisor) = (self.table.clone(), self.supervisor.clone());
         let write = tokio::spawn(async move {
-            let _in_order = in_order;
+            *written = None;
             loop {
                 let (state, began) = (table.read().host.clone(), Instant::now());
                 supervisor.write_host_note(state.clone()).await?;
                 if began.elapsed() < DISK_TIMEOUT || table.read().host == state {
+                    *written = Some(state);
                     return Ok(());
                 }
             }

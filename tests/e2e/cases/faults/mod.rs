@@ -63,8 +63,9 @@ const FLAGS: &[&str] = &[
     "off",
     "--kill-grace",
     "250ms",
+    // On a busy host, a daemon that was only starting would be at work at any short deadline.
     "--leftover-timeout",
-    "20ms",
+    "0",
     "--hold-after-failed-launches",
     "0",
 ];

@@ -48,8 +48,12 @@ pub(super) struct Outages {
 
 impl Outages {
     pub(super) fn new(run: &Run, site: &Site, scheduler: LossyScheduler) -> Self {
-        // The usage records grow with the run.
-        let disks = [("state-disk", run.frames / 4), ("log-disk", 0), ("temp-disk", 0)];
+        // The usage records grow with the run, and so does the longest wait for reports.
+        let disks = [
+            ("state-disk", run.frames.min(16_000) + run.frames / 4),
+            ("log-disk", 0),
+            ("temp-disk", 0),
+        ];
         let [state, logs, temp] = disks.map(|(name, extra_kib)| {
             let disk = Disk::small(site, name);
             let size = format!("-oremount,size={}k", 8192 + extra_kib);
