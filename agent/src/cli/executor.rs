@@ -65,6 +65,8 @@ pub(super) fn enforce_stop(
     let _entered = runtime.enter();
     let mut signals = catch()?;
     let watch = move || {
+        #[cfg(unix)]
+        runtime.spawn(take_pending_signals());
         runtime.block_on(async {
             signals.next().await;
             tokio::select! {
@@ -76,6 +78,17 @@ pub(super) fn enforce_stop(
     };
     let started = thread::Builder::new().name("signals".into()).spawn(watch);
     started.map(drop).context("cannot start a thread for signals")
+}
+
+/// The kernel leaves a signal for the main thread even while that waits for a share, and so cannot
+/// run a handler. Another thread is given it when its own mask changes.
+#[cfg(unix)]
+async fn take_pending_signals() {
+    let any = nix::sys::signal::SigSet::from(nix::sys::signal::SIGTERM);
+    loop {
+        sleep(SECOND).await;
+        let _ = any.thread_block().and_then(|()| any.thread_unblock());
+    }
 }
 
 async fn lose_patience() {

@@ -104,3 +104,29 @@ impl Drop for LogGuard {
         self.0.spool.finish(FLUSH_WAIT, |_| ());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Read, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_log_that_was_not_read_says_how_many_lines_it_lost() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        let spool = Spool::start("log", Box::new(writer) as _).unwrap();
+        let mut lines = Lines { spool, lost: Arc::default() };
+        let line = format!("{}\n", "x".repeat(200));
+        (0..10_000).for_each(|_| lines.write_all(line.as_bytes()).unwrap());
+        let read = thread::spawn(move || {
+            let mut text = String::new();
+            reader.read_to_string(&mut text).map(|_| text)
+        });
+        drop(lines);
+        let text = read.join().unwrap().unwrap();
+        let gaps = text.lines().filter_map(|gap| gap.split_once(" lines of this log were lost"));
+        let lost: usize = gaps.map(|(count, _)| count.parse::<usize>().unwrap()).sum();
+        assert!(lost > 0);
+        assert_eq!(text.matches(&line).count() + lost, 10_000);
+    }
+}

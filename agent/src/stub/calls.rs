@@ -23,8 +23,8 @@ use crate::{
 const KILL_WAIT_MS: u32 = 5000;
 /// How long a cancelled job waits for a share to show an attempt's files.
 const CANCELLED_WAIT: Duration = Duration::from_secs(2);
-/// Room for a footer with its crash reports, and for some lines before it.
-const LOG_END_BYTES: u64 = 64 * 1024;
+/// Room for a footer with 32 KiB of crash reports spelled out, and for some lines before it.
+const LOG_END_BYTES: u64 = 256 * 1024;
 
 pub(super) async fn launch(agent: Channel, key: Key, request: v1::LaunchRequest) -> Event {
     let call = || async { AgentClient::new(agent.clone()).launch(request.clone()).await };

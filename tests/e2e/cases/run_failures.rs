@@ -11,6 +11,7 @@ crate::cases! {
     Once, Nothing:
         the_error_is_shown_once_and_a_hopeless_job_stops,
         the_summary_tells_twenty_kinds_of_failure,
+        a_crash_shows_its_own_last_lines_and_not_its_reports,
         a_leak_raises_only_its_own_booking,
         what_a_retry_needed_is_given_to_the_frames_after_it,
         a_retry_gets_no_limit_that_nobody_asked_for,
@@ -51,6 +52,15 @@ fn the_summary_tells_twenty_kinds_of_failure(setup: Setup) {
     ]);
     assert_eq!(run.out.matches("  log: ").count(), 20, "{run:?}");
     assert_has(&run.out, "Failed in other ways: 3 attempts.");
+}
+
+fn a_crash_shows_its_own_last_lines_and_not_its_reports(setup: Setup) {
+    let text = "for n in 1 2; do yes '' | head -n 20000 > $TMPDIR/$n.crash.txt; done; \
+                echo last words; kill -SEGV $$";
+    let site = Site::new(setup);
+    let run = site.output(&["run", "--retries", "0", "--name", "job", "--", text]);
+    assert!(site.read("framewarden-logs/job.0001-render.rqlog").len() > 64 << 10);
+    assert_has(&run.out, "] last words\n\n");
 }
 
 fn a_leak_raises_only_its_own_booking(setup: Setup) {

@@ -21,11 +21,13 @@ crate::cases! {
         a_second_signal_waits_for_neither_frames_nor_reader,
         output_that_cannot_be_written_fails_the_run,
         a_leftover_that_was_killed_is_named_once,
+        what_was_done_for_frames_that_passed_is_told_once,
         another_runs_frames_are_warned_of,
         the_folder_of_a_run_that_died_at_its_start_is_removed;
     Once, Root:
         frames_wait_for_a_disk_that_a_neighbour_has_filled,
-        a_log_that_was_cut_short_is_told;
+        a_log_that_was_cut_short_is_told,
+        a_signal_ends_a_start_that_hangs;
 }
 
 fn start(site: &Site, args: &[&str]) -> Child {
@@ -120,6 +122,19 @@ fn a_leftover_that_was_killed_is_named_once(setup: Setup) {
     }
 }
 
+fn what_was_done_for_frames_that_passed_is_told_once(setup: Setup) {
+    let site = Site::new(setup);
+    std::os::unix::fs::symlink("/bin/sh", site.path("hserver")).unwrap();
+    let text =
+        "setsid ./hserver -c 'touch up#IFRAME#; sleep 600; :' < /dev/null > /dev/null 2>&1 &";
+    let text = format!("{text} {}", await_file("up#IFRAME#"));
+    let run = site.output(&["run", "--json", "--frames", "1-2", "--host-cores", "2", "--", &text]);
+    let notes = columns(&run, &["notes"]);
+    [0, 1].iter().for_each(|at| assert_has(&notes[at].to_string(), "hserver"));
+    let told: Vec<_> = run.err.lines().filter(|line| line.contains("hserver")).collect();
+    assert!(matches!(told[..], [line] if line.starts_with("frames 1-2: ")), "{run:?}");
+}
+
 fn another_runs_frames_are_warned_of(setup: Setup) {
     let rig = Rig::start(setup, &[]);
     rig.sleeping("sleep 600");
@@ -173,4 +188,19 @@ fn a_log_that_was_cut_short_is_told(setup: Setup) {
     let run = site.output(&["run", "--json", "--log-dir", "disk", "--", "seq 200000"]);
     assert_has(&run.err, "frame 1: the log is incomplete: ");
     assert_has(attempts(&run)[0]["log_error"].as_str().unwrap(), "No space left");
+}
+
+fn a_signal_ends_a_start_that_hangs(setup: Setup) {
+    let site = Site::new(setup);
+    let _share = DeadShare::new(&site, "share");
+    let (listen, state) = (fresh_address().to_string(), site.path("share/state"));
+    let flags = ["serve", "--scheduler", "none", "--listen", &listen, "--state-dir"];
+    let mut serve = site.command(&flags).arg(state).stderr(Stdio::null()).spawn().unwrap();
+    let threads = format!("/proc/{}/task", serve.id());
+    wait_until("it to catch signals", || {
+        let mut threads = fs::read_dir(&threads).unwrap().flatten();
+        threads.any(|it| fs::read(it.path().join("comm")).is_ok_and(|name| name == b"signals\n"))
+    });
+    Process::signal_pid(serve.id(), Signal::SIGTERM);
+    assert_eq!(wait_for("it to exit", || serve.try_wait().unwrap()).code(), Some(0));
 }
