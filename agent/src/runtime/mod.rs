@@ -33,7 +33,8 @@ mod shared_table;
 mod shutdown;
 mod stuck;
 mod tasks;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 mod unbooked;
 

@@ -31,7 +31,7 @@ use super::{
 use crate::{
     config::Settings,
     machine::Machine,
-    model::{Cause, Frame, HostSnapshot, Key, Launch, LaunchRequest},
+    model::{Cause, Frame, FrameState, HostSnapshot, Key, Launch, LaunchRequest},
     units::Cores,
 };
 
@@ -183,7 +183,8 @@ async fn waiting_attempts_that_are_killed_together_keep_the_first_cause_and_none
     let kill = |cause| agent.attempts.kill_all(ids.clone(), Kill::new(cause, "the test", ""));
     let free_the_slot = async {
         fakes::end_frame(&agent.table, slot_holder);
-        assert!(ids.iter().all(|id| agent.table.read().is_waiting(*id)));
+        let table = agent.table.read();
+        assert!(table.live().all(|frame| table.state_of(frame) != FrameState::Preparing));
     };
     tokio::join!(biased; kill(Cause::Shutdown), kill(Cause::UserRequest), free_the_slot);
     sleep(HOUR).await;

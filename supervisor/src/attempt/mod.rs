@@ -11,7 +11,8 @@ mod handle;
 mod inner;
 mod stages;
 mod supervise;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 
 pub use handle::Handle;
