@@ -1,6 +1,6 @@
 //! `framewarden config`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
 use super::{print, settings::SettingsArgs};
@@ -8,7 +8,7 @@ use crate::config;
 
 #[derive(Subcommand)]
 pub(super) enum Config {
-    /// Fail if the settings have a mistake. Reads the service's config unless another is named
+    /// Say what was read, and fail if it cannot work. Reads the service's config unless another is named
     Check(SettingsArgs),
     /// Print each effective setting and its origin, as a config file
     Show(SettingsArgs),
@@ -17,7 +17,13 @@ pub(super) enum Config {
 pub(super) fn main(command: Config) -> Result<u8> {
     let _log = super::start_logging(tracing::Level::WARN);
     match command {
-        Config::Check(SettingsArgs { settings, .. }) => config::check(&settings).map(|()| 0),
+        Config::Check(SettingsArgs { settings, .. }) => {
+            print(&settings.provenance.describe())?;
+            config::check(&settings)?;
+            let faults = config::faults_on_this_host(&settings);
+            ensure!(faults.is_empty(), "{}", faults.join("; "));
+            print("The settings have no mistake.")
+        }
         Config::Show(SettingsArgs { settings, .. }) => {
             // Settings that are wrong are the ones that most need to be seen.
             if let Err(error) = config::check(&settings) {

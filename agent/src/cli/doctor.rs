@@ -5,18 +5,20 @@ use std::{fs, net::SocketAddr, path::Path, time::Duration};
 use anyhow::{Context, Result};
 use framewarden_proto::v1::{self, agent_client::AgentClient};
 use framewarden_supervisor::{Account, Bytes, Options, Supervisor, host::DiskSpace};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{print, settings::SettingsArgs, show};
 use crate::{
-    config::{AGENT_PORT, Containers, RunAs, Settings},
+    config::{self, AGENT_PORT, Containers, RunAs, Settings},
     hostname::Hostname,
     model::Purpose,
     net::{self, Address, Dialer},
     platform,
     runtime::neighbour_warnings,
     service::{self, Finding, Grade},
+    units::Cores,
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -75,6 +77,9 @@ pub(super) async fn main(SettingsArgs { settings, config, .. }: SettingsArgs) ->
     findings.extend(neighbours.into_iter().map(|warning| ("cores", (Grade::Warn, warning))));
     let ignored = settings.provenance.warnings.iter();
     findings.extend(ignored.map(|warning| ("config", (Grade::Warn, warning.clone()))));
+    let faults = config::faults_on_this_host(&settings).into_iter();
+    findings.extend(faults.map(|fault| ("config", (Grade::Fail, fault))));
+    findings.extend(overstated(&settings).into_iter().map(|text| ("config", (Grade::Warn, text))));
     let mut schedulers = Vec::new();
     for address in settings.schedulers() {
         schedulers.push(scheduler(&dialer, address).await);
@@ -267,6 +272,20 @@ fn owner(_: &Path) -> Option<u32> {
     None
 }
 
+/// A site may mean to offer more than there is, but more often a digit has slipped.
+fn overstated(settings: &Settings) -> Vec<String> {
+    let threads = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
+    let is_too_many = |cores: &Cores| cores.hundredths().unsigned_abs() as usize / 100 > threads;
+    let cores = settings.cores.filter(is_too_many).map(|cores| {
+        format!("{} are offered, and this host has {threads} threads", crate::text::cores(cores))
+    });
+    let refresh = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let total = Bytes(System::new_with_specifics(refresh).map_or(u64::MAX, |it| it.total_memory()));
+    let memory = settings.memory.filter(|memory| *memory > total);
+    let memory = memory.map(|memory| format!("memory is {memory}, and this host has {total}"));
+    cores.into_iter().chain(memory).collect()
+}
+
 async fn name(
     settings: &Settings,
     listening: SocketAddr,
@@ -275,12 +294,13 @@ async fn name(
     let name = Hostname::choose(&settings.identity, listening, settings.schedulers()).await?;
     let text = &name.text;
     let port = listening.port();
+    let has_scheduler = !settings.schedulers().is_empty();
     let doubts = [
         name.warning.clone(),
-        (name.in_cuebot() != text).then(|| {
+        (has_scheduler && name.in_cuebot() != text).then(|| {
             format!("Cuebot drops the domain, so it must be able to resolve {}", name.in_cuebot())
         }),
-        (port != AGENT_PORT)
+        (has_scheduler && port != AGENT_PORT)
             .then(|| format!("Cuebot uses one port for the farm, which must then be {port}")),
         agent.filter(|host| host.name != *text).map(|host| {
             format!("the running agent is {}, so a restart would make a new host", host.name)

@@ -1,10 +1,15 @@
 //! Reading the command line, with a file and the environment beneath it.
 
+use std::env;
+
 use anyhow::{Context, Result};
-use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, parser::ValueSource};
+use clap::{
+    ArgMatches, Command, CommandFactory, FromArgMatches, error::ErrorKind, parser::ValueSource,
+};
 
 use super::{
-    Cli, config::Config, output::warn, run, runs, settings::SettingsArgs, stub, submit::SubmitArgs,
+    Cli, config::Config, help, output::warn, run, runs, settings::SettingsArgs, stub,
+    submit::SubmitArgs,
 };
 use crate::{
     config::{Sources, with_file},
@@ -16,7 +21,7 @@ use crate::{
 /// Parses twice: first to learn which file is meant, then with that file's values as defaults.
 /// It never exits the process, since a reload calls it too.
 pub(super) fn parse() -> Result<Cli> {
-    let flags = Cli::command().try_get_matches()?;
+    let flags = Cli::command().try_get_matches().map_err(with_short_help)?;
     let mut cli = Cli::from_arg_matches(&flags)?;
     // The other commands that take settings are asked about the service.
     let is_serving = matches!(cli, Cli::Serve(_));
@@ -79,6 +84,16 @@ pub(super) fn parse() -> Result<Cli> {
         _ => {}
     }
     Ok(cli)
+}
+
+/// Clap can leave flags out of `-h` alone, but not commands, so this asks it again.
+fn with_short_help(error: clap::Error) -> clap::Error {
+    let is_short = match error.kind() {
+        ErrorKind::DisplayHelp => env::args_os().any(|word| word == "-h"),
+        kind => kind == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand,
+    };
+    let short = is_short.then(|| help::shorten(Cli::command()).try_get_matches().err());
+    short.flatten().unwrap_or(error)
 }
 
 /// The agent of the caller's latest `run`. It says so, since the host may have an agent of its own.

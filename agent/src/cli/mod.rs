@@ -6,6 +6,7 @@ mod connection;
 mod doctor;
 mod executor;
 mod filter;
+mod help;
 mod incidents;
 mod json;
 mod kill;

@@ -1,9 +1,11 @@
 //! What no single value's parser can know.
 
+use std::{env, path::Path};
+
 use anyhow::{Context, Result, bail, ensure};
 use framewarden_supervisor::Account;
 
-use super::{RunAs, Settings};
+use super::{RunAs, Settings, layers};
 
 pub(crate) fn check(settings: &Settings) -> Result<()> {
     for warning in settings.provenance.warnings.iter().chain(&settings.containers.warning()) {
@@ -69,4 +71,40 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What cannot work here as things stand. The agent starts in spite of these, since a share or a
+/// directory server may only be late.
+pub(crate) fn faults_on_this_host(settings: &Settings) -> Vec<String> {
+    let mut faults = layers::misspelt_variables::<Settings>();
+    let shell = &settings.frames.shell;
+    if !is_program(shell) {
+        faults.push(format!("the shell {} does not exist; correct `shell`", shell.display()));
+    }
+    let allowed = settings.allowed.allow_users.iter().filter(|name| name.parse::<u32>().is_err());
+    let fallback = settings.frames.fallback_user.iter().map(|name| ("fallback-user", name));
+    for (key, name) in allowed.map(|name| ("allow-users", name)).chain(fallback) {
+        if matches!(Account::by_name(name), Ok(None)) {
+            faults.push(format!("this host has no user {name}; correct `{key}`"));
+        }
+    }
+    let texts = [
+        ("prolog", &settings.hooks.prolog),
+        ("housekeeping", &settings.hooks.housekeeping),
+        ("health-check", &settings.health.health_check),
+        ("reboot-command", &settings.reboot_command),
+    ];
+    for (key, text) in texts {
+        let mistake = text.as_ref().and_then(|text| crate::platform::shell::mistake(shell, text));
+        faults.extend(mistake.map(|why| format!("the shell cannot read `{key}`: {why}")));
+    }
+    faults
+}
+
+fn is_program(program: &Path) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let places = env::split_paths(&path).map(|folder| folder.join(program));
+    let mut places = places.chain([program.into()]);
+    places
+        .any(|place| place.is_file() || place.with_extension(env::consts::EXE_EXTENSION).is_file())
 }

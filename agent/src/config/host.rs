@@ -73,6 +73,6 @@ pub(crate) struct Workstation {
     pub(crate) nimby_pause: Option<Duration>,
 
     /// When NIMBY applies, in local time, as in "Mon-Fri 08:00-19:00" [default: always]
-    #[arg(long, value_name = "HOURS", value_delimiter = ',')]
+    #[arg(long, value_name = "HOURS")]
     pub(crate) nimby_hours: Vec<Hours>,
 }

@@ -6,8 +6,12 @@ use chrono::{Datelike, NaiveDateTime, Timelike, Weekday};
 
 const MINUTES_A_DAY: u32 = 24 * 60;
 
+/// Periods with commas between them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Hours(Vec<Period>);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Hours {
+struct Period {
     /// The first and the last.
     days: (Weekday, Weekday),
     /// In minutes. An end that is not after its start is on the next day.
@@ -16,7 +20,13 @@ pub(crate) struct Hours {
 }
 
 impl Hours {
-    pub(crate) fn contains(self, time: NaiveDateTime) -> bool {
+    pub(crate) fn contains(&self, time: NaiveDateTime) -> bool {
+        self.0.iter().any(|period| period.contains(time))
+    }
+}
+
+impl Period {
+    fn contains(self, time: NaiveDateTime) -> bool {
         let Self { days: (first, last), start, end } = self;
         let has = |day: Weekday| day.days_since(first) <= last.days_since(first);
         let (today, minute) = (time.weekday(), time.hour() * 60 + time.minute());
@@ -55,7 +65,20 @@ impl FromStr for Hours {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::parse(text)
+        let parts: Vec<_> = text.split(',').collect();
+        let has_times = |part: &str| part.contains(|c: char| c.is_ascii_digit());
+        let has_days = |part: &str| part.contains(char::is_alphabetic);
+        // In `Mon,Wed 08:00-19:00` and `Mon 08:00-12:00,13:00-19:00`, is the first meant to carry over?
+        let is_unclear = |[first, second]: &[&str; 2]| {
+            has_days(first) && has_times(second) && has_times(first) != has_days(second)
+        };
+        if parts.array_windows().any(is_unclear) {
+            return Err("a comma begins a new period, so give each its own days and hours, as in \
+                        Mon 08:00-19:00,Wed 08:00-19:00 or Sat 00:00-24:00,Mon-Fri 08:00-19:00");
+        }
+        let periods = parts.into_iter().map(Period::parse).collect::<Option<_>>();
+        periods
+            .map(Self)
             .ok_or("expected days, hours or both, as in Sat, 22:00-06:00 or Mon-Fri 08:00-19:00")
     }
 }
@@ -71,6 +94,8 @@ mod tests {
             ("Mon-Fri 08:00-19:00", ["01T08:00", "04T18:59"], ["01T19:00", "02T12:00"]),
             ("friday 22 - 6", ["01T22:00", "02T05:59"], ["01T05:00", "02T22:00"]),
             (" Sat-Mon", ["02T00:00", "04T23:59"], ["01T23:59", "05T00:00"]),
+            ("Sat,Mon", ["02T00:00", "04T23:59"], ["03T12:00", "05T00:00"]),
+            ("Fri 8-9, Sun 8-9", ["01T08:00", "03T08:00"], ["01T09:00", "02T08:00"]),
             ("9:30-24:00", ["03T09:30", "05T23:59"], ["03T09:29", "05T00:00"]),
         ] {
             let has = |time| {
@@ -80,6 +105,9 @@ mod tests {
                     .contains(format!("2027-01-{time}:00").parse().unwrap())
             };
             assert_eq!([inside.map(has), outside.map(has)], [[true; 2], [false; 2]], "{hours}");
+        }
+        for text in ["Mon,Wed 08:00-19:00", "Mon 8-12, 13-19"] {
+            assert!(text.parse::<Hours>().unwrap_err().contains("a comma"), "{text}");
         }
         for text in ["", "Mon-", "8", "8-25", "8:60-9", "9am-5pm", "weekdays 8-9"] {
             assert!(text.parse::<Hours>().is_err(), "{text}");

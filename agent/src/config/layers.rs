@@ -2,10 +2,18 @@
 //!
 //! One clap struct thus defines a setting's name, help, default and parser for every source.
 
-use std::{collections::BTreeMap, env, error::Error, ffi::OsString, path::Path};
+use std::{
+    collections::BTreeMap,
+    env,
+    error::Error,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, Args, Command, ValueHint};
+
+use crate::text::printable;
 
 const PREFIX: &str = "FRAMEWARDEN_";
 const NO_PAUSES: &str = "frames are no longer paused for memory; remove this setting";
@@ -23,11 +31,46 @@ pub(super) struct Assignment {
 /// What a config file and the environment say together.
 #[derive(Default)]
 pub(super) struct Layer {
+    pub(super) file: Option<PathBuf>,
     /// A later assignment overrides an earlier one.
     pub(super) assignments: Vec<Assignment>,
     pub(super) warnings: Vec<String>,
     /// Where an imported config says not to switch users, if that would make every frame root's.
     pub(super) unswitched: Option<String>,
+}
+
+/// The origin of a setting that nothing gives.
+pub(super) const DEFAULT: &str = "default";
+
+/// Where the effective settings came from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Provenance {
+    pub(super) file: Option<PathBuf>,
+    /// One assignment for each setting, with no values if it is unset.
+    pub(super) effective: Vec<Assignment>,
+    /// Warnings about what was read and is not acted on.
+    pub(crate) warnings: Vec<String>,
+    /// Why the agent may not start until `run-as` is chosen.
+    pub(crate) undecided: Option<String>,
+}
+
+impl Provenance {
+    pub(super) fn is_default(&self, key: &str) -> bool {
+        self.effective.iter().any(|given| given.key == key && given.origin == DEFAULT)
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        let file = self.file.as_ref().map_or("no file".into(), |path| path.to_string_lossy());
+        let given = self.effective.iter().filter(|given| given.origin != DEFAULT);
+        let keys: Vec<_> = given.map(|given| &*given.key).collect();
+        printable(&match &keys[..] {
+            [] => format!("Read {file}. Every setting has its default."),
+            _ => format!(
+                "Read {file}. With flags and variables, these are set: {}.",
+                keys.join(", ")
+            ),
+        })
+    }
 }
 
 /// The environment variables that are not empty.

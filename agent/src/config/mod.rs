@@ -14,7 +14,6 @@ mod identity;
 mod isolation;
 pub(crate) mod layers;
 mod log_root;
-mod provenance;
 mod reload;
 mod rqd;
 mod sample;
@@ -26,7 +25,7 @@ mod tags;
 mod toml_file;
 pub(crate) mod values;
 
-pub(crate) use check::check;
+pub(crate) use check::{check, faults_on_this_host};
 pub(crate) use containers::{ContainerGpus, Containers};
 #[cfg(windows)]
 pub(crate) use drive::Drive;

@@ -8,7 +8,7 @@ use framewarden_supervisor::Bytes;
 use super::{
     AGENT_PORT, Containers, Containment, FrameSettings, HardLimit, HealthSettings, Hooks, Identity,
     Isolation, METRICS_PORT, Protection, RunAs, SCHEDULER_PORT, ShareSettings, Workstation,
-    provenance::Provenance, values,
+    layers::Provenance, values,
 };
 use crate::{
     net::{Address, Allowed, Tls},

@@ -12,8 +12,7 @@ use framewarden_supervisor::Account;
 use super::{
     Settings,
     file::File,
-    layers::{self, Assignment, Layer, Variables},
-    provenance::{self, Provenance},
+    layers::{self, Assignment, Layer, Provenance, Variables},
     rqd::{self, Dialect},
     toml_file,
 };
@@ -54,7 +53,8 @@ impl Sources {
             error
         })?;
         let dialect = dialect.or_else(|| Dialect::of_file(file.as_ref()?));
-        Self::read(file.as_ref(), dialect, &variables, Account::current().is_root())
+        let read = Self::read(file.as_ref(), dialect, &variables, Account::current().is_root())?;
+        Ok(Self(Layer { file: path.clone(), ..read.0 }))
     }
 
     fn read(
@@ -95,7 +95,7 @@ impl Sources {
             values: (matches.get_raw(arg.get_id().as_str()).into_iter().flatten())
                 .map(|value| value.to_string_lossy().into_owned())
                 .collect(),
-            origin: origin(arg).unwrap_or_else(|| provenance::DEFAULT.into()),
+            origin: origin(arg).unwrap_or_else(|| layers::DEFAULT.into()),
         });
         let is_decided = args.iter().any(|arg| arg.get_id() == "run_as" && origin(arg).is_some());
         let undecided = self.0.unswitched.as_ref().filter(|_| !is_decided).map(|origin| {
@@ -105,7 +105,8 @@ impl Sources {
                  jobs' users, or `--run-as agent` to run them all as root"
             )
         });
-        Provenance { effective: effective.collect(), undecided, warnings: self.0.warnings }
+        let effective = effective.collect();
+        Provenance { file: self.0.file, effective, undecided, warnings: self.0.warnings }
     }
 }
 

@@ -9,6 +9,8 @@ crate::cases! {
         a_flag_beats_a_variable_which_beats_the_file,
         show_gives_each_origin_and_loads_back_from_anywhere,
         config_and_job_files_are_read_as_windows_saves_them,
+        check_says_what_it_read_and_what_cannot_work,
+        short_help_leaves_tuning_to_the_long,
         a_bad_setting_stops_the_start_with_the_reason;
 }
 
@@ -119,5 +121,48 @@ fn a_bad_setting_stops_the_start_with_the_reason(setup: Setup) {
     ] {
         assert_ne!(finished.code, Some(0));
         assert_has(&finished.err, why);
+    }
+}
+
+fn check_says_what_it_read_and_what_cannot_work(setup: Setup) {
+    let site = Site::new(setup);
+    let check = |file: &str, text: &str, variable: &str| {
+        fs::write(site.path(file), text).unwrap();
+        let mut command = site.command(&["config", "check", "--config", file]);
+        Finished::from(command.env(variable, "4G").output().unwrap())
+    };
+    let good = check("a.toml", "cores = 1", "FRAMEWARDEN_MEMORY");
+    assert_eq!(good.code, Some(0), "{good:?}");
+    assert_has(&good.out, "Read a.toml. With flags and variables, these are set: cores, memory");
+
+    let mistakes = [
+        ("shell = '/bin/bassh'", "A", "the shell /bin/bassh does not exist"),
+        ("allow-users = ['nosuchuser']", "A", "no user nosuchuser"),
+        ("", "FRAMEWARDEN_MEMROY", "did you mean FRAMEWARDEN_MEMORY?"),
+        ("nimby-hours = ['Mon,Wed 08:00-19:00']", "A", "Mon 08:00-19:00,Wed 08:00-19:00"),
+        #[cfg(unix)]
+        ("prolog = 'touch ran; if then'", "A", "the shell cannot read `prolog`"),
+    ];
+    for (text, variable, why) in mistakes {
+        let said = check("a.toml", text, variable);
+        assert_ne!(said.code, Some(0), "{said:?}");
+        assert_has(&said.err, why);
+    }
+    assert!(!site.path("ran").exists());
+
+    let appended = "[Override]\nRQD_BECOME_JOB_USER=1\n[UseHostEnvVar]\nOCIO\nOVERRIDE_CUEBOT=head";
+    let said = check("rqd.conf", appended, "A").err;
+    assert_has(&said, "line 5: OVERRIDE_CUEBOT is below [UseHostEnvVar]");
+    assert!(said.contains("[Override]") && !said.contains("OCIO"), "{said}");
+}
+
+fn short_help_leaves_tuning_to_the_long(setup: Setup) {
+    let site = Site::new(setup);
+    for (command, common, rare) in
+        [(&[][..], "serve", "reconcile"), (&["serve"], "--scheduler", "--stuck-after")]
+    {
+        let [short, long] =
+            ["-h", "--help"].map(|flag| site.output(&[command, &[flag]].concat()).out);
+        assert!(short.contains(common) && !short.contains(rare) && long.contains(rare), "{short}");
     }
 }

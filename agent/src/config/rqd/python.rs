@@ -141,7 +141,13 @@ fn environment(config: &mut Translation) -> Result<()> {
         }
         all => config.set_some("pass-env", all),
     }
-    for Entry { key, origin, .. } in named {
+    for Entry { key, origin, values } in named {
+        if !values.concat().is_empty() {
+            config.warn(&format!(
+                "{origin} is below [UseHostEnvVar], which takes only names, so its value is \
+                 ignored; a setting belongs below [Override]"
+            ));
+        }
         config.set("pass-env", Found { value: key, origin });
     }
     for name in ["HOME", "MAIL"] {

@@ -29,6 +29,14 @@ pub(crate) fn command(shell: &Path, text: &str) -> Command {
     command
 }
 
+/// What the shell says of `text` without running it. Only these shells are known to take `-n` so.
+pub(crate) fn mistake(shell: &Path, text: &str) -> Option<String> {
+    ["sh", "bash", "dash", "ksh", "zsh"].iter().find(|name| shell.ends_with(name))?;
+    let mut command = std::process::Command::new(shell);
+    let said = command.arg("-n").args(args(shell, text.into())).output().ok()?;
+    (!said.status.success()).then(|| String::from_utf8_lossy(&said.stderr).trim().into())
+}
+
 /// Has a program run with exactly these words. Returns whether that is without a shell.
 pub(crate) fn set_words(spec: &mut Spec, words: Vec<String>) -> bool {
     let mut words = words.into_iter();

@@ -113,6 +113,11 @@ fn is_cmd(shell: &Path) -> bool {
     shell.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"))
 }
 
+/// `cmd.exe` cannot read text without running it.
+pub(crate) fn mistake(_shell: &Path, _text: &str) -> Option<String> {
+    None
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
