@@ -114,6 +114,12 @@ pub use store::{AttemptId, InvalidAttemptId};
 pub use supervisor::{Options, Supervisor};
 pub use uptime::Uptime;
 
+/// FNV-1a, because the value must be the same in every release.
+fn stable_hash(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
 /// Every run of a property test tries the same cases.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

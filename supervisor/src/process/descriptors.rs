@@ -7,7 +7,7 @@ use rustix::{
     fs::{Mode, OFlags},
 };
 
-use super::{Process, Socket, Streams};
+use super::{Process, Streams, facts::Socket};
 
 const STDIN: i32 = 0;
 const STDOUT: i32 = 1;

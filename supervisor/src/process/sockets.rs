@@ -7,7 +7,7 @@ use rustix::{
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use super::{Process, Socket};
+use super::{Process, facts::Socket};
 use crate::kernel_file::KernelFile;
 
 /// The host's TCP and Unix sockets at one moment, by inode.

@@ -66,12 +66,6 @@ impl Drop for SpaceLease {
     }
 }
 
-/// FNV-1a, because the value must be the same in every release.
-pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
-}
-
 impl Store {
     pub(crate) fn open(root: &Path) -> Result<Self, Error> {
         create_private(root)?;
@@ -141,7 +135,10 @@ impl Store {
     /// Tells this directory's cgroups and processes from another supervisor's. It depends on the path
     /// alone, so that they are still recognised after the directory has been wiped.
     pub(crate) fn owner_tag(&self) -> String {
-        format!("framewarden-{:016x}-", stable_hash(self.root.as_os_str().as_encoded_bytes()))
+        format!(
+            "framewarden-{:016x}-",
+            crate::stable_hash(self.root.as_os_str().as_encoded_bytes())
+        )
     }
 
     /// The caller's record of what belongs to no one attempt.

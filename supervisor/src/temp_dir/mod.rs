@@ -43,7 +43,7 @@ impl TempDir {
 
     /// The outer folder's name, which is the same for the same attempt.
     pub(crate) fn name_for(owner: &str) -> String {
-        let mut hash = crate::store::stable_hash(owner.as_bytes());
+        let mut hash = crate::stable_hash(owner.as_bytes());
         let digit = |_| {
             let digit = char::from_digit((hash % 36) as u32, 36);
             hash /= 36;

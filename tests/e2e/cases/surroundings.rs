@@ -25,12 +25,10 @@ const INHERITED: &str = "readlink /proc/self/ns/*; grep -v processes /proc/self/
 
 fn a_frame_differs_from_its_callers_shell_only_as_the_docs_say(setup: Setup) {
     let site = Site::new(setup);
-    let text = format!(
-        "umask 027; ulimit -Sn 777; ulimit -Ss 9000; export HOME=$PWD TERM=vt100 MINE=1; \
-         nice -n 3 sh -c '\"$@\" -- \"($0) > frame\" && sh -c \"($0) > shell\"' \"$1\" \"$2\" run"
-    );
+    let text = "umask 027; ulimit -Sn 777; ulimit -Ss 9000; export HOME=$PWD TERM=vt100 MINE=1; \
+         nice -n 3 sh -c '\"$@\" -- \"($0) > frame\" && sh -c \"($0) > shell\"' \"$1\" \"$2\" run";
     let said = site
-        .program("sh".as_ref(), &["-c", &text, "sh", INHERITED, framewarden().to_str().unwrap()])
+        .program("sh".as_ref(), &["-c", text, "sh", INHERITED, framewarden().to_str().unwrap()])
         .output();
     let said = Finished::from(said.unwrap());
     assert_eq!(said.code, Some(0), "{said:?}");

@@ -45,6 +45,14 @@ struct Sighting {
     fall: Bytes,
 }
 
+impl Sighting {
+    /// As a listing would have been just before its death. On a busy host the last one can be old.
+    fn grown_by(self, memory: Bytes) -> Self {
+        let machine = without(self.machine, Level { memory, swap: Bytes::ZERO });
+        Self { held: Level { memory: self.held.memory + memory, ..self.held }, machine, ..self }
+    }
+}
+
 impl EarlyoomWatch {
     pub(super) fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
         let is_gone = |it: &Sighting| it.id.find().is_none_or(|found| found.is_zombie());
@@ -52,6 +60,10 @@ impl EarlyoomWatch {
         self.vanished = self.vanished.or(just_gone.map(|_| Instant::now()));
         let sign = match seen {
             Seen::Exit { exit, largest } if is_signal(exit) => self.judge_exit(exit, largest),
+            Seen::Exit { largest, .. } if largest > self.highest_listed => {
+                let grown = largest - self.highest_listed;
+                self.recently_gone().and_then(|gone| self.judge_vanishing(&gone.grown_by(grown)))
+            }
             _ => just_gone.and_then(|gone| self.judge_vanishing(&gone)),
         };
         if let Seen::Members(members) = seen {
@@ -83,10 +95,13 @@ impl EarlyoomWatch {
         Some(())
     }
 
+    fn recently_gone(&self) -> Option<Sighting> {
+        self.largest.filter(|_| self.vanished.is_some_and(|at| at.elapsed() < WRAPPER_DELAY))
+    }
+
     /// `largest` is the kernel's high-water mark, which shows growth since the last listing.
     fn judge_exit(&mut self, exit: Exit, largest: Bytes) -> Option<String> {
-        let is_recent = self.vanished.is_some_and(|at| at.elapsed() < WRAPPER_DELAY);
-        let gone = self.largest.filter(|_| is_recent);
+        let gone = self.recently_gone();
         let mut held = gone.map(|gone| gone.held).unwrap_or_default();
         if largest > self.highest_listed {
             held.memory = held.memory.max(largest);
