@@ -54,11 +54,12 @@ pub(crate) struct Streams {
     /// Every pipe that it can write to.
     pub(crate) written_pipes: Vec<u64>,
     pub(crate) has_unread_input: bool,
+    #[cfg(unix)]
     pub(crate) sockets: Vec<Socket>,
 }
 
+#[cfg(unix)]
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(windows, expect(dead_code, reason = "Windows does not show what a process has open"))]
 pub(crate) struct Socket {
     pub(crate) descriptor: i32,
     pub(crate) inode: u64,
