@@ -2,32 +2,21 @@
 
 mod api;
 mod cli;
-mod config;
-mod framelog;
-mod hostname;
-mod machine;
 mod metrics;
-mod model;
 mod net;
 mod opencue;
-mod platform;
-mod runtime;
 mod serve;
 mod service;
 mod stub;
-mod text;
-mod units;
-mod usage_log;
+
+use framewarden_model::{self as model, text, units};
+use framewarden_runtime::{self as runtime, config, framelog, hostname, machine, platform};
 
 fn main() -> std::process::ExitCode {
     // In a keeper, this does not return.
-    framewarden_supervisor::Keeper::<model::Purpose>::this_program();
+    framewarden_supervisor::Keeper::<runtime::Purpose>::this_program();
     cli::main()
 }
 
-/// Every run of a property test tries the same cases.
 #[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
+use model::testing::seeded;

@@ -19,7 +19,7 @@ use crate::{
     machine::Machine,
     metrics::{self, Metrics, Page},
     model::Table,
-    net::{self, Authorizer, Listener, MAX_REQUEST_BYTES},
+    net::{self, Authorizer, Dialer, Listener, MAX_REQUEST_BYTES},
     opencue::{Rqd, Uplink},
     platform,
     runtime::{Agent, Inputs, refresh_images, spawn_essential},
@@ -55,7 +55,7 @@ impl Server {
                 "cannot check the files and accounts that the settings name: {cause}"
             ),
         }
-        let uplink = Uplink::new(settings.schedulers().into(), settings.tls.client.dialer()?);
+        let uplink = Uplink::new(settings.schedulers().into(), Dialer::new(&settings.tls.client)?);
         let anchor = match &settings.frames_unit {
             Some(unit) => Some(platform::anchor_of(unit).await?),
             None => None,

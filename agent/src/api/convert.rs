@@ -14,7 +14,7 @@ use crate::{
         Assigned, Cause, Filter, FrameState, HoldKind, Key, MAX_NAME, NoMatch, Reason, Refusal,
         Resources, explain,
     },
-    runtime::{LaunchError, Unacknowledgeable, Unreadable},
+    runtime::LaunchError,
     units::{Cores, epoch_millis},
 };
 
@@ -33,169 +33,137 @@ impl From<Invalid> for tonic::Status {
     }
 }
 
-impl From<NoMatch> for tonic::Status {
-    fn from(error: NoMatch) -> Self {
-        match error {
-            NoMatch::Unknown(_) => Self::not_found(error.to_string()),
-            NoMatch::Ambiguous { .. } => Self::invalid_argument(error.to_string()),
+pub(crate) fn no_match(error: NoMatch) -> tonic::Status {
+    match error {
+        NoMatch::Unknown(_) => tonic::Status::not_found(error.to_string()),
+        NoMatch::Ambiguous { .. } => tonic::Status::invalid_argument(error.to_string()),
+    }
+}
+
+pub(crate) fn refusal(error: LaunchError) -> tonic::Status {
+    let code = match &error {
+        LaunchError::Invalid(_) | LaunchError::Refused(Refusal::Duplicate(_)) => {
+            Code::InvalidArgument
         }
-    }
-}
-
-impl From<LaunchError> for tonic::Status {
-    fn from(error: LaunchError) -> Self {
-        let code = match &error {
-            LaunchError::Invalid(_) | LaunchError::Refused(Refusal::Duplicate(_)) => {
-                Code::InvalidArgument
-            }
-            LaunchError::Refused(Refusal::KeyTaken(_)) => Code::AlreadyExists,
-            LaunchError::Refused(Refusal::Cancelled) | LaunchError::Unrecorded(_) => {
-                Code::FailedPrecondition
-            }
-            LaunchError::Refused(Refusal::Held(_) | Refusal::NoRoom { .. }) => Code::Aborted,
-            LaunchError::Stalled => Code::Unavailable,
-        };
-        Self::new(code, error.to_string())
-    }
-}
-
-impl From<Unreadable> for tonic::Status {
-    fn from(error: Unreadable) -> Self {
-        Self::failed_precondition(error.to_string())
-    }
-}
-
-impl From<Unacknowledgeable> for tonic::Status {
-    fn from(error: Unacknowledgeable) -> Self {
-        Self::failed_precondition(error.to_string())
-    }
-}
-
-impl From<v1::Filter> for Filter {
-    fn from(v1::Filter { since_ms, job, layer, user, failed }: v1::Filter) -> Self {
-        Self { since: since_ms, job, layer, user, only_failed: failed }
-    }
-}
-
-impl From<Assigned> for v1::Assigned {
-    fn from(assigned: Assigned) -> Self {
-        match assigned {
-            Assigned::Threads => Self::Threads,
-            Assigned::HasSmt => Self::HasSmt,
-            Assigned::GpuIndices => Self::GpuIndices,
+        LaunchError::Refused(Refusal::KeyTaken(_)) => Code::AlreadyExists,
+        LaunchError::Refused(Refusal::Cancelled) | LaunchError::Unrecorded(_) => {
+            Code::FailedPrecondition
         }
+        LaunchError::Refused(Refusal::Held(_) | Refusal::NoRoom { .. }) => Code::Aborted,
+        LaunchError::Stalled => Code::Unavailable,
+    };
+    tonic::Status::new(code, error.to_string())
+}
+
+pub(crate) fn impossible(error: impl ToString) -> tonic::Status {
+    tonic::Status::failed_precondition(error.to_string())
+}
+
+pub(crate) fn read_filter(v1::Filter { since_ms, job, layer, user, failed }: v1::Filter) -> Filter {
+    Filter { since: since_ms, job, layer, user, only_failed: failed }
+}
+
+pub(crate) fn write_assigned(assigned: Assigned) -> v1::Assigned {
+    match assigned {
+        Assigned::Threads => v1::Assigned::Threads,
+        Assigned::HasSmt => v1::Assigned::HasSmt,
+        Assigned::GpuIndices => v1::Assigned::GpuIndices,
     }
 }
 
-impl From<Key> for v1::AttemptKey {
-    fn from(Key { resource_id, frame_id, start_time }: Key) -> Self {
-        Self { resource_id, frame_id, dispatch_time_ms: start_time }
+pub(crate) fn write_key(Key { resource_id, frame_id, start_time }: Key) -> v1::AttemptKey {
+    v1::AttemptKey { resource_id, frame_id, dispatch_time_ms: start_time }
+}
+
+pub(crate) fn read_key(key: v1::AttemptKey) -> Result<Key, Invalid> {
+    let v1::AttemptKey { resource_id, frame_id, dispatch_time_ms } = key;
+    if frame_id.is_empty() || frame_id.len().max(resource_id.len()) > MAX_NAME {
+        return Err(Invalid::Key);
+    }
+    Ok(Key { resource_id, frame_id, start_time: dispatch_time_ms })
+}
+
+pub(crate) fn write_resources(Resources { cores, gpus, memory }: Resources) -> v1::Resources {
+    v1::Resources { cores: cores.as_f64(), gpus, memory_kib: memory.kib() }
+}
+
+pub(crate) fn read_resources(
+    v1::Resources { cores, gpus, memory_kib }: v1::Resources,
+) -> Result<Resources, Invalid> {
+    let cores = Cores::from_f64(cores).ok_or(Invalid::Cores(cores))?;
+    Ok(Resources { cores, gpus, memory: Bytes::from_kib(memory_kib) })
+}
+
+pub(crate) fn write_hold_kind(kind: HoldKind) -> v1::HoldKind {
+    match kind {
+        HoldKind::ShuttingDown => v1::HoldKind::Leaving,
+        HoldKind::Drained => v1::HoldKind::Drained,
+        HoldKind::MemoryPressure => v1::HoldKind::MemoryPressure,
+        HoldKind::StuckFrame => v1::HoldKind::StuckFrame,
+        HoldKind::DesktopInUse => v1::HoldKind::DesktopInUse,
+        HoldKind::FramesUnitLost => v1::HoldKind::FramesUnitLost,
+        HoldKind::StateDisk => v1::HoldKind::StateDisk,
+        HoldKind::NoPids => v1::HoldKind::NoPids,
+        HoldKind::MemoryUnreadable => v1::HoldKind::MemoryUnreadable,
+        HoldKind::ReportBacklog => v1::HoldKind::ReportBacklog,
+        HoldKind::HealthCheck => v1::HoldKind::HealthCheck,
+        HoldKind::Drives => v1::HoldKind::Drives,
+        HoldKind::FailedLaunches => v1::HoldKind::FailedLaunches,
     }
 }
 
-impl TryFrom<v1::AttemptKey> for Key {
-    type Error = Invalid;
-    fn try_from(key: v1::AttemptKey) -> Result<Self, Invalid> {
-        let v1::AttemptKey { resource_id, frame_id, dispatch_time_ms } = key;
-        if frame_id.is_empty() || frame_id.len().max(resource_id.len()) > MAX_NAME {
-            return Err(Invalid::Key);
-        }
-        Ok(Self { resource_id, frame_id, start_time: dispatch_time_ms })
+pub(crate) fn write_state(state: FrameState) -> v1::FrameState {
+    match state {
+        FrameState::Waiting => v1::FrameState::Waiting,
+        FrameState::Preparing => v1::FrameState::Preparing,
+        FrameState::Running => v1::FrameState::Running,
+        FrameState::Ending => v1::FrameState::Ending,
+        FrameState::Stuck => v1::FrameState::Stuck,
+        FrameState::Housekeeping => v1::FrameState::Housekeeping,
+        FrameState::Finished => v1::FrameState::Finished,
     }
 }
 
-impl From<Resources> for v1::Resources {
-    fn from(Resources { cores, gpus, memory }: Resources) -> Self {
-        Self { cores: cores.as_f64(), gpus, memory_kib: memory.kib() }
-    }
-}
-
-impl TryFrom<v1::Resources> for Resources {
-    type Error = Invalid;
-    fn try_from(v1::Resources { cores, gpus, memory_kib }: v1::Resources) -> Result<Self, Invalid> {
-        let cores = Cores::from_f64(cores).ok_or(Invalid::Cores(cores))?;
-        Ok(Self { cores, gpus, memory: Bytes::from_kib(memory_kib) })
-    }
-}
-
-impl From<HoldKind> for v1::HoldKind {
-    fn from(kind: HoldKind) -> Self {
-        match kind {
-            HoldKind::ShuttingDown => Self::Leaving,
-            HoldKind::Drained => Self::Drained,
-            HoldKind::MemoryPressure => Self::MemoryPressure,
-            HoldKind::StuckFrame => Self::StuckFrame,
-            HoldKind::DesktopInUse => Self::DesktopInUse,
-            HoldKind::FramesUnitLost => Self::FramesUnitLost,
-            HoldKind::StateDisk => Self::StateDisk,
-            HoldKind::NoPids => Self::NoPids,
-            HoldKind::MemoryUnreadable => Self::MemoryUnreadable,
-            HoldKind::ReportBacklog => Self::ReportBacklog,
-            HoldKind::HealthCheck => Self::HealthCheck,
-            HoldKind::Drives => Self::Drives,
-            HoldKind::FailedLaunches => Self::FailedLaunches,
-        }
-    }
-}
-
-impl From<FrameState> for v1::FrameState {
-    fn from(state: FrameState) -> Self {
-        match state {
-            FrameState::Waiting => Self::Waiting,
-            FrameState::Preparing => Self::Preparing,
-            FrameState::Running => Self::Running,
-            FrameState::Ending => Self::Ending,
-            FrameState::Stuck => Self::Stuck,
-            FrameState::Housekeeping => Self::Housekeeping,
-            FrameState::Finished => Self::Finished,
-        }
-    }
-}
-
-impl From<Cause> for v1::KillCause {
-    fn from(cause: Cause) -> Self {
-        match cause {
-            Cause::MemoryLimit => Self::FrameOverboard,
-            Cause::HostOutOfMemory => Self::HostUnderOom,
-            Cause::Timeout => Self::FrameTimedOut,
-            Cause::LogTimeout => Self::FrameLluTimedOut,
-            Cause::NotBooked => Self::FrameVerificationFailure,
-            Cause::UserRequest => Self::UserRequest,
-            Cause::BookingWithdrawn => Self::BookingWithdrawn,
-            Cause::Shutdown => Self::Shutdown,
-            Cause::Hung => Self::FrameHung,
-            Cause::DesktopInUse => Self::DesktopInUse,
-            Cause::LogTooLarge => Self::LogTooLarge,
-            Cause::OutputIncomplete => Self::OutputIncomplete,
-            Cause::LaunchFailed(_) => Self::LaunchFailed,
-            Cause::Lost => Self::Lost,
-        }
+pub(crate) fn write_kill_cause(cause: Cause) -> v1::KillCause {
+    match cause {
+        Cause::MemoryLimit => v1::KillCause::FrameOverboard,
+        Cause::HostOutOfMemory => v1::KillCause::HostUnderOom,
+        Cause::Timeout => v1::KillCause::FrameTimedOut,
+        Cause::LogTimeout => v1::KillCause::FrameLluTimedOut,
+        Cause::NotBooked => v1::KillCause::FrameVerificationFailure,
+        Cause::UserRequest => v1::KillCause::UserRequest,
+        Cause::BookingWithdrawn => v1::KillCause::BookingWithdrawn,
+        Cause::Shutdown => v1::KillCause::Shutdown,
+        Cause::Hung => v1::KillCause::FrameHung,
+        Cause::DesktopInUse => v1::KillCause::DesktopInUse,
+        Cause::LogTooLarge => v1::KillCause::LogTooLarge,
+        Cause::OutputIncomplete => v1::KillCause::OutputIncomplete,
+        Cause::LaunchFailed(_) => v1::KillCause::LaunchFailed,
+        Cause::Lost => v1::KillCause::Lost,
     }
 }
 
 /// `None` if the number is unspecified, unknown, or no cause that can be asked for.
 pub(crate) fn requested_cause(number: i32) -> Option<Cause> {
-    Cause::KILLS.into_iter().find(|cause| v1::KillCause::from(*cause) as i32 == number)
+    Cause::KILLS.into_iter().find(|cause| write_kill_cause(*cause) as i32 == number)
 }
 
-impl From<Reason<'_>> for v1::Cause {
-    fn from(Reason { cause, by, evidence, at }: Reason<'_>) -> Self {
-        let launch_failure = match cause {
-            Cause::LaunchFailed(LaunchFault::UnknownUser) => v1::LaunchFailure::UnknownUser,
-            Cause::LaunchFailed(LaunchFault::LogUnusable) => v1::LaunchFailure::LogUnusable,
-            Cause::LaunchFailed(LaunchFault::PrologFailed) => v1::LaunchFailure::PrologFailed,
-            Cause::LaunchFailed(LaunchFault::PrologTimedOut) => v1::LaunchFailure::PrologTimedOut,
-            Cause::LaunchFailed(LaunchFault::ImageUnusable) => v1::LaunchFailure::ImageUnusable,
-            Cause::LaunchFailed(_) => v1::LaunchFailure::SpawnFailed,
-            _ => v1::LaunchFailure::Unspecified,
-        };
-        Self {
-            kind: v1::KillCause::from(cause).into(),
-            by: by.into(),
-            evidence: evidence.into(),
-            time_ms: epoch_millis(at),
-            launch_failure: launch_failure.into(),
-        }
+pub(crate) fn write_cause(Reason { cause, by, evidence, at }: Reason<'_>) -> v1::Cause {
+    let launch_failure = match cause {
+        Cause::LaunchFailed(LaunchFault::UnknownUser) => v1::LaunchFailure::UnknownUser,
+        Cause::LaunchFailed(LaunchFault::LogUnusable) => v1::LaunchFailure::LogUnusable,
+        Cause::LaunchFailed(LaunchFault::PrologFailed) => v1::LaunchFailure::PrologFailed,
+        Cause::LaunchFailed(LaunchFault::PrologTimedOut) => v1::LaunchFailure::PrologTimedOut,
+        Cause::LaunchFailed(LaunchFault::ImageUnusable) => v1::LaunchFailure::ImageUnusable,
+        Cause::LaunchFailed(_) => v1::LaunchFailure::SpawnFailed,
+        _ => v1::LaunchFailure::Unspecified,
+    };
+    v1::Cause {
+        kind: write_kill_cause(cause).into(),
+        by: by.into(),
+        evidence: evidence.into(),
+        time_ms: epoch_millis(at),
+        launch_failure: launch_failure.into(),
     }
 }
 
@@ -272,7 +240,7 @@ mod tests {
         let others = faults.map(Cause::LaunchFailed).into_iter().chain([Cause::Lost]);
         for cause in Cause::KILLS.into_iter().chain(others) {
             let at = std::time::SystemTime::now();
-            let wire = v1::Cause::from(Reason { cause, by: "", evidence: "", at });
+            let wire = write_cause(Reason { cause, by: "", evidence: "", at });
             assert_eq!(names::cause(wire.kind()), cause.name());
             assert_eq!(names::launch_failure(&wire).as_deref(), cause.launch_failure());
         }

@@ -7,12 +7,7 @@ use framewarden_supervisor::{Ending, Kill};
 use tonic::Status;
 
 use super::{convert, ownership::require_owner, task::to_completion, view};
-use crate::{
-    model::{Key, NoMatch},
-    net::Caller,
-    runtime::Agent,
-    text::excerpt,
-};
+use crate::{model::NoMatch, net::Caller, runtime::Agent, text::excerpt};
 
 pub(super) async fn kill(
     agent: &Arc<Agent>,
@@ -33,7 +28,7 @@ pub(super) async fn kill(
         excerpt(&request.reason, 2048),
     );
 
-    let id = match request.attempt.map(Key::try_from).transpose()? {
+    let id = match request.attempt.map(convert::read_key).transpose()? {
         Some(key) => {
             require_owner(caller, agent.table.read().named_by(&key), "kill")?;
             let control = agent.control.clone();
@@ -42,7 +37,7 @@ pub(super) async fn kill(
         }
         None => match agent.table.read().find(&request.id) {
             Err(NoMatch::Unknown(_)) => None,
-            found => Some(found?.id),
+            found => Some(found.map_err(convert::no_match)?.id),
         },
     };
     let Some(id) = id else {

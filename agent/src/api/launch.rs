@@ -115,7 +115,7 @@ fn reservation_and_limit(
     reservation: Option<v1::Resources>,
     limits: &v1::Limits,
 ) -> Result<(Resources, Option<Bytes>), InvalidLaunch> {
-    let reservation = Resources::try_from(reservation.unwrap_or_default())?;
+    let reservation = convert::read_resources(reservation.unwrap_or_default())?;
     match given(limits.memory_kib).map(Bytes::from_kib) {
         _ if reservation.cores == Cores::ZERO => Err(InvalidLaunch::Cores),
         Some(limit) if limit < reservation.memory => {
@@ -162,8 +162,9 @@ fn labels(labels: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, 
 
 fn assigned(wanted: BTreeMap<String, i32>) -> Result<BTreeMap<String, Assigned>, InvalidLaunch> {
     let read = |(name, number): (String, i32)| {
-        let known =
-            Assigned::ALL.into_iter().find(|known| v1::Assigned::from(*known) as i32 == number);
+        let known = Assigned::ALL
+            .into_iter()
+            .find(|known| convert::write_assigned(*known) as i32 == number);
         known.ok_or_else(|| InvalidLaunch::Assigned(excerpt(&name, 200))).map(|known| (name, known))
     };
     wanted.into_iter().map(read).collect()

@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::ControlFlow};
 use framewarden_proto::v1::{self, ListFramesRequest, ListFramesResponse};
 use tonic::Status;
 
-use super::{view, watch::Cursor};
+use super::{convert, view, watch::Cursor};
 use crate::{
     model::{Filter, Frame, Phase, Record, Table},
     net::Caller,
@@ -30,7 +30,7 @@ pub(super) async fn answer(
     caller: &Caller,
     request: ListFramesRequest,
 ) -> Result<ListFramesResponse, Status> {
-    let filter = Filter::from(request.filter.unwrap_or_default());
+    let filter = convert::read_filter(request.filter.unwrap_or_default());
     // First, so that a call which waits for its turn at the records holds no list meanwhile.
     let mut frames = Vec::new();
     if request.include_finished && filter.since > 0 {
@@ -61,5 +61,5 @@ async fn compact(agent: &Agent, filter: Filter) -> Result<Vec<v1::Frame>, Status
         }
         if frames.len() > enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    Ok(agent.accounting.read(Vec::new(), add).await?)
+    agent.accounting.read(Vec::new(), add).await.map_err(convert::impossible)
 }

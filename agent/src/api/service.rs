@@ -7,11 +7,11 @@ use framewarden_supervisor::AttemptId;
 use tonic::{Request, Response, Status};
 
 use super::{
-    kill, launch, list, log, ownership::require_owner, pause, task::to_completion, usage::Layers,
-    view, watch,
+    convert, kill, launch, list, log, ownership::require_owner, pause, task::to_completion,
+    usage::Layers, view, watch,
 };
 use crate::{
-    model::{self, Key, NoMatch, PauseCause, Phase, Record, Refusal, TOKEN_VARIABLE},
+    model::{self, NoMatch, PauseCause, Phase, Record, Refusal, TOKEN_VARIABLE},
     net::{Answer, Authorizer, Caller},
     runtime::{Agent, HousekeepingKill, LaunchError, Launched},
     text::{excerpt, printable},
@@ -29,7 +29,7 @@ impl Api {
     }
 
     fn find(&self, text: &str) -> Result<AttemptId, Status> {
-        Ok(self.agent.table.read().find(&excerpt(text, 4096))?.id)
+        Ok(self.agent.table.read().find(&excerpt(text, 4096)).map_err(convert::no_match)?.id)
     }
 
     /// The token alone is not enough, since a frame that prints its environment publishes it.
@@ -52,7 +52,7 @@ impl Api {
     fn view(&self, id: AttemptId, caller: &Caller) -> Result<Frame, Status> {
         let table = self.agent.table.read();
         let frame = table.get(id).map(|frame| view::frame(&table, frame, caller));
-        Ok(frame.ok_or_else(|| NoMatch::Unknown(id.to_string()))?)
+        frame.ok_or_else(|| convert::no_match(NoMatch::Unknown(id.to_string())))
     }
 }
 
@@ -97,14 +97,15 @@ impl agent_server::Agent for Api {
     }
 
     async fn get_usage(&self, request: Request<GetUsageRequest>) -> Answer<GetUsageResponse> {
-        let filter = model::Filter::from(request.into_inner().filter.unwrap_or_default());
+        let filter = convert::read_filter(request.into_inner().filter.unwrap_or_default());
         let add = move |layers: &mut Layers, record: &Record<'_>| {
             if filter.matches(record) {
                 layers.add(record);
             }
             ControlFlow::Continue(())
         };
-        Ok(Response::new(self.agent.accounting.read(Layers::default(), add).await?.finish()))
+        let layers = self.agent.accounting.read(Layers::default(), add).await;
+        Ok(Response::new(layers.map_err(convert::impossible)?.finish()))
     }
 
     async fn launch(&self, request: Request<LaunchRequest>) -> Answer<LaunchResponse> {
@@ -116,7 +117,7 @@ impl agent_server::Agent for Api {
             agent.launcher.launch(request).await.map_err(|error| match error {
                 // OpenCue calls this invalid. It passes, once the earlier attempt has died.
                 LaunchError::Refused(Refusal::Duplicate(_)) => Status::aborted(error.to_string()),
-                other => other.into(),
+                other => convert::refusal(other),
             })
         };
         let Launched { id, is_repeat } = to_completion(launch).await?.inspect_err(|refusal| {
@@ -136,7 +137,9 @@ impl agent_server::Agent for Api {
         let id = request.get_ref().attempt_id.parse::<AttemptId>();
         let id = id.map_err(|error| Status::invalid_argument(error.to_string()))?;
         let control = self.agent.control.clone();
-        to_completion(async move { control.acknowledge(id).await }).await??;
+        to_completion(async move { control.acknowledge(id).await })
+            .await?
+            .map_err(convert::impossible)?;
         Ok(Response::new(AcknowledgeResponse {}))
     }
 
@@ -169,13 +172,13 @@ impl agent_server::Agent for Api {
     async fn reconcile(&self, request: Request<ReconcileRequest>) -> Answer<ReconcileResponse> {
         let by = Caller::of(&request).to_string();
         let ReconcileRequest { scheduler_epoch, fence, keep } = request.into_inner();
-        let keep: Result<Vec<_>, _> = keep.into_iter().map(Key::try_from).collect();
+        let keep: Result<Vec<_>, _> = keep.into_iter().map(convert::read_key).collect();
         let keep = keep?;
         let unknown = keep
             .iter()
             .filter(|key| self.agent.table.read().named_by(key).is_none())
             .cloned()
-            .map(Into::into)
+            .map(convert::write_key)
             .collect();
         let control = self.agent.control.clone();
         let reconcile = async move { control.reconcile(by, scheduler_epoch, fence, &keep).await };
@@ -183,7 +186,7 @@ impl agent_server::Agent for Api {
         let released =
             released.map_err(|replaced| Status::failed_precondition(replaced.to_string()))?;
         Ok(Response::new(ReconcileResponse {
-            released: released.into_iter().map(Into::into).collect(),
+            released: released.into_iter().map(convert::write_key).collect(),
             unknown,
         }))
     }
@@ -205,13 +208,13 @@ impl agent_server::Agent for Api {
                 "request_id must have 1 to 64 bytes, so that a repeat can be told",
             ));
         }
-        let part = resources.unwrap_or_default().try_into()?;
+        let part = convert::read_resources(resources.unwrap_or_default())?;
         let control = self.agent.control.clone();
         let left =
             to_completion(async move { control.release(id, &request_id, part).await }).await?;
         let left = left.map_err(|error| Status::resource_exhausted(error.to_string()))?;
         Ok(Response::new(ReleaseResponse {
-            left: Some(left.into()),
+            left: Some(convert::write_resources(left)),
             is_anything_left: !left.is_empty(),
         }))
     }

@@ -33,7 +33,7 @@ pub(super) fn host(host: &HostSnapshot, reading: &Reading) -> v1::Host {
         pressure: Some(convert::write_reading(reading)),
         total_gpus: host.total.gpus,
         idle_gpus: host.idle.gpus,
-        in_housekeeping: Some(host.in_housekeeping.into()),
+        in_housekeeping: Some(convert::write_resources(host.in_housekeeping)),
         fence: host.fence,
         refusals: Vec::new(),
         gpus: host.gpus.iter().map(gpu).collect(),
@@ -54,7 +54,7 @@ fn gpu(gpu: &Gpu) -> v1::Gpu {
 
 fn hold(hold: &Hold) -> v1::Hold {
     v1::Hold {
-        kind: v1::HoldKind::from(hold.kind).into(),
+        kind: convert::write_hold_kind(hold.kind).into(),
         reason: hold.to_string(),
         is_fault: hold.kind.is_fault(),
     }
@@ -83,7 +83,7 @@ pub(super) fn summary(table: &Table, frame: &Frame, caller: &Caller) -> v1::Fram
     };
     let common = v1::Frame {
         attempt_id: id.to_string(),
-        state: v1::FrameState::from(table.state_of(frame)).into(),
+        state: convert::write_state(table.state_of(frame)).into(),
         frame_id: launch.key.frame_id.clone(),
         resource_id: launch.key.resource_id.clone(),
         dispatch_time_ms: launch.key.start_time,
@@ -105,7 +105,7 @@ pub(super) fn summary(table: &Table, frame: &Frame, caller: &Caller) -> v1::Fram
         gpus: launch.gpus,
         cpus: launch.assignment.cpus(),
         gpu_indices: launch.assignment.gpus.clone(),
-        held: Some(table.ledger.held_by(*id).into()),
+        held: Some(convert::write_resources(table.ledger.held_by(*id))),
         reserved_memory_kib: launch.reserved_memory.map_or(0, Bytes::kib),
         memory_limit_kib: launch.enforced_limit.map_or(0, Bytes::kib),
         ..v1::Frame::default()
@@ -119,14 +119,14 @@ pub(super) fn summary(table: &Table, frame: &Frame, caller: &Caller) -> v1::Fram
             usage: Some(with_gpus(&status.usage)),
             progress: status.progress.map(progress),
             pause: frame.paused().map(pause),
-            cause: status.kill.as_ref().map(|kill| Reason::of_kill(kill).into()),
+            cause: status.kill.as_ref().map(Reason::of_kill).map(convert::write_cause),
             ..common
         },
         Phase::Housekeeping(ended) | Phase::Finished(ended) => v1::Frame {
             start_time_ms: epoch_millis(ended.started),
             run_seconds: ended.run_time.as_secs_f64(),
             usage: Some(with_gpus(&ended.usage)),
-            cause: Reason::of_outcome(ended).map(Into::into),
+            cause: Reason::of_outcome(ended).map(convert::write_cause),
             outcome: Some(v1::Outcome {
                 awaits_acknowledgement: table.awaits_acknowledgement(frame),
                 ..outcome(launch, ended, note.delivery, caller)
@@ -171,7 +171,9 @@ pub(super) fn compact(record: &Record<'_>) -> v1::Frame {
         start_time_ms: record.started,
         run_seconds: record.run_time.as_secs_f64(),
         usage: Some(usage),
-        cause: record.cause().map(|cause| Reason { cause, by: "", evidence: "", at }.into()),
+        cause: record
+            .cause()
+            .map(|cause| convert::write_cause(Reason { cause, by: "", evidence: "", at })),
         outcome: Some(outcome),
         is_compact: true,
         ..v1::Frame::default()

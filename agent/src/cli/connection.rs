@@ -11,7 +11,7 @@ use super::print;
 use crate::{
     config::AGENT_PORT,
     model::AGENT_VARIABLE,
-    net::{self, Address, Answer, ClientTls},
+    net::{self, Address, Answer, ClientTls, Dialer},
     text::printable_json,
 };
 
@@ -81,7 +81,7 @@ impl Target {
 
     /// A client for many calls, or a stream. It connects when it is first used.
     pub(super) fn client(&self) -> Result<Client> {
-        Ok(client_on(self.tls.dialer()?.channel(&self.agent)?))
+        Ok(client_on(Dialer::new(&self.tls)?.channel(&self.agent)?))
     }
 
     pub(super) fn explain(&self, status: &Status) -> Error {
@@ -140,7 +140,7 @@ impl Peer<'_> {
     where
         F: Future<Output = Answer<T>>,
     {
-        let dialer = self.tls.dialer()?;
+        let dialer = Dialer::new(self.tls)?;
         let mut tried = 0;
         loop {
             tried += 1;

@@ -13,10 +13,9 @@ use super::{print, settings::SettingsArgs, show};
 use crate::{
     config::{self, AGENT_PORT, Containers, RunAs, Settings},
     hostname::Hostname,
-    model::Purpose,
     net::{self, Address, Dialer},
     platform,
-    runtime::neighbour_warnings,
+    runtime::{Purpose, neighbour_warnings},
     service::{self, Finding, Grade},
     units::Cores,
 };
@@ -27,7 +26,7 @@ const SERVICE_STATUS: &str =
 
 pub(super) async fn main(SettingsArgs { settings, config, .. }: SettingsArgs) -> Result<u8> {
     let mut findings = Vec::new();
-    let dialer = settings.tls.acceptor().and_then(|_| settings.tls.client.dialer());
+    let dialer = settings.tls.acceptor().and_then(|_| Dialer::new(&settings.tls.client));
     let dialer = match dialer {
         Ok(dialer) => dialer,
         Err(error) => {
@@ -37,7 +36,7 @@ pub(super) async fn main(SettingsArgs { settings, config, .. }: SettingsArgs) ->
     };
     let listening = listen_address(&settings).await?;
     let agent =
-        ask_agent(&settings.tls.towards_self().dialer().unwrap_or_default(), listening).await;
+        ask_agent(&Dialer::new(&settings.tls.towards_self()).unwrap_or_default(), listening).await;
 
     findings.push((
         "agent",

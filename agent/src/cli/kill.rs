@@ -11,7 +11,12 @@ use super::{
     connection::{Client, Connection},
     json, show,
 };
-use crate::{api::names, config::values, model::Cause, text};
+use crate::{
+    api::{convert, names},
+    config::values,
+    model::Cause,
+    text,
+};
 
 #[derive(Args)]
 pub(super) struct KillArgs {
@@ -138,7 +143,7 @@ fn attempt_key(text: &str) -> Result<v1::AttemptKey, &'static str> {
 /// Takes `frame_overboard`, `frame-overboard` and `FrameOverboard` alike.
 fn requestable_cause(text: &str) -> Result<v1::KillCause, String> {
     let letters = |name: &str| name.replace(['_', '-', ' '], "").to_lowercase();
-    let causes = Cause::KILLS.map(v1::KillCause::from);
+    let causes = Cause::KILLS.map(convert::write_kill_cause);
     let found = causes.into_iter().find(|known| letters(&names::cause(*known)) == letters(text));
     found.ok_or_else(|| format!("the causes are {}", causes.map(names::cause).join(", ")))
 }

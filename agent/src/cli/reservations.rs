@@ -14,7 +14,12 @@ use super::{
     kill::Wait,
     show,
 };
-use crate::{api::names, config::values, model::Resources, model::TOKEN_VARIABLE, units::Cores};
+use crate::{
+    api::{convert, names},
+    config::values,
+    model::{Resources, TOKEN_VARIABLE},
+    units::Cores,
+};
 
 #[derive(Args)]
 pub(super) struct ReleaseArgs {
@@ -84,10 +89,11 @@ pub(super) async fn release(
     };
     let part = match all {
         true => v1::Resources { cores: Cores::MAX, gpus: u32::MAX, memory_kib: u64::MAX },
-        false => {
-            Resources { cores: cores.unwrap_or_default(), gpus, memory: memory.unwrap_or_default() }
-                .into()
-        }
+        false => convert::write_resources(Resources {
+            cores: cores.unwrap_or_default(),
+            gpus,
+            memory: memory.unwrap_or_default(),
+        }),
     };
     let request = v1::ReleaseRequest {
         frame: Some(frame),

@@ -14,7 +14,7 @@ use futures_util::future::join_all;
 use tempfile::TempDir;
 use tokio::time::timeout;
 
-use crate::{model::Purpose, platform};
+use crate::{platform, runtime::Purpose};
 
 const PREFIX: &str = "framewarden-run-";
 /// Has the agent's address and the job's name, with a space between.

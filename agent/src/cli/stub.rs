@@ -8,7 +8,7 @@ use tracing::Level;
 use super::{StopSignals, executor, progress::Progress};
 use crate::{
     config::SCHEDULER_PORT,
-    net::{Address, Allowed, Listener, Tls},
+    net::{Address, Allowed, Dialer, Listener, Tls},
     stub::{Job, JobArgs, Stub},
     text,
     units::epoch_millis,
@@ -86,7 +86,7 @@ impl Args {
             "The stub is waiting for {agents}; start each with `framewarden serve --scheduler {address}`."
         ));
         let epoch = self.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs());
-        Stub::start(listener, self.tls.client.dialer()?, self.allowed, epoch, self.agents)
+        Stub::start(listener, Dialer::new(&self.tls.client)?, self.allowed, epoch, self.agents)
     }
 }
 

@@ -14,7 +14,7 @@ use prometheus_client::{
 
 use super::gauges::{Labels, variants};
 use crate::{
-    api::names,
+    api::{convert, names},
     model::{Cause, ExitReport, Launch, Reason},
     runtime::Observer,
     units::epoch_millis,
@@ -94,7 +94,7 @@ impl Observer for Metrics {
             self.kill_latency.observe(seconds_between(kill.at, outcome.ended));
         }
         if let Some(failure) =
-            Reason::of_outcome(outcome).map(v1::Cause::from).as_ref().and_then(failure_label)
+            Reason::of_outcome(outcome).map(convert::write_cause).as_ref().and_then(failure_label)
         {
             self.launch_failures.get_or_create(&failure).inc();
         }

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    api::names,
+    api::{convert, names},
     model::{Delivery, Frame, Gpu, HostSnapshot, Table},
 };
 
@@ -38,7 +38,7 @@ impl Gauges<'_> {
         self.one("idle_cores", "Cores that a new frame could have", host.idle.cores.as_f64());
         self.one("locked_cores", "Cores kept from new frames", host.locked.as_f64());
         let holds = variants().map(|kind: v1::HoldKind| {
-            let is_held = host.holds.iter().any(|hold| kind == hold.kind.into());
+            let is_held = host.holds.iter().any(|hold| kind == convert::write_hold_kind(hold.kind));
             (vec![("kind", names::hold(kind))], is_held.into())
         });
         self.each("hold", "1 while the host takes no frames for this reason", holds);
@@ -70,8 +70,10 @@ impl Gauges<'_> {
 
     pub(super) fn of_frames(&mut self, table: &Table) {
         let states = variants().filter(|state| *state != v1::FrameState::Finished).map(|state| {
-            let count =
-                table.frames().filter(|frame| state == table.state_of(frame).into()).count();
+            let count = table
+                .frames()
+                .filter(|frame| state == convert::write_state(table.state_of(frame)))
+                .count();
             (vec![("state", names::state(state))], count as f64)
         });
         self.each("frames", "Attempts that are not finished", states);

@@ -14,11 +14,7 @@ use tokio::{
 };
 use tonic::Status;
 
-use super::{
-    Address, Allowed, Caller,
-    access::{Peer, Rights},
-    local::is_local,
-};
+use super::{Address, Allowed, Caller, Peer, Rights, is_local};
 use crate::text::{excerpt, printable};
 
 /// Any other call, a new one included, takes full rights.

@@ -22,9 +22,7 @@ use tonic::{Status, body::Body, service::Routes};
 use tower::ServiceExt;
 
 use super::{
-    Address, Authorizer, ConcurrencyLimit, DEADLINE, Tls,
-    access::{Peer, Rights},
-    limit::answer_within_budget,
+    Address, Authorizer, ConcurrencyLimit, DEADLINE, Peer, Rights, Tls, limit::answer_within_budget,
 };
 use crate::platform;
 

@@ -54,7 +54,9 @@ impl Rqd {
         let log_roots = &agent.settings.get().shares.log_root_map;
         let request = run_frame::read(frame, &agent.host.name(), log_roots);
         let request = request.map_err(|error| Status::invalid_argument(error.to_string()))?;
-        to_completion(async move { agent.launcher.launch(request).await }).await??;
+        to_completion(async move { agent.launcher.launch(request).await })
+            .await?
+            .map_err(convert::refusal)?;
         Ok(())
     }
 

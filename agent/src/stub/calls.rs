@@ -14,6 +14,7 @@ use super::{
     scheduler::{Reconcile, Reconciled},
 };
 use crate::{
+    api::convert,
     framelog,
     model::Key,
     net::{Address, DEADLINE, until_answered},
@@ -45,7 +46,7 @@ pub(super) async fn launch(agent: Channel, key: Key, request: v1::LaunchRequest)
 /// how the frame ended.
 pub(super) async fn kill(agent: Channel, key: Key) -> Option<Event> {
     let request = v1::KillFrameRequest {
-        attempt: Some(key.clone().into()),
+        attempt: Some(convert::write_key(key.clone())),
         reason: "The job was cancelled".into(),
         wait_ms: KILL_WAIT_MS,
         ..Default::default()
@@ -68,12 +69,12 @@ pub(super) async fn reconcile(agent: Channel, address: Address, request: Reconci
     let request = v1::ReconcileRequest {
         scheduler_epoch: request.epoch,
         fence: request.fence,
-        keep: request.keep.into_iter().map(Into::into).collect(),
+        keep: request.keep.into_iter().map(convert::write_key).collect(),
     };
     let call = || async { AgentClient::new(agent.clone()).reconcile(request.clone()).await };
     let answer = match until_answered(call).await.map(Response::into_inner) {
         Ok(answer) => Reconciled::Accepted {
-            unknown: answer.unknown.into_iter().flat_map(Key::try_from).collect(),
+            unknown: answer.unknown.into_iter().flat_map(convert::read_key).collect(),
             released: answer.released.len(),
         },
         Err(refusal) => Reconciled::Refused(refusal.message().into()),

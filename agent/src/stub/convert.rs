@@ -8,7 +8,10 @@ use super::{
     job::{Job, MAX_CHUNK, name},
     range::InvalidRange,
 };
-use crate::{api::convert::Invalid, units::millis};
+use crate::{
+    api::convert::{self, Invalid},
+    units::millis,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum InvalidJob {
@@ -37,7 +40,7 @@ impl From<Job> for v1::Job {
             chunk: job.chunk,
             output: job.output.unwrap_or_default(),
             keep_going: job.keeps_going,
-            needs: Some(job.needs.into()),
+            needs: Some(convert::write_resources(job.needs)),
             threadable: job.is_threadable,
             image: job.image.unwrap_or_default(),
             retries: job.retries,
@@ -68,7 +71,7 @@ impl TryFrom<v1::Job> for Job {
             chunk: Some(job.chunk).filter(|chunk| *chunk <= MAX_CHUNK).ok_or(InvalidJob::Chunk)?,
             output: Some(job.output).filter(|output| !output.is_empty()),
             keeps_going: job.keep_going,
-            needs: job.needs.unwrap_or_default().try_into()?,
+            needs: convert::read_resources(job.needs.unwrap_or_default())?,
             is_threadable: job.threadable,
             image: Some(job.image).filter(|image| !image.is_empty()),
             retries: job.retries,

@@ -14,6 +14,7 @@ use super::{
     scheduler::{HostReport, ListedFrame},
 };
 use crate::{
+    api::convert,
     model::{Key, Resources},
     net::{self, Address, DEADLINE, MAX_REPORT_BYTES, until_answered, within},
     units::Cores,
@@ -151,5 +152,5 @@ fn key(frame: &v1::Frame) -> Key {
 }
 
 fn resources(resources: Option<v1::Resources>) -> Resources {
-    resources.unwrap_or_default().try_into().unwrap_or_default()
+    convert::read_resources(resources.unwrap_or_default()).unwrap_or_default()
 }

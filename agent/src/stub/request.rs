@@ -10,6 +10,7 @@ use super::{
     tokens::{self, LAYER, frame_name},
 };
 use crate::{
+    api::convert,
     opencue::environment::{self, MEMORY_VARIABLE, Names},
     units::millis,
 };
@@ -40,11 +41,11 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
         env: variables(job, booking),
         default_env: environment::defaults(names),
         assigned_env: assigned
-            .map(|(name, what)| (name, v1::Assigned::from(what).into()))
+            .map(|(name, what)| (name, convert::write_assigned(what).into()))
             .collect(),
         directory: job.directory.clone(),
         user: job.user.clone(),
-        reservation: Some(booking.needs.into()),
+        reservation: Some(convert::write_resources(booking.needs)),
         pin: job.is_threadable,
         image: job.image.clone().unwrap_or_default(),
         limits: Some(v1::Limits {

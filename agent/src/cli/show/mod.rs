@@ -21,7 +21,7 @@ pub(super) mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{cli::json, text::hostile::*};
+    use crate::{cli::json, model::testing::*};
 
     /// A host and a frame that use every feature, with `text` in every field that takes any.
     pub(in crate::cli) fn samples(text: &str) -> (v1::Host, v1::Frame) {
@@ -112,7 +112,7 @@ pub(super) mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(32))]
+        #![proptest_config(ProptestConfig { cases: 32, ..seeded() })]
 
         #[test]
         fn no_field_can_drive_the_terminal(text in hostile_text()) {

@@ -5,14 +5,13 @@ use framewarden_proto::v1;
 use framewarden_supervisor::Bytes;
 
 use crate::{
-    api::names,
-    model::Resources,
+    api::{convert, names},
     text::{self, printable},
     units::from_epoch_millis,
 };
 
 pub(in crate::cli) fn resources(resources: Option<v1::Resources>) -> String {
-    Resources::try_from(resources.unwrap_or_default()).unwrap_or_default().to_string()
+    convert::read_resources(resources.unwrap_or_default()).unwrap_or_default().to_string()
 }
 
 pub(in crate::cli) fn state(frame: &v1::Frame) -> String {

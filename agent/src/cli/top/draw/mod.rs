@@ -91,7 +91,8 @@ mod tests {
             show::tests::samples,
             top::feed::{Log, Update},
         },
-        text::{PrintableLog, hostile::*},
+        model::testing::*,
+        text::PrintableLog,
     };
 
     fn state_full_of(text: &str) -> State {
@@ -127,7 +128,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeded(128))]
+        #![proptest_config(ProptestConfig { cases: 128, ..seeded() })]
 
         #[test]
         fn any_text_at_any_size_is_drawn_harmlessly(

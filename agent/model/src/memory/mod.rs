@@ -1,0 +1,15 @@
+//! Every decision about memory, as plain functions of readings and the time.
+//!
+//! [`claim`] says what a frame may have and what its retry should ask for. [`shortage`] says whether
+//! the host is short, and [`victim`] who must die for that. [`guard`] joins those two into the plan
+//! that `runtime/memory_guard.rs` carries out.
+
+pub mod claim;
+mod guard;
+mod shortage;
+#[cfg(test)]
+mod tests;
+mod victim;
+
+pub use guard::{FrameMemory, Guard, Plan};
+pub use shortage::{Headroom, Rules, outside};

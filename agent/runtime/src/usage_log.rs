@@ -1,0 +1,243 @@
+//! The compact records of finished attempts, in numbered files that are only ever added to.
+//!
+//! A record is postcard in COBS framing, with a zero on both sides. So one that a crash or a full
+//! disk has cut short is passed over, and costs no other.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use framewarden_supervisor::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::model::Record;
+
+/// A reader holds one file in memory, and the oldest file is removed whole.
+const MAX_FILE_SIZE: Bytes = Bytes::from_mib(4);
+const MIN_FILES: u64 = 8;
+
+/// A later form goes at the end. Earlier versions pass over it.
+#[derive(Serialize, Deserialize)]
+enum Stored<'a> {
+    #[serde(borrow)]
+    First(Record<'a>),
+}
+
+#[derive(Clone)]
+pub struct UsageLog {
+    dir: PathBuf,
+}
+
+impl UsageLog {
+    pub fn within(state_dir: &Path) -> Self {
+        Self { dir: state_dir.join("usage") }
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Removes the oldest records, so that all stay within `limit`. One call may run at a time.
+    pub fn append<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+        limit: Bytes,
+    ) -> io::Result<()> {
+        let file_size = MAX_FILE_SIZE.min(limit / MIN_FILES);
+        let mut batch = Vec::new();
+        for record in records {
+            let framed =
+                postcard::to_stdvec_cobs(&Stored::First(record)).map_err(io::Error::other)?;
+            if Bytes((batch.len() + framed.len()) as u64) >= file_size {
+                self.write(&std::mem::take(&mut batch), file_size, limit)?;
+            }
+            batch.push(0);
+            batch.extend(framed);
+        }
+        self.write(&batch, file_size, limit)
+    }
+
+    fn write(&self, bytes: &[u8], file_size: Bytes, limit: Bytes) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let numbers = self.newest_first()?;
+        let has_room = |number: &u64| {
+            self.path(*number).is_file()
+                && self.size_of(*number) + Bytes(bytes.len() as u64) <= file_size
+        };
+        let number = match numbers.first().copied() {
+            Some(newest) if has_room(&newest) => newest,
+            newest => {
+                fs::create_dir_all(&self.dir)?;
+                self.trim(&numbers, limit - file_size)?;
+                newest.unwrap_or(0).saturating_add(1)
+            }
+        };
+        File::options().append(true).create(true).open(self.path(number))?.write_all(bytes)
+    }
+
+    /// Newest first, until `visit` breaks off.
+    pub fn read(&self, mut visit: impl FnMut(&Record<'_>) -> ControlFlow<()>) -> io::Result<()> {
+        for number in self.newest_first()? {
+            let path = self.path(number);
+            // Opening a pipe would wait for ever.
+            if !path.is_file() {
+                continue;
+            }
+            let mut bytes = match fs::read(&path) {
+                Ok(bytes) => bytes,
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                // No descriptor is free, or the whole disk has failed.
+                Err(cause) if self.newest_first().is_err() => return Err(cause),
+                Err(cause) => {
+                    tracing::warn!(
+                        "cannot read {}: {cause}; leaving its frames out",
+                        path.display()
+                    );
+                    continue;
+                }
+            };
+            for framed in bytes.rsplit_mut(|byte| *byte == 0).filter(|framed| !framed.is_empty()) {
+                if let Ok(Stored::First(record)) = postcard::from_bytes_cobs(framed)
+                    && visit(&record).is_break()
+                {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn trim(&self, newest_first: &[u64], limit: Bytes) -> io::Result<()> {
+        let mut total = Bytes::ZERO;
+        for number in newest_first {
+            total = total + self.size_of(*number);
+            if total > limit && self.path(*number).is_file() {
+                fs::remove_file(self.path(*number))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn newest_first(&self) -> io::Result<Vec<u64>> {
+        let entries = match fs::read_dir(&self.dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?.collect::<io::Result<Vec<_>>>()?,
+        };
+        let number = |entry: &fs::DirEntry| entry.file_name().to_str()?.parse::<u64>().ok();
+        let mut numbers: Vec<_> = entries.iter().filter_map(number).collect();
+        numbers.sort_unstable_by(|a, b| b.cmp(a));
+        Ok(numbers)
+    }
+
+    fn size_of(&self, number: u64) -> Bytes {
+        Bytes(self.path(number).metadata().map_or(0, |file| file.len()))
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.dir.join(number.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::units::Cores;
+
+    const LIMIT: Bytes = Bytes::from_kib(8);
+
+    fn ends(log: &UsageLog) -> Vec<i64> {
+        let mut ends = Vec::new();
+        let visit = |record: &Record<'_>| {
+            ends.push(record.ended);
+            ControlFlow::Continue(())
+        };
+        log.read(visit).unwrap();
+        ends
+    }
+
+    fn ended_at(ended: i64) -> Record<'static> {
+        Record { ended, job_name: "job", peak_scratch: Some(Bytes(1 << 30)), ..Record::default() }
+    }
+
+    #[test]
+    fn the_newest_records_are_kept_within_the_limit() {
+        let state = tempfile::tempdir().unwrap();
+        let log = UsageLog::within(state.path());
+        for ended in 0..1000 {
+            log.append([ended_at(ended)], LIMIT).unwrap();
+            let size: Bytes = log.newest_first().unwrap().iter().map(|n| log.size_of(*n)).sum();
+            assert!(size <= LIMIT && (ended < 500 || size > LIMIT / 4 * 3), "{size} at {ended}");
+        }
+        let kept = ends(&log);
+        assert!(kept.iter().copied().eq((0..1000).rev().take(kept.len())));
+    }
+
+    #[test]
+    fn a_record_that_is_cut_anywhere_costs_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let log = UsageLog::within(state.path());
+        log.append([ended_at(1)], LIMIT).unwrap();
+        let whole = fs::read(log.path(1)).unwrap();
+        for length in 0..whole.len() - 1 {
+            fs::write(log.path(1), [&whole[..], &whole[..length]].concat()).unwrap();
+            log.append([ended_at(2)], LIMIT).unwrap();
+            assert_eq!(ends(&log), [2, 1], "{length}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_costs_no_other() {
+        let state = tempfile::tempdir().unwrap();
+        let log = UsageLog::within(state.path());
+        log.append([ended_at(1)], Bytes::from_mib(1)).unwrap();
+        fs::create_dir(log.path(2)).unwrap();
+        // A read at its start fails as one of a bad sector does.
+        #[cfg(unix)]
+        std::os::unix::fs::symlink("/proc/self/mem", log.path(0)).unwrap();
+        log.append([ended_at(2)], Bytes::from_mib(1)).unwrap();
+        assert_eq!(ends(&log), [2, 1]);
+        log.append((3..1000).map(ended_at), LIMIT).unwrap();
+        assert_eq!(ends(&log)[..2], [999, 998]);
+        assert!(ends(&log).len() < 500);
+    }
+
+    #[test]
+    fn the_stored_form_does_not_change() {
+        let seconds = Duration::from_secs;
+        let record = Record {
+            attempt_id: "id",
+            job_name: "j",
+            layer_name: "l",
+            frame_name: "f",
+            user_name: "u",
+            started: 1,
+            ended: 2,
+            run_time: seconds(3),
+            exit_status: 4,
+            exit_signal: 5,
+            cause: Some("c"),
+            launch_failure: Some("a"),
+            exit_rule: Some("r"),
+            crash: Some("s"),
+            cores: Cores::whole(1),
+            user_time: seconds(6),
+            system_time: seconds(7),
+            reserved_memory: Some(Bytes(8)),
+            peak_memory: Bytes(9),
+            needed_memory: Some(Bytes(10)),
+            io: Some([11, 12].map(Bytes)),
+            waits: Some([13, 14, 15].map(seconds)),
+            peak_scratch: Some(Bytes(16)),
+        };
+        let stored = b"\0\x02id\x01j\x01l\x01f\x01u\x02\x04\x03\0\x08\x0a\x01\x01c\x01\x01a\x01\x01r\x01\x01s\
+            \x64\x06\0\x07\0\x01\x08\x09\x01\x0a\x01\x0b\x0c\x01\x0d\0\x0e\0\x0f\0\x01\x10";
+        assert_eq!(postcard::to_stdvec(&Stored::First(record)).unwrap(), stored);
+    }
+}
