@@ -68,7 +68,7 @@ impl Server {
             containment: settings.containment.into(),
             anchor,
             temp_dir,
-            runtime: settings.containers.runtime(),
+            engine: settings.containers.engine(),
         };
         let opened = platform::open_supervisor(&settings.state_dir(), options).await;
         let (supervisor, recovery) = opened.map_err(advise)?;

@@ -6,7 +6,7 @@ static AWAITED: Mutex<usize> = Mutex::new(0);
 
 /// Held from before a child starts until its exit status has been read.
 ///
-/// This library holds one for each call to a container runtime. A program that waits for any
+/// This library holds one for each call to a container engine. A program that waits for any
 /// child, as a container's first process must, does that within [`AwaitedChild::unless_any`].
 #[derive(Debug)]
 pub struct AwaitedChild(());

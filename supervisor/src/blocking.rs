@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::Error;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Threads for calls to one thing that can hang. A hang costs those threads and no more, and delays
 /// only the calls in the same lane.
@@ -91,7 +91,9 @@ pub(crate) async fn retrying(
 ) -> Result<(), Error> {
     loop {
         match blocking(work.clone()).await {
-            Err(error) if error.is_lack_of_descriptors() => tokio::time::sleep(RETRY_PAUSE).await,
+            Err(error) if error.is_lack_of_descriptors() => {
+                tokio::time::sleep(RETRY_INTERVAL).await
+            }
             done => return done,
         }
     }

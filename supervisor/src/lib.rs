@@ -100,7 +100,7 @@ pub use containment::{Containment, Preference};
 pub use error::Error;
 pub use exit::Exit;
 pub use history::History;
-pub use image::{Image, ImageGpus, Runtime};
+pub use image::{Engine, Image, ImageGpus};
 pub use keeper::Keeper;
 pub use limits::{Limits, OomClaim, OomPreference, Rlimit};
 pub use neighbours::other_state_dirs;

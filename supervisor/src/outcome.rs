@@ -161,7 +161,7 @@ impl LaunchFailure {
         Self { fault, detail: detail.to_string(), is_hosts_fault: false }
     }
 
-    /// A failure to provide a keeper, a container or whatever else every command needs.
+    /// A failure to provide a keeper, an enclosure or whatever else every command needs.
     pub fn of_host(detail: impl ToString) -> Self {
         Self { is_hosts_fault: true, ..Self::new(LaunchFault::SpawnFailed, detail) }
     }

@@ -92,7 +92,7 @@ impl Spec {
     }
 }
 
-/// A step that prepares for the command, with the same container, account, environment and log.
+/// A step that prepares for the command, with the same enclosure, account, environment and log.
 ///
 /// It adds to the command's environment by writing `NAME=value` lines to the file that
 /// `FRAMEWARDEN_EXPORTS` names. Processes that it leaves running become part of the tree.

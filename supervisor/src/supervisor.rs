@@ -10,8 +10,8 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    AttemptId, Containment, Error, Keeper, Metadata, Preference, Recovery, Reserved, Running,
-    Runtime, Spec,
+    AttemptId, Containment, Engine, Error, Keeper, Metadata, Preference, Recovery, Reserved,
+    Running, Spec,
     anchor::Anchor,
     attempt::Inner,
     blocking::{blocking, retrying},
@@ -47,7 +47,7 @@ pub struct Options {
     /// It is the tree's `TMPDIR`, and on Windows its `TEMP` and `TMP`, unless the spec sets those.
     pub temp_dir: Option<PathBuf>,
     /// Where to look, at the start, for containers of this directory that no record accounts for.
-    pub runtime: Option<Runtime>,
+    pub engine: Option<Engine>,
 }
 
 impl Default for Options {
@@ -57,7 +57,7 @@ impl Default for Options {
             containment: Preference::Auto,
             anchor: None,
             temp_dir: Some(env::temp_dir()),
-            runtime: None,
+            engine: None,
         }
     }
 }
@@ -73,7 +73,7 @@ impl<M: Metadata> Supervisor<M> {
     pub async fn open(
         state_dir: impl AsRef<Path>,
         keeper: Keeper<M>,
-        Options { containment, anchor, temp_dir, runtime }: Options,
+        Options { containment, anchor, temp_dir, engine }: Options,
     ) -> Result<(Self, Recovery<M>), Error> {
         let store = Arc::new(Store::open(state_dir.as_ref())?);
         // A keeper works in the root directory.
@@ -84,7 +84,7 @@ impl<M: Metadata> Supervisor<M> {
             containment,
             anchor,
             temp_dir,
-            runtime,
+            engine,
         )?;
 
         let recovery = recovery::recover(&workspace).await?;

@@ -1,4 +1,4 @@
-//! Removing, at start-up, the processes and containers that no record accounts for.
+//! Removing, at start-up, the processes and enclosures that no record accounts for.
 
 use std::{
     collections::HashSet,
@@ -8,9 +8,9 @@ use std::{
 };
 
 use crate::{
-    AttemptId, ProcessUsage, Runtime,
+    AttemptId, Engine, ProcessUsage,
     blocking::blocking,
-    containment::{Orphans, RUNTIME, markers_with_daemons, markers_with_keeper, remove_if_free},
+    containment::{ENGINE, Orphans, markers_with_daemons, markers_with_keeper, remove_if_free},
     store::{Store, Subdirectory},
     temp_dir::{TEMP_DISK, TempDir},
     workspace::{self, Workspace},
@@ -20,7 +20,7 @@ use crate::{
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(5);
 const CONTAINER_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A finished attempt may still have a keeper, closing its log, but has no use for a container.
+/// A finished attempt may still have a keeper, closing its log, but has no use for an enclosure.
 pub(crate) async fn remove_orphans(
     workspace: &Workspace,
     unfinished: &[AttemptId],
@@ -33,8 +33,8 @@ pub(crate) async fn remove_orphans(
     let in_use: HashSet<String> = unfinished.iter().map(|id| workspace.name_of(*id)).collect();
     let placements = workspace.existing(|name| name.starts_with(&tag) && !in_use.contains(name));
 
-    if let Some(runtime) = workspace.runtime.clone() {
-        tokio::spawn(remove_containers(runtime, Arc::downgrade(&workspace.store)));
+    if let Some(engine) = workspace.engine.clone() {
+        tokio::spawn(remove_containers(engine, Arc::downgrade(&workspace.store)));
     }
     let known: HashSet<AttemptId> = unfinished.iter().chain(finished).copied().collect();
     let store = workspace.store.clone();
@@ -78,11 +78,11 @@ fn is_over(store: &Store, name: &str) -> bool {
 
 /// Removes the containers that no unfinished attempt has, for as long as the supervisor lasts. A
 /// daemon may finish making one after its client was killed, and its keeper found none to remove.
-async fn remove_containers(runtime: Runtime, store: Weak<Store>) {
+async fn remove_containers(engine: Engine, store: Weak<Store>) {
     let mut is_failing = false;
     while let Some(store) = store.upgrade() {
-        let runtime = runtime.clone();
-        let removed = RUNTIME.run(move || remove_unused(&runtime, &store)).await;
+        let engine = engine.clone();
+        let removed = ENGINE.run(move || remove_unused(&engine, &store)).await;
         if let Err(error) = &removed
             && !is_failing
         {
@@ -95,11 +95,11 @@ async fn remove_containers(runtime: Runtime, store: Weak<Store>) {
     }
 }
 
-fn remove_unused(runtime: &Runtime, store: &Store) -> io::Result<()> {
-    for name in runtime.containers(&store.owner_tag())? {
+fn remove_unused(engine: &Engine, store: &Store) -> io::Result<()> {
+    for name in engine.containers(&store.owner_tag())? {
         // A keeper may still have a shared daemon in it.
         if is_over(store, &name) && !markers_with_keeper().contains(&name) {
-            runtime.remove(&name)?;
+            engine.remove(&name)?;
         }
     }
     Ok(())

@@ -1,27 +1,27 @@
-//! Where a supervisor's attempts live: their records, their keepers and their containers.
+//! Where a supervisor's attempts live: their records, their keepers and their enclosures.
 
 use std::{path::PathBuf, sync::Arc};
 
 use crate::{
-    AttemptId, Error, Preference, Runtime,
+    AttemptId, Engine, Error, Preference,
     anchor::Anchor,
     attempt::Origin,
-    containment::{ContainerRoot, Placement},
+    containment::{EnclosureRoot, Placement},
     keeper::ForkServer,
     store::Store,
     temp_dir::TempDir,
 };
 
-/// In the place of an attempt's id, for a container that is made only to see whether it can be.
+/// In the place of an attempt's id, for an enclosure that is made only to see whether it can be.
 const PROBE_NAME: &str = "trial";
 
 pub(crate) struct Workspace {
     pub(crate) store: Arc<Store>,
-    pub(crate) root: ContainerRoot,
+    pub(crate) root: EnclosureRoot,
     pub(crate) anchor: Option<Anchor>,
     fork_server: Arc<ForkServer>,
     pub(crate) temp_parent: Option<PathBuf>,
-    pub(crate) runtime: Option<Runtime>,
+    pub(crate) engine: Option<Engine>,
 }
 
 impl Workspace {
@@ -31,10 +31,10 @@ impl Workspace {
         preference: Preference,
         anchor: Option<u32>,
         temp_parent: Option<PathBuf>,
-        runtime: Option<Runtime>,
+        engine: Option<Engine>,
     ) -> Result<Self, Error> {
         let probe_name = (preference != Preference::ProcessGroup).then(|| probe_name(&store));
-        let root = ContainerRoot::probe(probe_name.as_deref(), anchor)?;
+        let root = EnclosureRoot::probe(probe_name.as_deref(), anchor)?;
         let anchor = anchor.map(Anchor::find);
         match root.probe_error() {
             Some(why) if preference == Preference::Cgroup => Err(Error::NoCgroup(why.into())),
@@ -44,12 +44,12 @@ impl Workspace {
                 anchor,
                 fork_server: fork_server.into(),
                 temp_parent,
-                runtime,
+                engine,
             }),
         }
     }
 
-    /// The name of an attempt's container, which its processes also carry.
+    /// The name of an attempt's enclosure, which its processes also carry.
     pub(crate) fn name_of(&self, id: AttemptId) -> String {
         format!("{}{id}", self.store.owner_tag())
     }
@@ -63,9 +63,9 @@ impl Workspace {
         }
     }
 
-    /// The placements of which a container exists, of those whose names `is_wanted` picks.
+    /// The placements of which an enclosure exists, of those whose names `is_wanted` picks.
     pub(crate) fn existing(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Placement> {
-        let names = self.root.container_names().into_iter();
+        let names = self.root.enclosure_names().into_iter();
         names.filter(|name| is_wanted(name)).map(|name| self.placement(name)).collect()
     }
 

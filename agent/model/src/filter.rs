@@ -1,6 +1,6 @@
 //! Which frames a wrangler asks about.
 
-use crate::{Frame, Launch, Record};
+use crate::{Attempt, Launch, Record};
 
 /// An empty or zero field lets every frame through.
 #[derive(Clone, Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn matches_frame(&self, frame: &Frame) -> bool {
+    pub fn matches_frame(&self, frame: &Attempt) -> bool {
         let Launch { job_name, layer_name, user_name, .. } = &*frame.launch;
         match frame.outcome() {
             Some(outcome) => self.matches(&Record::new("", &frame.launch, outcome)),

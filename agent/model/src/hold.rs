@@ -5,7 +5,7 @@ use std::fmt;
 use framewarden_supervisor::{Status, host::Holder, pressure::Reading};
 
 use crate::{
-    Desktop, Frame, Launch, PendingShutdown, explain,
+    Attempt, Desktop, Launch, PendingShutdown, explain,
     text::{self, printable},
 };
 
@@ -75,7 +75,7 @@ impl Hold {
         Self { kind: HoldKind::MemoryPressure, reason }
     }
 
-    pub fn stuck(frame: &Frame) -> Self {
+    pub fn stuck(frame: &Attempt) -> Self {
         let forced = frame.status().and_then(Status::since_forced);
         let waited = text::duration(forced.unwrap_or_default());
         let mut reason = format!("{} has survived SIGKILL for {waited}", frame.launch.title());

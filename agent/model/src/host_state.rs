@@ -6,7 +6,7 @@ use framewarden_supervisor::AttemptId;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Frame, Key, Launch, Reporting};
+use crate::{Attempt, Key, Launch, Reporting};
 
 /// How many kills that overtook their launches are remembered, and for how long at the least.
 const MAX_CANCELLATIONS: usize = 1024;
@@ -82,7 +82,7 @@ impl HostState {
     }
 
     /// Keeps at most `limit` attempts.
-    pub(crate) fn remember(&mut self, frame: &Frame, limit: usize) {
+    pub(crate) fn remember(&mut self, frame: &Attempt, limit: usize) {
         let (id, start_time) = (frame.id, frame.last_start_time());
         push_within(
             &mut self.remembered,

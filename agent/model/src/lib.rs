@@ -3,13 +3,13 @@
 #![allow(missing_docs, unreachable_pub, reason = "only the program uses this crate")]
 
 mod assignment;
+mod attempt;
 mod cause;
 mod desktop;
 mod exit_report;
 mod exit_rule;
 pub mod explain;
 mod filter;
-mod frame;
 mod hold;
 mod host_state;
 mod launch;
@@ -30,12 +30,12 @@ pub mod text;
 pub mod units;
 
 pub use assignment::{Assigned, Assignment, Gpu};
+pub use attempt::{Attempt, Delivery, FrameState, Note, Phase};
 pub use cause::{Cause, Reason, THE_AGENT};
 pub use desktop::{Desktop, IdleTracker};
 pub use exit_report::{ExitReport, crash_of};
 pub use exit_rule::ExitRule;
 pub use filter::Filter;
-pub use frame::{Delivery, Frame, FrameState, Note, Phase};
 pub use hold::{Hold, HoldKind};
 pub use host_state::{HostState, TooManyCancellations};
 pub use launch::{AGENT_VARIABLE, Key, Launch, MAX_NAME, MemoryExit, Reporting, TOKEN_VARIABLE};

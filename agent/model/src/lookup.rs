@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use framewarden_supervisor::AttemptId;
 
-use crate::{Frame, Table, text::excerpt};
+use crate::{Attempt, Table, text::excerpt};
 
 /// Anything shorter is more likely a mistyped frame number than the start of an id.
 const MIN_PREFIX: usize = 4;
@@ -21,11 +21,11 @@ pub enum NoMatch {
 
 impl Table {
     /// Takes an id, the start of one, or a frame's name or number, and gives the latest attempt.
-    pub fn find(&self, text: &str) -> Result<&Frame, NoMatch> {
+    pub fn find(&self, text: &str) -> Result<&Attempt, NoMatch> {
         let number = text.parse::<u32>().ok();
         let id = text.parse::<AttemptId>().ok();
-        let ids = |frame: &Frame| [frame.id.to_string(), frame.launch.key.frame_id.clone()];
-        let is_named = |frame: &&Frame| {
+        let ids = |frame: &Attempt| [frame.id.to_string(), frame.launch.key.frame_id.clone()];
+        let is_named = |frame: &&Attempt| {
             let launch = &frame.launch;
             let own_number =
                 launch.frame_name.split('-').next().and_then(|start| start.parse().ok());
@@ -36,7 +36,7 @@ impl Table {
                 || number.is_some() && number == own_number
                 || text.contains('.') && launch.title() == text
         };
-        let is_abbreviated = |frame: &&Frame| ids(frame).iter().any(|id| id.starts_with(text));
+        let is_abbreviated = |frame: &&Attempt| ids(frame).iter().any(|id| id.starts_with(text));
 
         let mut found: Vec<_> =
             self.frames().filter(is_named).filter(|_| !text.is_empty()).collect();
@@ -54,8 +54,8 @@ impl Table {
     }
 }
 
-fn list(frames: &[&Frame]) -> String {
-    let describe = |frame: &&Frame| {
+fn list(frames: &[&Attempt]) -> String {
+    let describe = |frame: &&Attempt| {
         let state = if frame.is_live() { "unfinished" } else { "finished" };
         format!("{:.8} ({}, {state})", frame.id.to_string(), excerpt(&frame.launch.title(), 200))
     };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use framewarden_supervisor::{Pause, Paused, Stage};
 
-use crate::Frame;
+use crate::Attempt;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PauseCause {
@@ -26,7 +26,7 @@ impl PauseCause {
     }
 }
 
-impl Frame {
+impl Attempt {
     pub fn paused(&self) -> Option<&Paused> {
         self.status().filter(|status| status.stage == Stage::Running)?.paused.as_ref()
     }

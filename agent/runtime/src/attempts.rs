@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Purpose, memory_monitor::MemoryMonitor, model::Frame, shared_table::SharedTable};
+use crate::{Purpose, memory_monitor::MemoryMonitor, model::Attempt, shared_table::SharedTable};
 
 /// How long a caller waits for a fresh measurement before it takes the last one.
 const MEASURE_TIMEOUT: Duration = Duration::from_millis(30);
@@ -105,7 +105,7 @@ impl Attempts {
             None => self.resume(id),
         }
         let is_pending =
-            |frame: &Frame| if is_wanted { frame.is_at_work() } else { frame.paused().is_some() };
+            |frame: &Attempt| if is_wanted { frame.is_at_work() } else { frame.paused().is_some() };
         self.table.wait_until(PAUSE_TIMEOUT, |table| !table.get(id).is_some_and(is_pending)).await;
     }
 

@@ -15,7 +15,7 @@ use crate::{
     attempts::Trees,
     config::Settings,
     live_settings::LiveSettings,
-    model::{Cause, Frame, HostState, Launch, Note, Phase, Resources, Table},
+    model::{Attempt, Cause, HostState, Launch, Note, Phase, Resources, Table},
     shared_table::SharedTable,
     units::Cores,
 };
@@ -39,7 +39,7 @@ pub(crate) fn run_frame(table: &SharedTable, launch: Launch, used: Bytes) -> Att
     let mut status = Status::default();
     status.stage = Stage::Running;
     status.usage.rss = used;
-    let frame = Frame::new(id, launch.into(), Phase::Supervised(status.into()), Note::default());
+    let frame = Attempt::new(id, launch.into(), Phase::Supervised(status.into()), Note::default());
     table.change(|table| table.insert(frame));
     id
 }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 static DRIVER: Lane = Lane::new(1);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
+const MAX_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the driver may take before the agent goes on without it.
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -60,7 +60,7 @@ impl GpuWatcher {
 
         loop {
             self.on_reading(count, reading).await;
-            sleep(self.settings.get().report_interval.min(MAX_PAUSE)).await;
+            sleep(self.settings.get().report_interval.min(MAX_INTERVAL)).await;
             let is_out_of_use = self.table.read().is_drained_and_idle();
             let read = DRIVER.run(move || {
                 (if is_out_of_use { driver.release() } else { driver.read() }, driver)

@@ -14,7 +14,7 @@ pub(crate) fn image(
     scratch_dir: &Path,
     gpus: ImageGpus,
 ) -> Option<Image> {
-    let mut image = Image::new(name, settings.runtime()?);
+    let mut image = Image::new(name, settings.engine()?);
     image.shell.clone_from(&settings.container_shell);
     image.flags.clone_from(&settings.container_flags);
     image.is_privileged = settings.container_privileged;
@@ -35,7 +35,7 @@ pub(crate) fn image(
 
 /// Pulls the host's own images again, on a thread. Frames use the old ones until that is done.
 pub fn refresh_images(settings: &Containers) {
-    let Some(runtime) = settings.runtime() else { return };
+    let Some(runtime) = settings.engine() else { return };
     let (names, timeout) = (Vec::from_iter(settings.own_images().cloned()), settings.pull_timeout);
     let refresh = move || {
         for name in names {

@@ -15,7 +15,7 @@ use crate::{
     health::{hold, release},
     memory_monitor::MemoryMonitor,
     model::{
-        Cause, Frame, Hold, HoldKind, THE_AGENT, Table, explain,
+        Attempt, Cause, Hold, HoldKind, THE_AGENT, Table, explain,
         memory::{FrameMemory, Guard, Plan, Rules, outside},
     },
     shared_table::SharedTable,
@@ -155,7 +155,7 @@ impl MemoryGuard {
     /// Release 0.2.0 paused frames for memory, and nobody else would let an adopted one go on.
     fn end_pauses_for_memory(&self) {
         let waits =
-            |frame: &&Frame| frame.paused().is_some_and(|it| it.pause.cause == "memory_pressure");
+            |frame: &&Attempt| frame.paused().is_some_and(|it| it.pause.cause == "memory_pressure");
         self.table.read().live().filter(waits).for_each(|frame| self.trees.resume(frame.id));
     }
 }

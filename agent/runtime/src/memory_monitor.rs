@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{model::Frame, shared_table::SharedTable};
+use crate::{model::Attempt, shared_table::SharedTable};
 
 /// A kernel OOM kill is heard of after the memory is back, so the worst reading is kept this long.
 const WORST_READING_LIFETIME: Duration = Duration::from_secs(2);
@@ -86,7 +86,7 @@ impl MemoryMonitor {
     }
 }
 
-fn neighbour(frame: &Frame) -> Neighbour {
+fn neighbour(frame: &Attempt) -> Neighbour {
     let mut neighbour = Neighbour::default();
     neighbour.name = frame.launch.title();
     neighbour.used = frame.used_memory();

@@ -7,7 +7,7 @@ use framewarden_supervisor::{Archived, Recovered, Recovery};
 use crate::{
     Purpose, housekeeping,
     lifecycle::Lifecycle,
-    model::{Delivery, Frame, Launch, Phase},
+    model::{Attempt, Delivery, Launch, Phase},
     shared_table::SharedTable,
 };
 
@@ -56,7 +56,7 @@ pub(crate) async fn adopt(recovery: Recovery<Purpose>, lifecycle: &Arc<Lifecycle
             None => (Phase::Supervised(Box::default()), "is adopted"),
         };
         tracing::info!(attempt = %id, "{} {state}", launch.title());
-        rows.push(Frame::new(id, launch.clone(), phase, note));
+        rows.push(Attempt::new(id, launch.clone(), phase, note));
         tasks.push((attempts.insert(attempt.handle()), attempt, launch));
     }
     // In one change, so that no waiting attempt starts before all that hold resources are in.
@@ -70,7 +70,7 @@ pub(crate) async fn adopt(recovery: Recovery<Purpose>, lifecycle: &Arc<Lifecycle
 
     table
         .wait_until(STATUS_TIMEOUT, |table| {
-            table.live().filter_map(Frame::status).all(|status| status.pid.is_some())
+            table.live().filter_map(Attempt::status).all(|status| status.pid.is_some())
         })
         .await;
     lifecycle.trim_history().await;
@@ -86,7 +86,7 @@ fn restore_history(mut history: Vec<Archived<Purpose>>, table: &SharedTable) {
         let mut note = note.unwrap_or_default();
         note.delivery = Delivery::Settled;
         let launch = launch.without_variables().into();
-        let frame = Frame::new(id, launch, Phase::Finished(outcome.into()), note);
+        let frame = Attempt::new(id, launch, Phase::Finished(outcome.into()), note);
         table.change(|table| table.insert(frame));
     }
 }

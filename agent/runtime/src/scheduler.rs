@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use framewarden_supervisor::{AttemptId, Outcome};
 
-use crate::model::{Frame, HostSnapshot};
+use crate::model::{Attempt, HostSnapshot};
 
 /// A scheduler took a report.
 pub struct Delivered {
@@ -34,21 +34,21 @@ pub trait Scheduler: Send + Sync {
     async fn send_status(
         &self,
         host: HostSnapshot,
-        frames: Vec<Frame>,
+        frames: Vec<Attempt>,
     ) -> Result<Delivered, Undelivered>;
 
     /// Tells how a frame ended. Success is the acknowledgement.
     async fn send_completion(
         &self,
         host: HostSnapshot,
-        frame: &Frame,
+        frame: &Attempt,
         outcome: &Outcome,
     ) -> Result<Delivered, Undelivered>;
 
     /// Those of `frames` that it clearly has no booking for. A scheduler that cannot say names none.
     async fn find_unbooked(
         &self,
-        frames: &[Frame],
+        frames: &[Attempt],
         lookup: Lookup<'_>,
     ) -> Result<Vec<AttemptId>, Undelivered>;
 }

@@ -28,7 +28,7 @@ use crate::{
     config::Settings,
     fakes::{self, FakeTrees, SECOND},
     machine::Machine,
-    model::{Cause, Frame, FrameState, HostSnapshot, Key, Launch, LaunchRequest},
+    model::{Attempt, Cause, FrameState, HostSnapshot, Key, Launch, LaunchRequest},
     unbooked::UnbookedGuard,
     units::Cores,
 };
@@ -64,14 +64,18 @@ impl Scheduler for FakeScheduler {
         self.answer()
     }
 
-    async fn send_status(&self, _: HostSnapshot, _: Vec<Frame>) -> Result<Delivered, Undelivered> {
+    async fn send_status(
+        &self,
+        _: HostSnapshot,
+        _: Vec<Attempt>,
+    ) -> Result<Delivered, Undelivered> {
         self.answer()
     }
 
     async fn send_completion(
         &self,
         _: HostSnapshot,
-        frame: &Frame,
+        frame: &Attempt,
         outcome: &Outcome,
     ) -> Result<Delivered, Undelivered> {
         let completion = (frame.id, outcome.ending.clone(), Instant::now());
@@ -80,7 +84,7 @@ impl Scheduler for FakeScheduler {
 
     async fn find_unbooked(
         &self,
-        frames: &[Frame],
+        frames: &[Attempt],
         lookup: Lookup<'_>,
     ) -> Result<Vec<AttemptId>, Undelivered> {
         self.answer()?;

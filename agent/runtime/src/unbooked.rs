@@ -12,18 +12,18 @@ use tokio::{
 use crate::{
     attempts::Trees,
     live_settings::LiveSettings,
-    model::{Cause, Frame},
+    model::{Attempt, Cause},
     scheduler::{Lookup, Scheduler, Undelivered},
     shared_table::SharedTable,
 };
 
 /// These four are in report intervals, so that a farm which reports less also asks less.
-const USUAL_PAUSE: u32 = 120;
-const PAUSE_AFTER_FAILURE: u32 = 12;
+const USUAL_INTERVAL: u32 = 120;
+const INTERVAL_AFTER_FAILURE: u32 = 12;
 /// A scheduler that comes back is not asked by all its hosts at once.
 const MAX_JITTER: u32 = 12;
 /// Time for a booking that was under way to show.
-const PAUSE_BETWEEN_ANSWERS: u32 = 2;
+const INTERVAL_BETWEEN_ANSWERS: u32 = 2;
 
 pub(crate) struct UnbookedGuard {
     pub(crate) scheduler: Arc<dyn Scheduler>,
@@ -38,15 +38,15 @@ pub(crate) struct UnbookedGuard {
 impl UnbookedGuard {
     pub(crate) async fn run(self) {
         let intervals = |count: u32| self.settings.get().report_interval.saturating_mul(count);
-        let mut pause = USUAL_PAUSE;
+        let mut interval = USUAL_INTERVAL;
         loop {
-            let _ = timeout(intervals(pause), self.contact_made.notified()).await;
+            let _ = timeout(intervals(interval), self.contact_made.notified()).await;
             sleep(intervals(MAX_JITTER) / 1000 * fastrand::u32(..1000)).await;
-            pause = match self.check().await {
-                Ok(()) => USUAL_PAUSE,
+            interval = match self.check().await {
+                Ok(()) => USUAL_INTERVAL,
                 Err(why) => {
                     tracing::debug!("cannot ask what is booked on this host: {why}");
-                    PAUSE_AFTER_FAILURE
+                    INTERVAL_AFTER_FAILURE
                 }
             };
         }
@@ -58,7 +58,7 @@ impl UnbookedGuard {
         if suspects.is_empty() {
             return Ok(());
         }
-        sleep(self.settings.get().report_interval.saturating_mul(PAUSE_BETWEEN_ANSWERS)).await;
+        sleep(self.settings.get().report_interval.saturating_mul(INTERVAL_BETWEEN_ANSWERS)).await;
         let unbooked = self.find_unbooked(|id| suspects.contains(id), Lookup::Anywhere).await?;
         let evidence = "the scheduler has twice said that it holds no booking for it";
         self.trees.kill_all(unbooked, Kill::new(Cause::NotBooked, "the agent", evidence)).await;
@@ -71,7 +71,7 @@ impl UnbookedGuard {
         is_in_question: impl Fn(&AttemptId) -> bool,
         lookup: Lookup<'_>,
     ) -> Result<Vec<AttemptId>, Undelivered> {
-        let frames: Vec<Frame> = self
+        let frames: Vec<Attempt> = self
             .table
             .read()
             .live_for_scheduler()

@@ -6,7 +6,7 @@ use framewarden_proto::v1::{KillCause, KillFrameRequest, KillFrameResponse, Kill
 use framewarden_supervisor::{Ending, Kill};
 use tonic::Status;
 
-use super::{convert, ownership::require_owner, task::to_completion, view};
+use super::{convert, require_owner, to_completion, view};
 use crate::{model::NoMatch, net::Caller, runtime::Agent, text::excerpt};
 
 pub(super) async fn kill(

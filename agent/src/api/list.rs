@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::{convert, view, watch::Cursor};
 use crate::{
-    model::{Filter, Frame, Phase, Record, Table},
+    model::{Attempt, Filter, Phase, Record, Table},
     net::Caller,
     runtime::Agent,
 };
@@ -18,7 +18,7 @@ const MAX_COMPACT: usize = 10_000;
 pub(super) fn of_table(
     table: &Table,
     caller: &Caller,
-    is_wanted: impl Fn(&Frame) -> bool,
+    is_wanted: impl Fn(&Attempt) -> bool,
 ) -> Vec<v1::Frame> {
     let mut frames: Vec<_> = table.frames().filter(|frame| is_wanted(frame)).collect();
     frames.sort_by_key(|frame| frame.launch.sequence);
@@ -37,7 +37,7 @@ pub(super) async fn answer(
         frames = compact(agent, filter.clone()).await?;
     }
 
-    let is_wanted = |frame: &Frame| {
+    let is_wanted = |frame: &Attempt| {
         let is_finished = matches!(frame.phase, Phase::Finished(_));
         (request.include_finished || !is_finished) && filter.matches_frame(frame)
     };

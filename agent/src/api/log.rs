@@ -28,7 +28,7 @@ const MAX_READERS: usize = 64;
 static READERS: Semaphore = Semaphore::const_new(MAX_READERS);
 const PIECE: u64 = 64 * 1024;
 /// A share gives no notice of writes, so a follower looks.
-const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 /// Within a caller's own deadline, so that it hears why.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -91,7 +91,7 @@ impl Reader {
             if is_last_round {
                 return Ok(());
             }
-            self.pause()?;
+            self.interval()?;
         }
     }
 
@@ -114,7 +114,7 @@ impl Reader {
                 self.send(0, Vec::new())?;
                 has_answered = true;
             }
-            self.pause()?;
+            self.interval()?;
         }
     }
 
@@ -143,8 +143,8 @@ impl Reader {
         self.pieces.blocking_send(Ok(ReadLogResponse { data, offset })).map_err(|_| hung_up())
     }
 
-    fn pause(&self) -> Result<(), Status> {
-        thread::sleep(FOLLOW_PAUSE);
+    fn interval(&self) -> Result<(), Status> {
+        thread::sleep(FOLLOW_INTERVAL);
         if self.pieces.is_closed() { Err(hung_up()) } else { Ok(()) }
     }
 }

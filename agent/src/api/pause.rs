@@ -4,7 +4,7 @@ use framewarden_supervisor::{AttemptId, Pause};
 use tonic::Status;
 
 use crate::{
-    model::{Frame, PauseCause},
+    model::{Attempt, PauseCause},
     runtime::Agent,
 };
 
@@ -31,7 +31,7 @@ pub(super) async fn set(agent: &Agent, id: AttemptId, pause: Option<Pause>) -> R
 }
 
 /// A caller may not take over an automatic pause, which would lose its deadline.
-fn is_paused_by_hand(frame: &Frame) -> Result<bool, String> {
+fn is_paused_by_hand(frame: &Attempt) -> Result<bool, String> {
     let title = frame.launch.title();
     match frame.paused() {
         None if frame.is_at_work() => Ok(false),

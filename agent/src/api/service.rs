@@ -7,8 +7,8 @@ use framewarden_supervisor::AttemptId;
 use tonic::{Request, Response, Status};
 
 use super::{
-    convert, kill, launch, list, log, ownership::require_owner, pause, task::to_completion,
-    usage::Layers, view, watch,
+    convert, kill, launch, list, log, pause, require_owner, to_completion, usage::Layers, view,
+    watch,
 };
 use crate::{
     model::{self, NoMatch, PauseCause, Phase, Record, Refusal, TOKEN_VARIABLE},
@@ -36,7 +36,7 @@ impl Api {
     fn find_own(&self, token: &str, caller: &Caller) -> Result<AttemptId, Status> {
         let settings = self.agent.settings.get();
         let fallback = settings.frames.fallback_user.as_ref();
-        let is_own = |frame: &&model::Frame| {
+        let is_own = |frame: &&model::Attempt| {
             let mut users = fallback.into_iter().chain([&frame.launch.user_name]);
             frame.launch.token == token
                 && (caller.has_full_rights() || users.any(|user| caller.is_user(user)))
@@ -223,7 +223,7 @@ impl agent_server::Agent for Api {
         &self,
         request: Request<ListHousekeepingRequest>,
     ) -> Answer<ListHousekeepingResponse> {
-        let is_wanted = |frame: &model::Frame| matches!(frame.phase, Phase::Housekeeping(_));
+        let is_wanted = |frame: &model::Attempt| matches!(frame.phase, Phase::Housekeeping(_));
         let frames = list::of_table(&self.agent.table.read(), &Caller::of(&request), is_wanted);
         Ok(Response::new(ListHousekeepingResponse { frames }))
     }

@@ -10,8 +10,8 @@ use framewarden_supervisor::{
 use super::convert;
 use crate::{
     model::{
-        Delivery, ExitReport, Frame, Gpu, Hold, HostSnapshot, Launch, Phase, Reason, Record, Table,
-        crash_of,
+        Attempt, Delivery, ExitReport, Gpu, Hold, HostSnapshot, Launch, Phase, Reason, Record,
+        Table, crash_of,
     },
     net::Caller,
     units::{epoch_millis, from_epoch_millis},
@@ -61,7 +61,7 @@ fn hold(hold: &Hold) -> v1::Hold {
 }
 
 /// With its processes, its history and the snapshot of a memory kill.
-pub(super) fn frame(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
+pub(super) fn frame(table: &Table, of: &Attempt, caller: &Caller) -> v1::Frame {
     let mut view = summary(table, of, caller);
     if let Some(usage) = &mut view.usage {
         usage.processes = processes(&of.usage().processes, caller);
@@ -74,8 +74,8 @@ pub(super) fn frame(table: &Table, of: &Frame, caller: &Caller) -> v1::Frame {
 }
 
 /// Without the details, so that a list of thousands fits in one message.
-pub(super) fn summary(table: &Table, frame: &Frame, caller: &Caller) -> v1::Frame {
-    let Frame { id, launch, phase, note, gpu_memory, .. } = frame;
+pub(super) fn summary(table: &Table, frame: &Attempt, caller: &Caller) -> v1::Frame {
+    let Attempt { id, launch, phase, note, gpu_memory, .. } = frame;
     let with_gpus = |measured| v1::Usage {
         gpu_memory_kib: gpu_memory.kib(),
         max_gpu_memory_kib: note.peak_gpu_memory.kib(),

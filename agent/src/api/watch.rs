@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::view;
 use crate::{
-    model::{Frame, Phase, Table},
+    model::{Attempt, Phase, Table},
     net::{Caller, ConcurrencyLimit},
 };
 
@@ -112,7 +112,7 @@ impl Watcher {
         Some(WatchFramesResponse { frame, cursor: cursor.to_string() })
     }
 
-    fn is_news(&self, table: &Table, revision: u64, frame: &Frame) -> bool {
+    fn is_news(&self, table: &Table, revision: u64, frame: &Attempt) -> bool {
         match self.wanted {
             Wanted { only: Some(id), .. } => id == frame.id,
             _ if revision > self.began || table.awaits_acknowledgement(frame) => true,

@@ -3,8 +3,8 @@
 use clap::Parser;
 
 use super::{
-    config, connection, kill, lock, logs, pause, reservations, run, settings::SettingsArgs, status,
-    stub, submit, top, usage,
+    SettingsArgs, config, connection, kill, lock, logs, pause, reservations, run, status, stub,
+    submit, top, usage,
 };
 use crate::service;
 

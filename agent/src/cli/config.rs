@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
-use super::{print, settings::SettingsArgs};
+use super::{SettingsArgs, print};
 use crate::config;
 
 #[derive(Subcommand)]

@@ -9,7 +9,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tonic::{Code, Status};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use super::{print, settings::SettingsArgs, show};
+use super::{SettingsArgs, print, show};
 use crate::{
     config::{self, AGENT_PORT, Containers, RunAs, Settings},
     hostname::Hostname,
@@ -181,7 +181,7 @@ async fn trial_supervisor(settings: &Settings, state_dir: &Path) -> Result<Super
     let anchor =
         if Account::current().is_root() { platform::anchor_of(unit).await.ok() } else { None };
     let options =
-        Options { containment: settings.containment.into(), anchor, temp_dir: None, runtime: None };
+        Options { containment: settings.containment.into(), anchor, temp_dir: None, engine: None };
     let (supervisor, _nothing) = platform::open_supervisor(state_dir, options).await?;
     Ok(supervisor)
 }
@@ -313,7 +313,7 @@ async fn name(
 
 /// Nothing on a host that runs no images.
 fn images(settings: &Settings) -> Vec<(&'static str, Finding)> {
-    let Some(runtime) = settings.containers.runtime() else { return Vec::new() };
+    let Some(runtime) = settings.containers.engine() else { return Vec::new() };
     let program = runtime.program().display();
     let version = match runtime.version() {
         Ok(version) => version,

@@ -8,8 +8,7 @@ use clap::{
 };
 
 use super::{
-    Cli, config::Config, help, output::warn, run, runs, settings::SettingsArgs, stub,
-    submit::SubmitArgs,
+    Cli, SettingsArgs, config::Config, help, output::warn, run, runs, stub, submit::SubmitArgs,
 };
 use crate::{
     config::{Sources, with_file},

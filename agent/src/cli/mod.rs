@@ -23,7 +23,6 @@ mod reservations;
 mod run;
 mod runs;
 mod serve;
-mod settings;
 mod show;
 mod spool;
 mod status;
@@ -34,7 +33,7 @@ mod suspend;
 mod top;
 mod usage;
 
-use std::{env, process::ExitCode};
+use std::{env, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 use clap::CommandFactory;
@@ -44,7 +43,7 @@ use framewarden_supervisor::host::LocalUser;
 use logging::start_logging;
 use output::print;
 
-use crate::{platform::StopSignals, service};
+use crate::{config::Settings, platform::StopSignals, service};
 
 /// A mistake in a file or a variable, which exits as clap does for one in a flag.
 #[derive(Debug, thiserror::Error)]
@@ -110,4 +109,23 @@ fn manage_service(command: service::ServiceCommand) -> Result<u8> {
 
 fn has_control_characters() -> bool {
     env::args_os().any(|word| word.to_string_lossy().contains(char::is_control))
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Each flag is also a key of the config file, and a variable: --state-dir is \
+    `state-dir` and FRAMEWARDEN_STATE_DIR. A flag beats a variable, which beats the file."
+)]
+struct SettingsArgs {
+    /// A TOML file of settings, or either RQD's rqd.conf or rqd.yaml
+    #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_CONFIG")]
+    config: Option<PathBuf>,
+
+    /// Only the service manager passes this
+    #[cfg(windows)]
+    #[arg(long, hide = true)]
+    windows_service: bool,
+
+    #[command(flatten)]
+    settings: Settings,
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use framewarden_supervisor::Lane;
 use tokio::time::timeout;
 
-use super::{Cli, logging, settings::SettingsArgs};
+use super::{Cli, SettingsArgs, logging};
 use crate::{
     config::{self, Settings, layers},
     model::{PendingShutdown, PowerAction},

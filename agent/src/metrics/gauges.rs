@@ -14,7 +14,7 @@ use prometheus_client::{
 
 use crate::{
     api::{convert, names},
-    model::{Delivery, Frame, Gpu, HostSnapshot, Table},
+    model::{Attempt, Delivery, Gpu, HostSnapshot, Table},
 };
 
 /// Their values are the names that `framewarden.v1` has for the same things.
@@ -81,7 +81,7 @@ impl Gauges<'_> {
         let swapped = table.live().map(|frame| frame.usage().swap).sum();
         let reserved = table.frames().map(|frame| table.ledger.held_by(frame.id).memory).sum();
         let is_over =
-            |frame: &&Frame| frame.reserved_memory().is_some_and(|r| frame.used_memory() > r);
+            |frame: &&Attempt| frame.reserved_memory().is_some_and(|r| frame.used_memory() > r);
         let over = table.live().filter(is_over).count();
         self.bytes("frames_memory_bytes", "What frames have resident", table.memory_in_use());
         self.bytes("frames_swap_bytes", "What frames have in swap", swapped);
@@ -99,7 +99,7 @@ impl Gauges<'_> {
 
     pub(super) fn of_reports(&mut self, table: &Table) {
         let unsettled = table.frames().filter(|frame| frame.note.delivery < Delivery::Settled);
-        let oldest = unsettled.filter_map(Frame::outcome).map(|ended| ended.since_end()).max();
+        let oldest = unsettled.filter_map(Attempt::outcome).map(|ended| ended.since_end()).max();
         let age = oldest.unwrap_or_default().as_secs_f64();
         let count = table.undelivered() as f64;
         self.one("undelivered_reports", "Completions that no scheduler has taken", count);

@@ -27,7 +27,7 @@ const MAX_CONNECTIONS: usize = 16;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 /// Keeps a flood of scrapes from taking the thread that launches and kills.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+const ACCEPT_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Returns once the listener is bound.
 pub(crate) async fn serve(address: &Address, page: Page) -> Result<()> {
@@ -52,7 +52,7 @@ async fn accept_forever(listener: TcpListener, page: Arc<Page>) {
         {
             oldest.abort();
         }
-        sleep(ACCEPT_PAUSE).await;
+        sleep(ACCEPT_INTERVAL).await;
     }
 }
 

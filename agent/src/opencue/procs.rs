@@ -13,7 +13,7 @@ use tokio::{
 use tonic::{Code, Status, transport::Channel};
 
 use crate::{
-    model::{Frame, Launch},
+    model::{Attempt, Launch},
     net,
 };
 
@@ -82,7 +82,7 @@ pub(super) fn on_host(name: &str) -> ProcSearchCriteria {
     ProcSearchCriteria { hosts, ..Default::default() }
 }
 
-pub(super) fn of_jobs(frames: &[Frame]) -> ProcSearchCriteria {
+pub(super) fn of_jobs(frames: &[Attempt]) -> ProcSearchCriteria {
     let jobs: BTreeSet<_> = frames.iter().map(|frame| frame.launch.job_name.clone()).collect();
     ProcSearchCriteria { jobs: jobs.into_iter().collect(), ..Default::default() }
 }

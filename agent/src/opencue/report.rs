@@ -11,7 +11,7 @@ use framewarden_supervisor::{Ending, Outcome, ProcessUsage, Usage};
 use super::extension;
 use super::kill_message;
 use crate::{
-    model::{Cause, ExitReport, Frame, HostSnapshot, Launch, MemoryExit, Reason},
+    model::{Attempt, Cause, ExitReport, HostSnapshot, Launch, MemoryExit, Reason},
     text::local_time,
     units::{epoch_millis, signed_kib},
 };
@@ -25,7 +25,7 @@ pub(super) fn boot_report(host: &HostSnapshot) -> BootReport {
 
 pub(super) fn host_report<'a>(
     host: &HostSnapshot,
-    live: impl Iterator<Item = &'a Frame>,
+    live: impl Iterator<Item = &'a Attempt>,
 ) -> HostReport {
     HostReport {
         host: Some(render_host(host)),
@@ -36,7 +36,7 @@ pub(super) fn host_report<'a>(
 
 pub(super) fn completion_report(
     host: &HostSnapshot,
-    Frame { launch, note, .. }: &Frame,
+    Attempt { launch, note, .. }: &Attempt,
     outcome: &Outcome,
 ) -> FrameCompleteReport {
     let mut frame = frame_info(launch, &outcome.usage, Reason::of_outcome(outcome));
@@ -70,7 +70,7 @@ pub(super) fn is_signal_for_cuebot(launch: &Launch, outcome: &Outcome) -> bool {
         && !was_asked_for
 }
 
-pub(super) fn running_frame(frame: &Frame) -> RunningFrameInfo {
+pub(super) fn running_frame(frame: &Attempt) -> RunningFrameInfo {
     let cause = frame.status().and_then(|status| status.kill.as_ref()).map(Reason::of_kill);
     let mut info = frame_info(&frame.launch, frame.usage(), cause);
     info.used_gpu_memory = signed_kib(frame.gpu_memory);

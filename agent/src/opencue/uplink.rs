@@ -16,7 +16,7 @@ use super::{
     report,
 };
 use crate::{
-    model::{ExitReport, Frame, HostSnapshot},
+    model::{Attempt, ExitReport, HostSnapshot},
     net::{self, Address, Dialer},
     runtime::{Delivered, Lookup, Scheduler, Undelivered},
 };
@@ -58,7 +58,7 @@ impl Scheduler for Uplink {
     async fn send_status(
         &self,
         host: HostSnapshot,
-        frames: Vec<Frame>,
+        frames: Vec<Attempt>,
     ) -> Result<Delivered, Undelivered> {
         let host_report = Some(report::host_report(&host, frames.iter()));
         self.send(&host.name, |route| {
@@ -71,7 +71,7 @@ impl Scheduler for Uplink {
     async fn send_completion(
         &self,
         host: HostSnapshot,
-        frame: &Frame,
+        frame: &Attempt,
         outcome: &Outcome,
     ) -> Result<Delivered, Undelivered> {
         let report = report::completion_report(&host, frame, outcome);
@@ -97,7 +97,7 @@ impl Scheduler for Uplink {
 
     async fn find_unbooked(
         &self,
-        frames: &[Frame],
+        frames: &[Attempt],
         lookup: Lookup<'_>,
     ) -> Result<Vec<AttemptId>, Undelivered> {
         let criteria = match lookup {
@@ -114,7 +114,7 @@ impl Scheduler for Uplink {
         peer.recognition.set(booked.is_some());
         let Some(booked) = booked else { return Ok(Vec::new()) };
         let is_booked =
-            |frame: &Frame| booked.iter().any(|proc| procs::is_booking_of(proc, &frame.launch));
+            |frame: &Attempt| booked.iter().any(|proc| procs::is_booking_of(proc, &frame.launch));
         Ok(frames.iter().filter(|frame| !is_booked(frame)).map(|frame| frame.id).collect())
     }
 }

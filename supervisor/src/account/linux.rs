@@ -1,10 +1,22 @@
-use std::{ffi::CString, io};
+use std::{
+    ffi::CString,
+    fs::File,
+    io,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+};
 
-use nix::unistd::{self, Gid, Uid, User};
+use nix::{
+    libc,
+    unistd::{self, Gid, Uid, User},
+};
 use rustix::thread::{self, CapabilitySet};
 
 use super::Account;
-use crate::RunAs;
+use crate::{
+    RunAs,
+    error::{Doing, Error},
+};
 
 impl Account {
     /// Looks a user up by id. This may wait on a directory server.
@@ -122,4 +134,15 @@ impl Credentials {
         thread::set_thread_groups(&self.groups)?;
         Ok(thread::set_thread_res_gid(self.gid, self.gid, self.gid)?)
     }
+}
+
+pub(crate) fn check_owner(path: &Path, file: &File) -> Result<(), Error> {
+    match file.metadata().doing("inspect", path)?.uid() {
+        owner if owner == Uid::effective().as_raw() => Ok(()),
+        owner => Err(Error::NotOurs { path: path.to_owned(), owner }),
+    }
+}
+
+pub(crate) fn open_to_inspect(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)
 }

@@ -1,9 +1,17 @@
-use std::{env, io};
+use std::{env, fs::File, io, os::windows::fs::OpenOptionsExt, path::Path};
 
 use super::Account;
 use crate::{
     RunAs,
-    win32::{self, codes::ERROR_NONE_MAPPED, sid::Sid, token::Token},
+    error::{Doing, Error},
+    win32::{
+        self,
+        codes::ERROR_NONE_MAPPED,
+        security,
+        sid::Sid,
+        system::{FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT},
+        token::Token,
+    },
 };
 
 impl Account {
@@ -49,4 +57,22 @@ impl Account {
     fn named(name: String, uid: u32) -> Self {
         Self { name, uid, gid: 0, groups: Vec::new(), home: "".into(), shell: "".into() }
     }
+}
+
+/// What an elevated administrator makes belongs to all of them.
+pub(crate) fn check_owner(path: &Path, file: &File) -> Result<(), Error> {
+    let owner = security::owner(file).doing("inspect", path)?;
+    if owner.is_system_or_admin()
+        || Token::current().and_then(|own| own.user()).is_ok_and(|own| own == owner)
+    {
+        return Ok(());
+    }
+    let owner =
+        owner.name().map_or(owner.to_string(), |(domain, name)| format!(r"{domain}\{name}"));
+    Err(Error::Foreign { path: path.to_owned(), owner })
+}
+
+pub(crate) fn open_to_inspect(path: &Path) -> io::Result<File> {
+    let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
+    File::options().read(true).custom_flags(flags).open(path)
 }

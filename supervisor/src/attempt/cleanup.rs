@@ -26,7 +26,7 @@ pub(super) async fn clean_up(
 ) -> Outcome {
     let last = attempt.reported.borrow().status.clone();
     let (orphans, oom_kill) = attempt.blocking(find_remains).await;
-    // The kernel's record of an OOM kill goes with the container, so it is stored first.
+    // The kernel's record of an OOM kill goes with the enclosure, so it is stored first.
     if let Some(kill) = last.kill.clone().or(oom_kill).or_else(|| lost_anchor(attempt)) {
         attempt.kill(kill).await;
     }

@@ -79,7 +79,7 @@ impl Inner {
         if record.placement == placement {
             return Ok(());
         }
-        // A keeper that died before it started anything may have left its container there.
+        // A keeper that died before it started anything may have left its enclosure there.
         let _ = self.own(record.placement).release();
         record.placement = placement;
         self.dir.launch_record().write(&record)

@@ -136,7 +136,7 @@ impl Inner {
     /// Where this supervisor would start `spec`.
     pub(super) fn placement_for(&self, spec: &Spec) -> Placement {
         let mut placement = self.placement.clone();
-        placement.runtime = spec.image.as_ref().map(|image| image.runtime.clone());
+        placement.engine = spec.image.as_ref().map(|image| image.engine.clone());
         placement
     }
 

@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use super::{cleanup, find::Found, follow::Disconnect, inner::Inner};
 use crate::{Ending, Outcome, Status, containment::remove_when_free};
 
-/// The pause after a failed search for the keeper doubles from the first of these to the second.
-const MIN_RETRY_PAUSE: Duration = Duration::from_millis(100);
-const MAX_RETRY_PAUSE: Duration = Duration::from_secs(5);
+/// The interval after a failed search for the keeper doubles from the first of these to the second.
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How long a keeper has to itself for removing its tree's temporary files.
 const REMOVAL_DELAY: Duration = Duration::from_secs(2);
@@ -36,15 +36,15 @@ async fn follow_keeper(
 ) -> Result<Outcome, Ending> {
     let id = attempt.id;
     let mut may_start = true;
-    let mut pause = MIN_RETRY_PAUSE;
+    let mut interval = MIN_RETRY_INTERVAL;
     loop {
         match attempt.blocking(move |inner| inner.find(may_start)).await {
             Found::Outcome(outcome) => return Ok(*outcome),
             Found::Nothing(ending) => return Err(ending),
             Found::Unknown(cause) => {
                 tracing::warn!("cannot look for the keeper of {id}: {cause}; retrying");
-                tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(MAX_RETRY_PAUSE);
+                tokio::time::sleep(interval).await;
+                interval = (interval * 2).min(MAX_RETRY_INTERVAL);
             }
             Found::Keeper { stream, is_new } => {
                 may_start &= !is_new;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, thread, time::Duration};
 
-use super::{Container, MARKER, Placement};
+use super::{Enclosure, MARKER, Placement};
 use crate::{
     Lane, ProcessUsage,
     blocking::blocking,
@@ -14,22 +14,22 @@ use crate::{
 pub(crate) const KEEPER_PROCESS_NAME: &str = "fw-keeper";
 /// And for one whose tree has ended and left shared daemons.
 pub(crate) const DAEMONS_PROCESS_NAME: &str = "fw-daemons";
-const MIN_ROUND_PAUSE: Duration = Duration::from_millis(5);
-const MAX_ROUND_PAUSE: Duration = Duration::from_secs(2);
-const STUCK_KEEPER_PAUSE: Duration = Duration::from_secs(1);
-/// How long an outcome waits for a runtime to remove the image's container.
-const RUNTIME_TIMEOUT: Duration = Duration::from_secs(5);
-/// The pause before the search that confirms an empty one.
+const MIN_ROUND_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_ROUND_INTERVAL: Duration = Duration::from_secs(2);
+const STUCK_KEEPER_INTERVAL: Duration = Duration::from_secs(1);
+/// How long an outcome waits for an engine to remove the image's container.
+const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The interval before the search that confirms an empty one.
 const RESCAN_DELAY: Duration = Duration::from_millis(20);
 
 /// For calls to Docker or Podman.
-pub(crate) static RUNTIME: Lane = Lane::new(8);
+pub(crate) static ENGINE: Lane = Lane::new(8);
 
 /// What is left of one or more attempts.
 pub(crate) struct Orphans {
     is_ours: Box<dyn Fn(&str) -> bool + Send>,
     placements: Vec<Placement>,
-    containers: Vec<Box<dyn Container>>,
+    enclosures: Vec<Box<dyn Enclosure>>,
     /// The session that the command began.
     session: Option<u32>,
     /// Processes that are ours whatever their environment says, or if it can no longer be read.
@@ -44,7 +44,7 @@ impl Orphans {
     ) -> Self {
         Self {
             is_ours: Box::new(is_ours),
-            containers: placements.iter().filter_map(Placement::find_container).collect(),
+            enclosures: placements.iter().filter_map(Placement::find_enclosure).collect(),
             placements,
             session: None,
             known: HashSet::new(),
@@ -64,7 +64,7 @@ impl Orphans {
     }
 
     pub(crate) async fn kill_all(mut self, mut on_found: impl FnMut(Vec<ProcessUsage>)) -> Self {
-        let mut pause = MIN_ROUND_PAUSE;
+        let mut interval = MIN_ROUND_INTERVAL;
         let mut was_empty = false;
         loop {
             let round = blocking(move || {
@@ -75,18 +75,18 @@ impl Orphans {
             let (orphans, mut found, is_conclusive) = round.await;
             // A keeper that a hung disk keeps from dying can run nothing more, and holds nothing.
             found.retain(|process| {
-                pause < STUCK_KEEPER_PAUSE || process.name != KEEPER_PROCESS_NAME
+                interval < STUCK_KEEPER_INTERVAL || process.name != KEEPER_PROCESS_NAME
             });
             self = orphans;
             if !found.is_empty() || !is_conclusive {
                 was_empty = false;
                 on_found(found);
-                tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(MAX_ROUND_PAUSE);
-            } else if was_empty || !self.containers.is_empty() {
+                tokio::time::sleep(interval).await;
+                interval = (interval * 2).min(MAX_ROUND_INTERVAL);
+            } else if was_empty || !self.enclosures.is_empty() {
                 break;
             } else {
-                // Without a container one search proves nothing: a marker cannot be read in the
+                // Without an enclosure one search proves nothing: a marker cannot be read in the
                 // middle of `exec`, and a listing misses a process that has just been forked.
                 was_empty = true;
                 tokio::time::sleep(RESCAN_DELAY).await;
@@ -97,11 +97,11 @@ impl Orphans {
 
     pub(crate) async fn release(self) {
         let temp_dirs: Vec<_> = self.placements.iter().filter_map(Placement::temp_dir).collect();
-        if self.placements.iter().any(|placement| placement.runtime.is_some()) {
-            let release = tokio::spawn(RUNTIME.run(move || self.release_containers()));
-            let _ = tokio::time::timeout(RUNTIME_TIMEOUT, release).await;
+        if self.placements.iter().any(|placement| placement.engine.is_some()) {
+            let release = tokio::spawn(ENGINE.run(move || self.release_enclosures()));
+            let _ = tokio::time::timeout(ENGINE_TIMEOUT, release).await;
         } else {
-            blocking(move || self.release_containers()).await;
+            blocking(move || self.release_enclosures()).await;
         }
         temp_dirs.into_iter().for_each(remove_when_free);
     }
@@ -119,9 +119,9 @@ impl Orphans {
         self.add_marked(&keepers);
         self.kill_known(&all);
         let mut members = Vec::new();
-        for container in &self.containers {
-            members.extend(container.members());
-            container.kill();
+        for enclosure in &self.enclosures {
+            members.extend(enclosure.members());
+            enclosure.kill();
         }
         self.known.extend(members.iter().map(|member| member.id));
 
@@ -153,7 +153,7 @@ impl Orphans {
         found
     }
 
-    fn release_containers(&self) {
+    fn release_enclosures(&self) {
         for placement in &self.placements {
             if let Err(error) = placement.release() {
                 tracing::warn!("{error}; trying again, for some minutes and at the next start");
@@ -188,7 +188,7 @@ pub(crate) fn remove_when_free(dir: TempDir) {
 pub(crate) fn remove_if_free(dir: &TempDir) {
     while dir.outer().symlink_metadata().is_ok() && !markers_with_keeper().contains(dir.owner()) {
         match dir.remove() {
-            Err(error) if error.is_lack_of_descriptors() => thread::sleep(MAX_ROUND_PAUSE),
+            Err(error) if error.is_lack_of_descriptors() => thread::sleep(MAX_ROUND_INTERVAL),
             Err(error) => return tracing::warn!("{error}"),
             Ok(()) => return,
         }

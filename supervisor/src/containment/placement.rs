@@ -9,12 +9,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, ContainerEvent, os::backend::Backend};
-use crate::{Error, Kill, Limits, Runtime, error::Doing, temp_dir::TempDir};
+use super::{Enclosure, EnclosureEvent, os::backend::Backend};
+use crate::{Engine, Error, Kill, Limits, error::Doing, temp_dir::TempDir};
 
 /// A member that was not the keeper's child can take a moment to leave its cgroup after its death.
 const RELEASE_TRIES: u32 = 100;
-const RELEASE_PAUSE: Duration = Duration::from_millis(10);
+const RELEASE_INTERVAL: Duration = Duration::from_millis(10);
 const RELEASE_AGAIN_SECONDS: [u64; 8] = [1, 2, 4, 8, 15, 30, 60, 180];
 
 /// Names everything that an attempt owns on the host, apart from its records and its log.
@@ -22,7 +22,7 @@ const RELEASE_AGAIN_SECONDS: [u64; 8] = [1, 2, 4, 8, 15, 30, 60, 180];
 /// It is stored in the launch record, so that a keeper and whoever cleans up after it agree.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Placement {
-    /// The name of its container, and the value of [`MARKER`](super::MARKER) in its processes.
+    /// The name of its enclosure, and the value of [`MARKER`](super::MARKER) in its processes.
     pub(crate) name: String,
     #[cfg_attr(unix, serde(rename = "cgroups"))]
     #[cfg_attr(windows, serde(rename = "has_job"))]
@@ -36,7 +36,8 @@ pub(crate) struct Placement {
     #[serde(default)]
     pub(crate) temp_name: Option<String>,
     /// What may have a container of this name, if the attempt runs in an image.
-    pub(crate) runtime: Option<Runtime>,
+    #[serde(rename = "runtime")]
+    pub(crate) engine: Option<Engine>,
 }
 
 impl Placement {
@@ -50,31 +51,31 @@ impl Placement {
         Ok(())
     }
 
-    /// Makes the container, with the system enforcing `limits` where it can. Call
+    /// Makes the enclosure, with the system enforcing `limits` where it can. Call
     /// [`release`](Self::release) afterwards, even if this fails.
     pub(crate) fn create(
         &self,
         limits: &Limits,
-        on_event: impl Fn(ContainerEvent) + Send + 'static,
-    ) -> Result<Arc<dyn Container>, Error> {
+        on_event: impl Fn(EnclosureEvent) + Send + 'static,
+    ) -> Result<Arc<dyn Enclosure>, Error> {
         // What an earlier keeper left may be unusable: a kill that is cut short leaves a cgroup frozen.
         self.remove_backend()?;
         self.backend.create(&self.name, limits, on_event)
     }
 
-    /// Removes the container. Its processes must be gone.
+    /// Removes the enclosure. Its processes must be gone.
     ///
     /// This and [`remove_files`](Self::remove_files) remove all that an attempt owns: for the keeper,
     /// for the clean-up after a dead keeper, and for the sweep. What is already gone is no error.
     pub(crate) fn release(&self) -> Result<(), Error> {
         let removed = self.remove_backend();
-        if let Some(runtime) = &self.runtime {
-            runtime.remove(&self.name).doing("remove the container", Path::new(&self.name))?;
+        if let Some(engine) = &self.engine {
+            engine.remove(&self.name).doing("remove the container", Path::new(&self.name))?;
         }
         removed
     }
 
-    /// After a [`release`](Self::release) that failed. A runtime may be down, or the host out of pids.
+    /// After a [`release`](Self::release) that failed. An engine may be down, or the host out of pids.
     pub(crate) fn keep_releasing(&self) -> Result<(), Error> {
         let mut released = Ok(());
         for seconds in RELEASE_AGAIN_SECONDS {
@@ -94,7 +95,7 @@ impl Placement {
                 Err(Error::Io { cause, .. })
                     if cause.kind() == std::io::ErrorKind::ResourceBusy =>
                 {
-                    thread::sleep(RELEASE_PAUSE);
+                    thread::sleep(RELEASE_INTERVAL);
                 }
                 done => return done,
             }
@@ -117,13 +118,13 @@ impl Placement {
         self.temp_dir().map_or(Ok(()), |temp_dir| temp_dir.remove())
     }
 
-    /// The container, if it is of a kind that outlives its keeper.
-    pub(super) fn find_container(&self) -> Option<Box<dyn Container>> {
+    /// The enclosure, if it is of a kind that outlives its keeper.
+    pub(super) fn find_enclosure(&self) -> Option<Box<dyn Enclosure>> {
         self.backend.find(&self.name)
     }
 
-    /// The kernel's record of an OOM kill that no keeper saw. It goes with the container.
+    /// The kernel's record of an OOM kill that no keeper saw. It goes with the enclosure.
     pub(crate) fn past_oom_kill(&self, limits: &Limits) -> Option<Kill> {
-        self.find_container()?.past_oom_kill(limits)
+        self.find_enclosure()?.past_oom_kill(limits)
     }
 }

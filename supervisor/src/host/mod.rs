@@ -4,7 +4,6 @@ pub mod activity;
 mod caller;
 #[cfg(unix)]
 pub mod descriptors;
-mod disk;
 mod memory;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
@@ -13,10 +12,13 @@ mod os;
 pub(crate) mod tasks;
 pub mod topology;
 
+use std::{io, path::Path};
+
+use crate::Bytes;
+
 pub use caller::LocalUser;
 #[cfg(unix)]
 pub use caller::tcp_socket_owner;
-pub use disk::DiskSpace;
 #[cfg(unix)]
 pub(crate) use memory::earlyoom;
 pub use memory::{Holder, HostMemory, Memory, MemoryGauge};
@@ -34,4 +36,30 @@ pub use crate::kernel_file::checked;
 #[cfg(windows)]
 pub fn checked<T>(reads: impl FnOnce() -> T) -> Result<T, crate::Error> {
     Ok(reads())
+}
+
+/// The size of a volume.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct DiskSpace {
+    /// All of it.
+    pub total: Bytes,
+    /// What an ordinary user may still take.
+    pub free: Bytes,
+}
+
+impl DiskSpace {
+    /// Of the volume that `directory` leads to. This hangs if that does.
+    #[cfg(unix)]
+    pub fn at(directory: &Path) -> io::Result<Self> {
+        let space = nix::sys::statvfs::statvfs(directory)?;
+        let block = Bytes(space.fragment_size());
+        Ok(Self { total: block * space.blocks(), free: block * space.blocks_available() })
+    }
+
+    /// Of the volume that `directory` leads to. This hangs if that does.
+    #[cfg(windows)]
+    pub fn at(directory: &Path) -> io::Result<Self> {
+        crate::win32::system::disk_space(directory).map(|(total, free)| Self { total, free })
+    }
 }

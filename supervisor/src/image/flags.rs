@@ -1,8 +1,8 @@
-//! Which of a runtime's flags have an effect on a tree, which joins only its container's files.
+//! Which of an engine's flags have an effect on a tree, which joins only its container's files.
 
 use super::Image;
 
-/// The flags that shape a container's files or variables, or only say how the runtime makes it.
+/// The flags that shape a container's files or variables, or only say how the engine makes it.
 const EFFECTIVE: &str = "--add-host --annotation --cgroup-manager --cgroups --device --dns \
     --dns-option --dns-search --env --env-file --env-host --gpus --hooks-dir --image-volume --label \
     --label-file --log-driver --log-opt --mount --no-hosts --platform --read-only --read-only-tmpfs \

@@ -9,22 +9,23 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::runtime::Runtime;
+use super::engine::Engine;
 use crate::Account;
 
 /// The files that a tree runs on, in place of the host's. It keeps the host's network and pids.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Image {
-    /// As the runtime takes it. It is pulled if the host lacks it.
+    /// As the engine takes it. It is pulled if the host lacks it.
     pub name: String,
     /// What makes the container.
-    pub runtime: Runtime,
+    #[serde(rename = "runtime")]
+    pub engine: Engine,
     /// A shell within the image, which keeps the container alive.
     pub shell: PathBuf,
     /// Each as for `--mount`. The tree's temporary directory is added.
     pub mounts: Vec<String>,
-    /// More flags for the runtime's `run`.
+    /// More flags for the engine's `run`.
     pub flags: Vec<String>,
     /// Which NVIDIA GPUs it gets.
     pub gpus: ImageGpus,
@@ -48,10 +49,10 @@ pub enum ImageGpus {
 
 impl Image {
     /// Without privileges, GPUs or any of the host's files.
-    pub fn new(name: impl Into<String>, runtime: Runtime) -> Self {
+    pub fn new(name: impl Into<String>, engine: Engine) -> Self {
         Self {
             name: name.into(),
-            runtime,
+            engine,
             shell: "/bin/sh".into(),
             mounts: Vec::new(),
             flags: Vec::new(),
@@ -64,7 +65,7 @@ impl Image {
 
     /// The mount that shows the host's `source` at `target`, whatever characters those have.
     pub fn bind_mount(source: &str, target: &str, is_read_only: bool) -> String {
-        // Both runtimes read a mount as one line of CSV.
+        // Both engines read a mount as one line of CSV.
         let field = |key, path: &str| match path.contains([',', '"', '\n']) {
             true => format!("\"{key}={}\"", path.replace('"', "\"\"")),
             false => format!("{key}={path}"),

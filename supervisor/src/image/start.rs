@@ -1,4 +1,4 @@
-//! Having the runtime pull an image and start its container.
+//! Having the engine pull an image and start its container.
 
 use std::{
     collections::BTreeSet,
@@ -17,7 +17,7 @@ use nix::{
 use procfs::process::{MountOptFields, Process};
 
 use super::{
-    runtime::{Config, Inspected},
+    engine::{Config, Inspected},
     spec::{Image, ImageGpus, Start},
     started::Started,
 };
@@ -37,7 +37,7 @@ pub(crate) fn start(start: &Start) -> Result<Started, LaunchFailure> {
     let started = pull_and_run(start);
     let _ = prctl::set_child_subreaper(true);
     started.map_err(|cause| LaunchFailure {
-        is_hosts_fault: !start.is_cancelled.load(Relaxed) && start.image.runtime.version().is_err(),
+        is_hosts_fault: !start.is_cancelled.load(Relaxed) && start.image.engine.version().is_err(),
         ..LaunchFailure::new(
             LaunchFault::ImageUnusable,
             format!("cannot start the image {}: {cause}", start.image.name),
@@ -46,9 +46,9 @@ pub(crate) fn start(start: &Start) -> Result<Started, LaunchFailure> {
 }
 
 fn pull_and_run(start: &Start) -> io::Result<Started> {
-    let Image { name, runtime, flags, .. } = &start.image;
-    let is_podman = runtime.is_podman()?;
-    let Inspected { id, config, .. } = runtime.inspect(name).or_else(|_| pull(start))?;
+    let Image { name, engine, flags, .. } = &start.image;
+    let is_podman = engine.is_podman()?;
+    let Inspected { id, config, .. } = engine.inspect(name).or_else(|_| pull(start))?;
     let Config { entrypoint, env } = config.unwrap_or_default();
     start.note(&format!("{name} is {id}"));
     if let Some(words) = entrypoint.filter(|words| !words.is_empty()) {
@@ -68,18 +68,18 @@ fn pull_and_run(start: &Start) -> io::Result<Started> {
 }
 
 fn pull(start: &Start) -> io::Result<Inspected> {
-    let Image { name, runtime, .. } = &start.image;
-    // It may be the runtime that is missing, and not the image.
-    runtime.version()?;
+    let Image { name, engine, .. } = &start.image;
+    // It may be the engine that is missing, and not the image.
+    engine.version()?;
     writeln!(&start.log, "Pulling {name}")?;
-    let mut pull = runtime.command(["pull", "--", name]);
+    let mut pull = engine.command(["pull", "--", name]);
     pull.env(MARKER, &start.name).stdout(start.log.try_clone()?).stderr(start.log.try_clone()?);
-    if !runtime.run(pull, || start.is_cancelled.load(Relaxed))?.success() {
+    if !engine.run(pull, || start.is_cancelled.load(Relaxed))?.success() {
         return Err(io::Error::other(
             "it is not on this host, and the pull failed; the log has its output",
         ));
     }
-    runtime.inspect(name)
+    engine.inspect(name)
 }
 
 impl Start {
@@ -90,9 +90,9 @@ impl Start {
 }
 
 fn run(start: &Start, id: &str, is_podman: bool, images_env: &[String]) -> io::Result<()> {
-    let Image { runtime, shell, flags, gpus, .. } = &start.image;
+    let Image { engine, shell, flags, gpus, .. } = &start.image;
     let Account { uid, gid, .. } = start.account;
-    let mut run = runtime.command(["run", "--detach", "--interactive", "--pull=never"]);
+    let mut run = engine.command(["run", "--detach", "--interactive", "--pull=never"]);
     run.args(["--name", &start.name, "--network=host", "--workdir=/"]);
     run.args(["--stop-signal=KILL", "--no-healthcheck", "--log-driver=none"]);
     // Under a rootless Podman, root in the container is the caller.
@@ -120,7 +120,7 @@ fn run(start: &Start, id: &str, is_podman: bool, images_env: &[String]) -> io::R
         start.is_cancelled.load(Relaxed)
             && cancelled.get_or_insert_with(Instant::now).elapsed() > CANCEL_TIMEOUT
     };
-    runtime.capture(run, is_overdue).map(drop)
+    engine.capture(run, is_overdue).map(drop)
 }
 
 fn is_rootless(is_podman: bool) -> bool {
@@ -137,7 +137,7 @@ fn host_access(start: &Start, is_podman: bool) -> io::Result<Vec<String>> {
     flags.push(if start.shares_hosts_shm {
         "--ipc=host".into()
     } else {
-        // The runtimes' own 64 MiB is too little for a renderer.
+        // The engines' own 64 MiB is too little for a renderer.
         let shm = statvfs("/dev/shm")?;
         format!("--shm-size={}", shm.blocks().saturating_mul(shm.fragment_size()))
     });

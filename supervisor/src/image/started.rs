@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{Kill, KillCause};
 
-/// For an image that sets none, as in both runtimes.
+/// For an image that sets none, as in both engines.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// A container that runs, and that a process can enter.
@@ -46,7 +46,7 @@ struct Namespaces {
     root: File,
     /// The mounts whose files come from the image: its root, and its volumes.
     image_mounts: Vec<CString>,
-    /// The mounts below one that is read-only, which the runtimes leave writable, with their flags.
+    /// The mounts below one that is read-only, which the engines leave writable, with their flags.
     to_make_read_only: Vec<(CString, MsFlags)>,
     variables: BTreeMap<String, String>,
     is_privileged: bool,
@@ -63,9 +63,9 @@ struct Mount {
 
 impl Started {
     pub(super) fn find(start: &Start, is_rootless: bool) -> io::Result<Self> {
-        let Image { runtime, shell, extra_path, is_privileged, .. } = &start.image;
+        let Image { engine, shell, extra_path, is_privileged, .. } = &start.image;
         let format = "[{{.State.Pid}}, {{json .Config.Env}}, {{json .Mounts}}]";
-        let answer = runtime.ask(["container", "inspect", "--format", format, &start.name])?;
+        let answer = engine.ask(["container", "inspect", "--format", format, &start.name])?;
         let (pid, assignments, mounts): (u32, Option<Vec<String>>, Option<Vec<Mount>>) =
             serde_json::from_str(&answer)?;
         let mounts = mounts.unwrap_or_default();
@@ -107,7 +107,7 @@ impl Started {
         Ok(Self(namespaces.into()))
     }
 
-    /// A kill, if the container's shell has gone: the runtime then feels free to delete its files.
+    /// A kill, if the container's shell has gone: the engine then feels free to delete its files.
     pub(crate) fn check_stopped(&self) -> Option<Kill> {
         let is_stopped = match fs::metadata(format!("/proc/{}/ns/mnt", self.0.pid)) {
             Ok(now) => now.ino() != self.0.mounts.metadata().ok()?.ino(),
@@ -158,7 +158,7 @@ impl Started {
     }
 }
 
-/// `configured` are the mounts that the runtime was asked for. Each keeps the mode that it was given.
+/// `configured` are the mounts that the engine was asked for. Each keeps the mode that it was given.
 fn writable_below_read_only(pid: u32, configured: &[Mount]) -> io::Result<Vec<(CString, MsFlags)>> {
     let mut found = Vec::new();
     for entry in
@@ -180,7 +180,7 @@ fn writable_below_read_only(pid: u32, configured: &[Mount]) -> io::Result<Vec<(C
     Ok(found)
 }
 
-/// An image can bring a node for any device, and the runtime's own filter holds only for its shell.
+/// An image can bring a node for any device, and the engine's own filter holds only for its shell.
 fn deny_devices(path: &CStr) -> nix::Result<()> {
     let before = statvfs(path)?.flags();
     let mut flags = MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_NODEV | MsFlags::MS_NOSUID;

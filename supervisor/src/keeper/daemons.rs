@@ -30,7 +30,7 @@ impl SharedDaemons {
         spawn::reap(None);
         let daemons = self.0.with_daemons();
         if daemons.is_empty() {
-            self.0.container().close();
+            self.0.enclosure().close();
             Daemons::Gone
         } else if is_another_running(own) || serve_another_tree(&daemons) {
             Daemons::Wanted
@@ -44,7 +44,7 @@ impl SharedDaemons {
         if force {
             daemons.iter().for_each(Process::kill);
         } else {
-            self.0.container().ask_to_stop(&daemons);
+            self.0.enclosure().ask_to_stop(&daemons);
         }
     }
 }

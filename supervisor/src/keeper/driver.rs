@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Account, Ending, Kill, LaunchFailure, LaunchFault, Metadata, Outcome,
-    containment::{Container, ContainerEvent, Seen},
+    containment::{Enclosure, EnclosureEvent, Seen},
     link::Listener,
     pressure,
     store::{AttemptDir, LaunchRecord},
@@ -46,8 +46,8 @@ pub(super) fn run<M: Metadata>(
     let record = Arc::new(record);
     let log = start_log(record.clone(), inbox.mailbox()).unwrap_or_else(no_thread);
     let worker = Worker::start().unwrap_or_else(no_thread);
-    // The container is made while the other threads work, since each takes a while.
-    let container = create_container(&record, inbox.mailbox());
+    // The enclosure is made while the other threads work, since each takes a while.
+    let enclosure = create_enclosure(&record, inbox.mailbox());
     let driver = Driver {
         machine: Machine::new(&record.spec, Now::read()),
         worker,
@@ -55,7 +55,7 @@ pub(super) fn run<M: Metadata>(
         dir: &dir,
         inbox,
         log,
-        container,
+        enclosure,
         command_umask,
         opened: None,
         tree: None,
@@ -86,13 +86,13 @@ fn start_log<M: Metadata>(record: Arc<LaunchRecord<M>>, mailbox: Mailbox) -> io:
     Ok(log)
 }
 
-fn create_container<M>(
+fn create_enclosure<M>(
     record: &LaunchRecord<M>,
     mailbox: Mailbox,
-) -> Result<Arc<dyn Container>, LaunchFailure> {
+) -> Result<Arc<dyn Enclosure>, LaunchFailure> {
     let on_event = move |event| match event {
-        ContainerEvent::MemberEnded => mailbox.post(Input::ChildEnded),
-        ContainerEvent::OomAlarm => mailbox.post(Input::Event(Event::OomAlarm)),
+        EnclosureEvent::MemberEnded => mailbox.post(Input::ChildEnded),
+        EnclosureEvent::OomAlarm => mailbox.post(Input::Event(Event::OomAlarm)),
     };
     let created = record.placement.create(&record.spec.limits, on_event);
     created.map_err(LaunchFailure::of_host)
@@ -106,7 +106,7 @@ struct Driver<'a, M> {
     worker: Worker,
     log: Arc<Log>,
     /// A failure waits for the log to open, so that the log can tell of it.
-    container: Result<Arc<dyn Container>, LaunchFailure>,
+    enclosure: Result<Arc<dyn Enclosure>, LaunchFailure>,
     command_umask: u32,
     /// From the log's opening until the first process is started.
     opened: Option<Opened>,
@@ -156,7 +156,7 @@ impl<'a, M> Driver<'a, M> {
             Input::ChildEnded => self.reap(),
             Input::ImageStarted(started) => {
                 let Some(tree) = &mut self.tree else { return };
-                tree.container().forget_reaped_usage();
+                tree.enclosure().forget_reaped_usage();
                 let event = tree
                     .image_started(started)
                     .map_or_else(Event::LaunchFailed, |()| Event::ImageStarted);
@@ -232,7 +232,7 @@ impl<'a, M> Driver<'a, M> {
         if let Some(failure) = spawn::failure_behind(exit) {
             return self.tell(Event::LaunchFailed(failure));
         }
-        let largest = tree.container().reaped_usage().largest;
+        let largest = tree.enclosure().reaped_usage().largest;
         let remaining = tree.describe();
         // The kernel counts an OOM kill before it signals, so one that caused this exit shows now.
         self.check_oom(Seen::Exit { exit, largest });
@@ -282,7 +282,7 @@ impl<'a, M> Driver<'a, M> {
             Action::LockMemory => pressure::lock_keeper_memory(),
             Action::CloseLog(outcome) => self.log.close(*outcome),
             Action::Tidy(ending) => self.tidy(*ending),
-            Action::RemoveContainer => self.remove_container(),
+            Action::RemoveEnclosure => self.remove_enclosure(),
             Action::AbandonLog => self.log.abandon(),
             Action::StoreOutcome(outcome) => self.store_outcome(*outcome),
             Action::Disconnect => {
@@ -338,7 +338,7 @@ impl<'a, M> Driver<'a, M> {
         }
     }
 
-    fn remove_container(&mut self) {
+    fn remove_enclosure(&mut self) {
         let placement = &self.record.placement;
         // The tree's namespaces, and its own shared memory with them, end with this thread.
         self.worker.stop();
@@ -347,17 +347,17 @@ impl<'a, M> Driver<'a, M> {
             let _ = placement.remove_backend().inspect_err(error_log::print);
             return self.tell(Event::ImageRemoved);
         }
-        if let Ok(container) = &self.container {
-            container.close();
+        if let Ok(enclosure) = &self.enclosure {
+            enclosure.close();
         }
-        if placement.runtime.is_some() {
+        if placement.engine.is_some() {
             self.remove_image();
         } else if let Err(error) = placement.release() {
             error_log::print(&error);
         }
     }
 
-    /// On a thread, since a keeper that waited for the runtime would seem to ignore a kill. The
+    /// On a thread, since a keeper that waited for the engine would seem to ignore a kill. The
     /// supervisor's sweep removes what this cannot.
     fn remove_image(&mut self) {
         let (placement, mailbox) = (self.record.placement.clone(), self.inbox.mailbox());
@@ -372,7 +372,7 @@ impl<'a, M> Driver<'a, M> {
         };
         self.image_removal = Some(removal);
         if spawn_thread("fw-image", remove).is_err() {
-            // Without a pid the runtime cannot run either, but the cgroups can go.
+            // Without a pid the engine cannot run either, but the cgroups can go.
             let _ = self.record.placement.release().inspect_err(error_log::print);
             self.tell(Event::ImageRemoved);
         }
@@ -417,7 +417,7 @@ impl<'a, M> Driver<'a, M> {
                 spec: &self.record.spec,
                 dir: self.dir,
                 marker: &self.record.placement.name,
-                container: self.container.clone()?,
+                enclosure: self.enclosure.clone()?,
                 umask: self.command_umask,
                 temp_dir: self.record.placement.temp_dir(),
                 oom_score_adj,

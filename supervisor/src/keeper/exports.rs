@@ -5,17 +5,17 @@ use std::{
     io::{self, Read},
 };
 
-use super::spawn::Scratch;
+use super::spawn::PassedFile;
 use crate::store::AttemptDir;
 
 const VARIABLE: &str = "FRAMEWARDEN_EXPORTS";
 const MAX_BYTES: u64 = 1 << 20;
 
-pub(super) struct Exports(Scratch);
+pub(super) struct Exports(PassedFile);
 
 impl Exports {
     pub(super) fn new(dir: &AttemptDir) -> io::Result<Self> {
-        Scratch::new(dir.path(), "exports", "").map(Self)
+        PassedFile::new(dir.path(), "exports", "").map(Self)
     }
 
     /// Tells the prolog where to write.

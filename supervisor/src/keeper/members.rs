@@ -1,4 +1,4 @@
-//! Which processes belong to a tree. Its container says, but for two kinds: a shared daemon is let
+//! Which processes belong to a tree. Its enclosure says, but for two kinds: a shared daemon is let
 //! go, and a process that has moved to another cgroup is brought back.
 
 use std::{
@@ -8,13 +8,13 @@ use std::{
 
 use super::spawn;
 use crate::{
-    containment::Container,
+    containment::Enclosure,
     process::{self, Process, ProcessId},
 };
 
 /// Shared by the keeper's first thread and the sampler, so whichever lists first spares a daemon.
 pub(super) struct Members {
-    container: Arc<dyn Container>,
+    enclosure: Arc<dyn Enclosure>,
     daemon_names: Vec<String>,
     note: Box<dyn Fn(String) + Send + Sync>,
     state: Mutex<State>,
@@ -25,21 +25,21 @@ struct State {
     /// The prolog's or the command's first process, which is no daemon whatever its name.
     leader: Option<u32>,
     daemons: HashSet<ProcessId>,
-    /// Only a cgroup can be left. Any other container must then not be killed as a whole.
+    /// Only a cgroup can be left. Any other enclosure must then not be killed as a whole.
     is_daemon_contained: bool,
 }
 
 impl Members {
     pub(super) fn new(
-        container: Arc<dyn Container>,
+        enclosure: Arc<dyn Enclosure>,
         daemon_names: Vec<String>,
         note: impl Fn(String) + Send + Sync + 'static,
     ) -> Self {
-        Self { container, daemon_names, note: Box::new(note), state: Mutex::default() }
+        Self { enclosure, daemon_names, note: Box::new(note), state: Mutex::default() }
     }
 
-    pub(super) fn container(&self) -> &dyn Container {
-        &*self.container
+    pub(super) fn enclosure(&self) -> &dyn Enclosure {
+        &*self.enclosure
     }
 
     /// `None` while it is being spawned. No new daemon is let go meanwhile.
@@ -47,9 +47,9 @@ impl Members {
         self.state().leader = pid;
     }
 
-    /// Those in the container, parents first.
+    /// Those in the enclosure, parents first.
     pub(super) fn list(&self) -> Vec<Process> {
-        self.without_daemons(self.container.members())
+        self.without_daemons(self.enclosure.members())
     }
 
     /// Those outside it too. This costs more.
@@ -59,8 +59,8 @@ impl Members {
 
     /// Once the tree is empty, these are its daemons and whatever they have started.
     pub(super) fn with_daemons(&self) -> Vec<Process> {
-        let mut all = self.container.members();
-        all.extend(self.container.strays(&all));
+        let mut all = self.enclosure.members();
+        all.extend(self.enclosure.strays(&all));
         all
     }
 
@@ -68,26 +68,26 @@ impl Members {
         !self.state().daemons.is_empty()
     }
 
-    /// Kills what has been listed, and whatever else the container can reach without harm to a daemon.
+    /// Kills what has been listed, and whatever else the enclosure can reach without harm to a daemon.
     pub(super) fn kill(&self, listed: &[Process]) {
         if self.state().is_daemon_contained {
             listed.iter().for_each(Process::kill);
         } else {
-            self.container.kill();
+            self.enclosure.kill();
         }
     }
 
     /// Outside its cgroup a process would have no limit, show no memory, and run through a pause.
     pub(super) fn bring_back_strays(&self) {
-        let mut all = self.container.members();
-        let strays = self.container.strays(&all);
+        let mut all = self.enclosure.members();
+        let strays = self.enclosure.strays(&all);
         if strays.is_empty() {
             return;
         }
         all.extend(strays.iter().cloned());
         let members = self.without_daemons(all);
         for stray in strays.iter().filter(|stray| members.iter().any(|own| own.id == stray.id)) {
-            if self.container.bring_back(stray) {
+            if self.enclosure.bring_back(stray) {
                 let name = stray.name();
                 (self.note)(format!("{name} had left the frame's cgroup, and was moved back"));
             }
@@ -106,7 +106,7 @@ impl Members {
         }
         for daemon in process::with_descendants(found.clone(), is_daemon) {
             if state.daemons.insert(daemon.id) {
-                state.is_daemon_contained |= !self.container.let_go(&daemon);
+                state.is_daemon_contained |= !self.enclosure.let_go(&daemon);
                 daemon.set_oom_score_adj(spawn::usual_oom_score_adj());
             }
         }

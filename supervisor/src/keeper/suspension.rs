@@ -1,4 +1,4 @@
-//! Holding a tree still: with its container's freezer, or else one process at a time.
+//! Holding a tree still: with its enclosure's freezer, or else one process at a time.
 
 use super::members::Members;
 use crate::process::Process;
@@ -23,7 +23,7 @@ impl Suspension {
         // This also lets a shared daemon go, before it is frozen with the rest.
         members.bring_back_strays();
         let mut listed = members.list();
-        if members.container().set_frozen(true) {
+        if members.enclosure().set_frozen(true) {
             *self = Self::Frozen;
             return;
         }
@@ -50,7 +50,7 @@ impl Suspension {
 
     pub(super) fn end(&mut self, members: &Members) {
         match std::mem::take(self) {
-            Self::Frozen => _ = members.container().set_frozen(false),
+            Self::Frozen => _ = members.enclosure().set_frozen(false),
             Self::Stopped(stopped) => {
                 // Children first, so that no shell sees one of its own stopped.
                 stopped.iter().rev().for_each(Process::resume);

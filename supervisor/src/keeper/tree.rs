@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     Exit, Image, Kill, LaunchFailure, LaunchFault, ProcessUsage, SharedMemory, Uptime, Usage,
-    containment::{Container, OomWatch, Seen},
+    containment::{Enclosure, OomWatch, Seen},
     image,
     process::{self, Process, ProcessId},
     shared_memory::Listing,
@@ -38,7 +38,7 @@ const MAX_WAITS: usize = 8;
 
 /// The process whose end decides what comes next: the prolog's first, then the command's.
 enum Leader {
-    /// The runtime is at work. The flag tells it to give up.
+    /// The engine is at work. The flag tells it to give up.
     StartingImage(Arc<AtomicBool>),
     Spawning,
     Running(Child),
@@ -93,14 +93,14 @@ impl<'a> Tree<'a> {
         let notes = mailbox.clone();
         let note = move |note| notes.post(Input::Event(Event::Note(note)));
         let daemon_names = context.spec.shared_daemons.clone();
-        let members = Arc::new(Members::new(context.container.clone(), daemon_names, note));
+        let members = Arc::new(Members::new(context.enclosure.clone(), daemon_names, note));
         let meter = Meter::new(members.clone(), limits.memory, temp_dir);
         let sampler = Sampler::start(meter, on_sample);
         Ok(Self {
             members,
             shared_memory: started.shared_memory,
             sampler: sampler.map_err(spawn_failure)?,
-            oom: context.container.watch_oom(limits, context.oom_score_adj),
+            oom: context.enclosure.watch_oom(limits, context.oom_score_adj),
             is_score_new: false,
             log_pipe: spawn::pipe_inode(&output),
             output: Some(output),
@@ -212,7 +212,7 @@ impl<'a> Tree<'a> {
     /// Reaps every child that has ended, and returns the leader's exit if it is among them.
     pub(super) fn reap(&mut self) -> Option<Exit> {
         let reaped = match &mut self.leader {
-            // A failed spawn reaps its own child, and so does each call of the runtime.
+            // A failed spawn reaps its own child, and so does each call of the engine.
             Leader::Spawning | Leader::StartingImage(_) => return None,
             Leader::Running(child) => spawn::reap(Some(child)),
             Leader::Gone => spawn::reap(None),
@@ -239,7 +239,7 @@ impl<'a> Tree<'a> {
             TreeAction::AskToStop => {
                 let members = self.members.list_all();
                 self.warn_clients(&members, worker);
-                self.container().ask_to_stop(&members);
+                self.enclosure().ask_to_stop(&members);
             }
             TreeAction::Kill => self.kill(worker),
             TreeAction::KillHarder => {
@@ -355,8 +355,8 @@ impl<'a> Tree<'a> {
         &*self.oom
     }
 
-    pub(super) fn container(&self) -> &dyn Container {
-        &*self.context.container
+    pub(super) fn enclosure(&self) -> &dyn Enclosure {
+        &*self.context.enclosure
     }
 
     pub(super) fn describe(&self) -> Vec<ProcessUsage> {

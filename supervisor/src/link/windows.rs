@@ -13,7 +13,7 @@ use std::{
 use tokio::net::windows::named_pipe::NamedPipeClient;
 
 use crate::{
-    store::{self, KEEPER_ADDRESS},
+    store::KEEPER_ADDRESS,
     win32::{self, codes::*, pipe},
 };
 
@@ -60,7 +60,7 @@ pub(crate) fn connect(dir: &Path) -> io::Result<Stream> {
         }
     };
     // Anybody can take the name once the keeper has gone.
-    store::check_owner(&address, &stream).map_err(io::Error::other)?;
+    crate::account::check_owner(&address, &stream).map_err(io::Error::other)?;
     Ok(stream)
 }
 

@@ -8,12 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Record,
-    layout::{KEEPER_ADDRESS, REMOVED},
-    os,
-    reserved_space::ReservedSpace,
-};
+use super::{KEEPER_ADDRESS, REMOVED, Record, os, reserved_space::ReservedSpace};
 use crate::{
     Kill, Outcome, Spec, Uptime,
     containment::Placement,

@@ -1,13 +1,11 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
-use nix::{libc, unistd::Uid};
-
-use crate::error::{Doing, Error};
+use nix::libc;
 
 pub(super) fn create_private(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -15,17 +13,6 @@ pub(super) fn create_private(path: &Path) -> io::Result<()> {
 
 pub(super) fn protect(directory: &Path) -> io::Result<()> {
     fs::set_permissions(directory, Permissions::from_mode(0o700))
-}
-
-pub(crate) fn check_owner(path: &Path, file: &File) -> Result<(), Error> {
-    match file.metadata().doing("inspect", path)?.uid() {
-        owner if owner == Uid::effective().as_raw() => Ok(()),
-        owner => Err(Error::NotOurs { path: path.to_owned(), owner }),
-    }
-}
-
-pub(crate) fn open_to_inspect(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(path)
 }
 
 pub(super) fn open_lock(path: &Path) -> io::Result<File> {

@@ -3,7 +3,6 @@
 mod attempt_dir;
 mod heartbeat;
 mod id;
-mod layout;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
@@ -22,20 +21,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(crate) use attempt_dir::{AttemptDir, LaunchRecord, Started};
-pub use id::{AttemptId, InvalidAttemptId};
-pub(crate) use layout::{KEEPER_ADDRESS, Subdirectory};
-use layout::{REMOVED, TEMP_FILE};
-pub(crate) use os::{check_owner, open_to_inspect};
-pub(crate) use record::Record;
 use reserved_space::ReservedSpace;
-
 use serde::de::DeserializeOwned;
 
 use crate::{
+    account::{check_owner, open_to_inspect},
     error::{Doing, Error},
     process,
 };
+
+pub(crate) use attempt_dir::{AttemptDir, LaunchRecord, Started};
+pub use id::{AttemptId, InvalidAttemptId};
+pub(crate) use record::Record;
 
 /// How long a kill waits for its cause to reach the disk.
 pub(crate) const DISK_TIMEOUT: Duration = Duration::from_millis(500);
@@ -260,6 +257,36 @@ fn lock(root: &Path) -> Result<File, Error> {
                 return Err(Error::Locked(root.to_owned()));
             }
             Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}
+
+/// The file in an attempt's directory by which its keeper is reached.
+pub(crate) const KEEPER_ADDRESS: &str = if cfg!(windows) { "keeper.pipe" } else { "keeper.sock" };
+/// The extension of an attempt's directory that is being removed.
+const REMOVED: &str = "gone";
+/// The extension of a file that is not yet in its place.
+const TEMP_FILE: &str = "draft";
+
+/// The folders of a state directory.
+#[derive(Clone, Copy)]
+pub(crate) enum Subdirectory {
+    /// Running, or ended and still wanted by the caller.
+    Attempts,
+    History,
+    Damaged,
+    ReservedSpace,
+}
+
+impl Subdirectory {
+    const ALL: [Self; 4] = [Self::Attempts, Self::History, Self::Damaged, Self::ReservedSpace];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Attempts => "attempts",
+            Self::History => "history",
+            Self::Damaged => "damaged",
+            Self::ReservedSpace => "spares",
         }
     }
 }

@@ -11,8 +11,11 @@ use std::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use super::{layout::TEMP_FILE, os, reserved_space::ReservedSpace};
-use crate::error::{Doing, Error};
+use super::{TEMP_FILE, os, reserved_space::ReservedSpace};
+use crate::{
+    account,
+    error::{Doing, Error},
+};
 
 /// Rises only when an older reader would misread a record. A new optional field leaves it alone.
 const FORMAT: u32 = 1;
@@ -102,7 +105,7 @@ impl<T: DeserializeOwned> Record<T> {
             Err(error) if os::is_wrong_kind_of_file(path, &error) => return Err(damaged(&error)),
             opened => opened.doing("open", path)?,
         };
-        os::check_owner(path, &file)?;
+        account::check_owner(path, &file)?;
         if !file.metadata().doing("inspect", path)?.is_file() {
             return Err(damaged(&"it is not a regular file"));
         }

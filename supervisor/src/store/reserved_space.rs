@@ -11,10 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    layout::{Subdirectory, TEMP_FILE},
-    os,
-};
+use super::{Subdirectory, TEMP_FILE, os};
 use crate::error::{Doing, Error};
 
 /// For its start, its cause, its outcome and the note of its report.

@@ -5,15 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    error::{Doing, Error},
-    win32::{
-        self,
-        security::{self, Descriptor},
-        system::{FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT},
-        token::Token,
-    },
-};
+use crate::win32::{self, security::Descriptor, system::FILE_FLAG_OPEN_REPARSE_POINT};
 
 pub(super) fn create_private(path: &Path) -> io::Result<()> {
     if let Some(parent) = path.parent() {
@@ -27,24 +19,6 @@ pub(super) fn create_private(path: &Path) -> io::Result<()> {
 
 pub(super) fn protect(directory: &Path) -> io::Result<()> {
     Descriptor::private()?.apply_to(directory)
-}
-
-/// What an elevated administrator makes belongs to all of them.
-pub(crate) fn check_owner(path: &Path, file: &File) -> Result<(), Error> {
-    let owner = security::owner(file).doing("inspect", path)?;
-    if owner.is_system_or_admin()
-        || Token::current().and_then(|own| own.user()).is_ok_and(|own| own == owner)
-    {
-        return Ok(());
-    }
-    let owner =
-        owner.name().map_or(owner.to_string(), |(domain, name)| format!(r"{domain}\{name}"));
-    Err(Error::Foreign { path: path.to_owned(), owner })
-}
-
-pub(crate) fn open_to_inspect(path: &Path) -> io::Result<File> {
-    let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
-    File::options().read(true).custom_flags(flags).open(path)
 }
 
 pub(super) fn open_lock(path: &Path) -> io::Result<File> {

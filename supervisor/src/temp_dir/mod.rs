@@ -70,7 +70,7 @@ impl TempDir {
         &self.outer
     }
 
-    /// The name of the attempt's container.
+    /// The name of the attempt's enclosure.
     pub(crate) fn owner(&self) -> &str {
         &self.owner
     }

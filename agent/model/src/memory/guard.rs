@@ -15,7 +15,7 @@ use super::{
     shortage::{Decision, Reach, Rules, Tracker, outside},
     victim::{Candidate, VictimClass, choose_victims},
 };
-use crate::{Frame, PauseCause};
+use crate::{Attempt, PauseCause};
 
 /// How long a dying frame gets to give its memory back before another is chosen.
 pub(super) const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
@@ -255,7 +255,7 @@ fn scores(
 }
 
 impl FrameMemory {
-    pub fn of(frame: &Frame) -> Option<Self> {
+    pub fn of(frame: &Attempt) -> Option<Self> {
         let (status, launch) = (frame.status()?, &frame.launch);
         let usage = &status.usage;
         let life = match (status.stage, &status.kill) {

@@ -17,7 +17,7 @@ use std::{collections::HashSet, sync::Arc};
 use framewarden_supervisor::AttemptId;
 
 use super::Table;
-use crate::{Delivery, Frame, Key, Launch, Note, Phase, Resources, units::Cores};
+use crate::{Attempt, Delivery, Key, Launch, Note, Phase, Resources, units::Cores};
 
 /// How many other start times are remembered for one attempt.
 const MAX_ALIASES: usize = 8;
@@ -69,7 +69,7 @@ impl Table {
     /// Enters a new attempt as waiting and promises it its resources, or says why not.
     pub fn admit(&mut self, id: AttemptId, launch: Arc<Launch>) -> Result<Admission, Refusal> {
         let key = &launch.key;
-        let has_key = |frame: &&Frame| {
+        let has_key = |frame: &&Attempt| {
             frame.launch.is_watched() && frame.launch.key.resource_id == key.resource_id
         };
         if launch.is_watched()
@@ -119,7 +119,7 @@ impl Table {
         if !wanted.fits_in(free) {
             return Err(Refusal::NoRoom { wanted, free, locked: self.ledger.locked() });
         }
-        self.insert(Frame::new(id, launch, Phase::Waiting, Note::default()));
+        self.insert(Attempt::new(id, launch, Phase::Waiting, Note::default()));
         Ok(Admission::New { supersedes })
     }
 

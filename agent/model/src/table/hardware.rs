@@ -7,12 +7,12 @@ use std::collections::{HashMap, HashSet};
 use framewarden_supervisor::{AttemptId, Bytes};
 
 use super::Table;
-use crate::{Frame, Gpu, Phase};
+use crate::{Attempt, Gpu, Phase};
 
 impl Table {
     /// Housekeeping is not pinned, so it keeps no particular core from a frame.
     pub fn pinned_cpus(&self) -> HashSet<u32> {
-        self.live().flat_map(Frame::held_cpus).collect()
+        self.live().flat_map(Attempt::held_cpus).collect()
     }
 
     /// Gives `count` GPUs whenever the ledger can promise that many. Those that housekeeping still
@@ -21,7 +21,7 @@ impl Table {
         if count == 0 {
             return Vec::new();
         }
-        let of_frames: Vec<_> = self.live().flat_map(Frame::held_gpus).collect();
+        let of_frames: Vec<_> = self.live().flat_map(Attempt::held_gpus).collect();
         let of_housekeeping = self.gpus_in_housekeeping();
         let unclaimed = || without(self.gpus_on_offer(), of_frames.clone());
         let mut chosen: Vec<_> =
@@ -63,7 +63,7 @@ impl Table {
             return Vec::new();
         }
         let cleaning = self.frames().filter(|frame| matches!(frame.phase, Phase::Housekeeping(_)));
-        cleaning.flat_map(Frame::held_gpus).collect()
+        cleaning.flat_map(Attempt::held_gpus).collect()
     }
 
     /// An index for each GPU that the ledger counts. Without a driver they are simply numbered,

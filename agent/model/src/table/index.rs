@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use framewarden_supervisor::{AttemptId, Stage};
 
-use crate::{Delivery, Frame, Phase};
+use crate::{Attempt, Delivery, Phase};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Index {
@@ -29,12 +29,12 @@ impl Index {
         self.by_frame_id.get(frame_id).into_iter().flatten().copied()
     }
 
-    pub(super) fn insert(&mut self, frame: &Frame) {
+    pub(super) fn insert(&mut self, frame: &Attempt) {
         self.by_frame_id.entry(frame.launch.key.frame_id.clone()).or_default().insert(frame.id);
         self.count(frame);
     }
 
-    pub(super) fn remove(&mut self, frame: &Frame) {
+    pub(super) fn remove(&mut self, frame: &Attempt) {
         self.discount(frame);
         let frame_id = &frame.launch.key.frame_id;
         if let Some(attempts) = self.by_frame_id.get_mut(frame_id)
@@ -46,7 +46,7 @@ impl Index {
     }
 
     /// After a frame has changed.
-    pub(super) fn count(&mut self, frame: &Frame) {
+    pub(super) fn count(&mut self, frame: &Attempt) {
         self.by_revision.insert(frame.revision, frame.id);
         self.by_state_revision.extend(frame.entered.map(|(_, revision)| (revision, frame.id)));
         if frame.is_live() {
@@ -63,7 +63,7 @@ impl Index {
     }
 
     /// Before a frame changes.
-    pub(super) fn discount(&mut self, frame: &Frame) {
+    pub(super) fn discount(&mut self, frame: &Attempt) {
         self.by_revision.remove(&frame.revision);
         self.done.remove(&frame.revision);
         if let Some((_, revision)) = frame.entered {
@@ -79,10 +79,10 @@ impl Index {
     }
 }
 
-fn is_starting(frame: &Frame) -> bool {
+fn is_starting(frame: &Attempt) -> bool {
     frame.status().is_some_and(|status| status.stage == Stage::Preparing)
 }
 
-fn is_undelivered(frame: &Frame) -> bool {
+fn is_undelivered(frame: &Attempt) -> bool {
     !frame.is_live() && frame.note.delivery < Delivery::Settled
 }

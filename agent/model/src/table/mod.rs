@@ -18,7 +18,7 @@ use framewarden_supervisor::{
 use index::Index;
 
 use crate::{
-    Delivery, Desktop, Frame, FrameState, Gpu, Hold, HoldKind, HostState, Key, Ledger,
+    Attempt, Delivery, Desktop, FrameState, Gpu, Hold, HoldKind, HostState, Key, Ledger,
     PendingShutdown, Phase, Resources, ledger::ReservationState,
 };
 
@@ -52,7 +52,7 @@ pub struct Table {
     /// Those on offer that the driver shows, as last read.
     pub gpus: Vec<Gpu>,
     /// A hash table would double as attempts come and go, and never shrink.
-    frames: BTreeMap<AttemptId, Box<Frame>>,
+    frames: BTreeMap<AttemptId, Box<Attempt>>,
     index: Index,
     /// The waiting attempts that may start, oldest first.
     queue: VecDeque<AttemptId>,
@@ -96,7 +96,7 @@ impl Table {
         self.revision
     }
 
-    pub fn get(&self, id: AttemptId) -> Option<&Frame> {
+    pub fn get(&self, id: AttemptId) -> Option<&Attempt> {
         self.frames.get(&id).map(Box::as_ref)
     }
 
@@ -105,16 +105,16 @@ impl Table {
     }
 
     /// In no order.
-    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+    pub fn frames(&self) -> impl Iterator<Item = &Attempt> {
         self.frames.values().map(Box::as_ref)
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &Frame> {
+    pub fn live(&self) -> impl Iterator<Item = &Attempt> {
         self.index.live.iter().filter_map(|id| self.get(*id))
     }
 
     /// The live frames that the scheduler launched. It would kill any other that it heard of.
-    pub fn live_for_scheduler(&self) -> impl Iterator<Item = &Frame> {
+    pub fn live_for_scheduler(&self) -> impl Iterator<Item = &Attempt> {
         self.live().filter(|frame| !frame.launch.is_watched())
     }
 
@@ -139,22 +139,22 @@ impl Table {
         &self,
         revision: u64,
         of_state: bool,
-    ) -> impl Iterator<Item = (u64, &Frame)> {
+    ) -> impl Iterator<Item = (u64, &Attempt)> {
         let index = if of_state { &self.index.by_state_revision } else { &self.index.by_revision };
         let later = index.range((Bound::Excluded(revision), Bound::Unbounded));
         later.filter_map(|(revision, id)| Some((*revision, self.get(*id)?)))
     }
 
-    fn attempts_of(&self, frame_id: &str) -> impl Iterator<Item = &Frame> + use<'_> {
+    fn attempts_of(&self, frame_id: &str) -> impl Iterator<Item = &Attempt> + use<'_> {
         self.index.attempts_of(frame_id).filter_map(|id| self.get(id))
     }
 
     /// There is at most one.
-    pub fn live_frame(&self, frame_id: &str) -> Option<&Frame> {
+    pub fn live_frame(&self, frame_id: &str) -> Option<&Attempt> {
         self.attempts_of(frame_id).find(|frame| frame.is_live())
     }
 
-    pub fn named_by(&self, key: &Key) -> Option<&Frame> {
+    pub fn named_by(&self, key: &Key) -> Option<&Attempt> {
         self.attempts_of(&key.frame_id).find(|frame| frame.is_named_by(key))
     }
 
@@ -196,7 +196,7 @@ impl Table {
 
     /// The frames that must die when somebody uses the desktop, and are not dying already.
     pub fn in_the_users_way(&self) -> Vec<AttemptId> {
-        let is_ending = |frame: &Frame| frame.status().is_some_and(|s| s.stage == Stage::Ending);
+        let is_ending = |frame: &Attempt| frame.status().is_some_and(|s| s.stage == Stage::Ending);
         let in_the_way =
             self.live().filter(|frame| !frame.launch.ignore_nimby && !is_ending(frame));
         in_the_way.map(|frame| frame.id).collect()
@@ -210,7 +210,7 @@ impl Table {
         self.holds().any(|hold| hold.kind.is_fault())
     }
 
-    pub fn state_of(&self, frame: &Frame) -> FrameState {
+    pub fn state_of(&self, frame: &Attempt) -> FrameState {
         frame.state(self.is_stuck(frame.id))
     }
 
@@ -221,7 +221,7 @@ impl Table {
     /// Whether its completion is still to be delivered. It is not if a later attempt has the same
     /// ids, since the scheduler would take it for the end of that one.
     pub fn needs_report(&self, id: AttemptId) -> bool {
-        let Some(Frame { launch, note, .. }) = self.get(id) else { return false };
+        let Some(Attempt { launch, note, .. }) = self.get(id) else { return false };
         let is_superseded = self.attempts_of(&launch.key.frame_id).any(|other| {
             other.launch.key.has_ids_of(&launch.key) && other.launch.sequence > launch.sequence
         });
@@ -229,19 +229,19 @@ impl Table {
     }
 
     /// Whether it has ended, and is kept until a caller acknowledges that.
-    pub fn awaits_acknowledgement(&self, frame: &Frame) -> bool {
+    pub fn awaits_acknowledgement(&self, frame: &Attempt) -> bool {
         let is_pushed = self.has_scheduler && !frame.launch.is_watched();
         !is_pushed && !frame.is_live() && frame.note.delivery < Delivery::Settled
     }
 
     /// Enters an attempt, new or as found in the state directory. Waiting ones must come in order.
-    pub fn insert(&mut self, frame: Frame) {
+    pub fn insert(&mut self, frame: Attempt) {
         let id = frame.id;
         self.last_sequence = self.last_sequence.max(frame.launch.sequence);
         if matches!(frame.phase, Phase::Waiting) {
             self.queue.push_back(id);
         }
-        let frame = Frame { revision: 0, entered: None, ..frame };
+        let frame = Attempt { revision: 0, entered: None, ..frame };
         self.remove(id);
         self.index.insert(&frame);
         self.frames.insert(id, frame.into());
@@ -270,13 +270,13 @@ impl Table {
                 *slow.entry(frame.launch.job()).or_default() += 1;
             }
             let free_slots = self.start_up_slots - self.index.starting;
-            let fits = |frame: &&Frame| {
+            let fits = |frame: &&Attempt| {
                 slow.get(&frame.launch.job()).is_none_or(|taken| *taken < free_slots)
                     && room.is_none_or(|room| frame.reservation().fits_in(room))
                     && !frame.held_gpus().any(|gpu| unclean.contains(&gpu))
             };
             let next = self.queue.iter().filter_map(|id| self.get(*id)).find(fits);
-            let Some(&Frame { id, .. }) = next else { break };
+            let Some(&Attempt { id, .. }) = next else { break };
             self.leave_queue(id);
             self.change(id, |frame| frame.phase = Phase::Supervised(Box::default()));
             started.push(id);
@@ -415,7 +415,7 @@ impl Table {
     }
 
     /// The one way that a frame changes, so that the ledger and the index always agree with it.
-    fn change<T>(&mut self, id: AttemptId, change: impl FnOnce(&mut Frame) -> T) -> Option<T> {
+    fn change<T>(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt) -> T) -> Option<T> {
         let frame = self.frames.get_mut(&id)?;
         self.index.discount(frame);
         let result = change(frame);

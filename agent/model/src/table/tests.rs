@@ -280,18 +280,18 @@ proptest! {
     #[test]
     fn nothing_is_booked_twice_and_nothing_waits_needlessly(events in events()) {
         play(events, |table, _| {
-            let is_using = |frame: &&Frame| matches!(frame.phase, Phase::Supervised(_) | Phase::Housekeeping(_));
-            let used: Resources = table.frames().filter(is_using).map(Frame::reservation).sum();
+            let is_using = |frame: &&Attempt| matches!(frame.phase, Phase::Supervised(_) | Phase::Housekeeping(_));
+            let used: Resources = table.frames().filter(is_using).map(Attempt::reservation).sum();
             assert_eq!(used, table.ledger.booked());
             assert!(used.without_memory().fits_in(table.ledger.total()));
 
-            let starting = table.frames().filter_map(Frame::status).filter(|s| s.stage == Stage::Preparing).count();
+            let starting = table.frames().filter_map(Attempt::status).filter(|s| s.stage == Stage::Preparing).count();
             let free = table.ledger.total() - used;
-            let busy_gpus: Vec<_> = table.frames().filter(is_using).flat_map(Frame::held_gpus).collect();
+            let busy_gpus: Vec<_> = table.frames().filter(is_using).flat_map(Attempt::held_gpus).collect();
             assert_eq!(BTreeSet::from_iter(&busy_gpus).len(), used.gpus as usize);
 
-            let has_gpus = |frame: &Frame| !frame.held_gpus().any(|gpu| busy_gpus.contains(&gpu));
-            let could_start = |frame: &Frame| matches!(frame.phase, Phase::Waiting) && frame.reservation().fits_in(free) && has_gpus(frame);
+            let has_gpus = |frame: &Attempt| !frame.held_gpus().any(|gpu| busy_gpus.contains(&gpu));
+            let could_start = |frame: &Attempt| matches!(frame.phase, Phase::Waiting) && frame.reservation().fits_in(free) && has_gpus(frame);
             assert!(starting == SLOTS || starting < SLOTS && !table.frames().any(could_start));
         });
     }
@@ -316,7 +316,7 @@ proptest! {
         let mut table = play(events, |_, _| ());
         // Every waiting attempt gets its turn as the others end.
         for _ in 0..=table.frames().count() {
-            for Frame { id, phase, .. } in table.frames().cloned().collect::<Vec<_>>() {
+            for Attempt { id, phase, .. } in table.frames().cloned().collect::<Vec<_>>() {
                 if !matches!(phase, Phase::Waiting) {
                     table.finish(id, exited(0), true);
                     table.finish_housekeeping(id);

@@ -29,7 +29,7 @@ pub fn check(settings: &Settings) -> Result<()> {
     settings.tls.acceptor()?;
     settings.tls.client.read()?;
     ensure!(
-        cfg!(unix) || settings.containers.runtime().is_none(),
+        cfg!(unix) || settings.containers.engine().is_none(),
         "images run only on Linux; remove `images`, `default-image` and `allow-images`"
     );
     let own = Account::current();

@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
-use framewarden_supervisor::{Image, Runtime};
+use framewarden_supervisor::{Engine, Image};
 
 use super::values;
 use crate::{model::NoImage, text::excerpt};
@@ -69,14 +69,14 @@ pub enum ContainerGpus {
 
 impl Containers {
     /// `None` on a host that runs no images.
-    pub fn runtime(&self) -> Option<Runtime> {
+    pub fn engine(&self) -> Option<Engine> {
         let is_used = self.own_images().next().is_some() || !self.allow_images.is_empty();
         let installed = || {
             let path = env::var_os("PATH").unwrap_or_default();
             let has_podman = env::split_paths(&path).any(|dir| dir.join("podman").is_file());
             if has_podman { "podman" } else { "docker" }.into()
         };
-        is_used.then(|| Runtime::new(self.container_runtime.clone().unwrap_or_else(installed)))
+        is_used.then(|| Engine::new(self.container_runtime.clone().unwrap_or_else(installed)))
     }
 
     pub fn own_images(&self) -> impl Iterator<Item = &String> {
@@ -175,7 +175,7 @@ mod tests {
     #[test]
     fn the_os_chooses_among_the_hosts_images() {
         let mut host = containers();
-        assert_eq!((host.choose("rocky9", None), host.runtime()), (Ok(None), None));
+        assert_eq!((host.choose("rocky9", None), host.engine()), (Ok(None), None));
         host.images = ["centos7=old", "rocky9=new"].map(|pair| os_and_image(pair).unwrap()).into();
         let chosen = ["", "rocky9", "ubuntu, rocky9", "ubuntu"]
             .map(|os| host.choose(os, None).ok().flatten());

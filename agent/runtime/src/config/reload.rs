@@ -42,8 +42,8 @@ impl Settings {
             "tls-*" => tls,
         }
         // The supervisor looks for stray containers with the runtime that it was opened with.
-        let runtime = new.containers.runtime();
-        if runtime.is_some() && runtime != self.containers.runtime() {
+        let runtime = new.containers.engine();
+        if runtime.is_some() && runtime != self.containers.engine() {
             new.containers = self.containers.clone();
             kept.push("container-runtime or the first image");
         }

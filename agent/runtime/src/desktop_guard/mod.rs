@@ -22,7 +22,7 @@ use crate::{
     attempts::{PAUSE_TIMEOUT, Trees},
     config::Workstation,
     live_settings::LiveSettings,
-    model::{Cause, Desktop, Frame, Hold, IdleTracker, PauseCause, THE_AGENT, Table},
+    model::{Attempt, Cause, Desktop, Hold, IdleTracker, PauseCause, THE_AGENT, Table},
     shared_table::SharedTable,
     tasks::if_slow,
 };
@@ -150,18 +150,19 @@ impl DesktopGuard {
     /// Returns the frames that could not be paused, such as those that have yet to start. One whose
     /// command is over is left to finish.
     async fn pause_all(&self, how: &str, limit: Duration) -> Vec<AttemptId> {
-        let in_the_way = |table: &Table, is_wanted: fn(&Frame) -> bool| {
+        let in_the_way = |table: &Table, is_wanted: fn(&Attempt) -> bool| {
             let mut ids = table.in_the_users_way();
             ids.retain(|id| table.get(*id).is_some_and(is_wanted));
             ids
         };
-        let at_work = in_the_way(&self.table.read(), Frame::is_at_work);
+        let at_work = in_the_way(&self.table.read(), Attempt::is_at_work);
         for id in &at_work {
             self.trees
                 .pause(*id, PauseCause::DesktopInUse.pause(THE_AGENT, how.into(), Some(limit)));
         }
-        let are_paused =
-            |table: &Table| !at_work.iter().any(|id| table.get(*id).is_some_and(Frame::is_at_work));
+        let are_paused = |table: &Table| {
+            !at_work.iter().any(|id| table.get(*id).is_some_and(Attempt::is_at_work))
+        };
         self.table.wait_until(PAUSE_TIMEOUT, are_paused).await;
         in_the_way(&self.table.read(), |frame| frame.paused().is_none() && !frame.has_exited())
     }
@@ -172,8 +173,9 @@ impl DesktopGuard {
 
     /// The frames that this guard has paused, and for how long.
     fn paused(&self) -> Vec<(AttemptId, Duration)> {
-        let length =
-            |frame: &Frame| Some((frame.id, frame.paused_for(PauseCause::DesktopInUse)?.length()));
+        let length = |frame: &Attempt| {
+            Some((frame.id, frame.paused_for(PauseCause::DesktopInUse)?.length()))
+        };
         self.table.read().live().filter_map(length).collect()
     }
 

@@ -23,7 +23,7 @@ use crate::{
 /// How long the agent's start waits for servers, of the minute that the service manager allows.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 /// A farm that kept trying a wrong password would lock its account, and keep it locked.
-const REFUSAL_PAUSE: Duration = Duration::from_secs(15 * 60);
+const REFUSAL_INTERVAL: Duration = Duration::from_secs(15 * 60);
 
 /// Returns once the drives have been tried. The host is held for as long as one is missing.
 pub(crate) async fn start(settings: &LiveSettings, table: &Arc<SharedTable>) {
@@ -118,7 +118,7 @@ impl Mapper {
         let server = server.to_lowercase();
         if let Some(refusal) = self.refusals.get(&server)
             && refusal.logon.as_ref() == logon
-            && now - refusal.at < REFUSAL_PAUSE
+            && now - refusal.at < REFUSAL_INTERVAL
         {
             return Err(refusal.why.clone());
         }
@@ -156,8 +156,8 @@ mod tests {
         };
         assert!(is_tried("old", Duration::ZERO, BAD_NETWORK_PATH));
         assert!(is_tried("old", Duration::ZERO, LOGON_FAILURE));
-        assert!(!is_tried("old", REFUSAL_PAUSE / 2, LOGON_FAILURE));
-        assert!(is_tried("old", REFUSAL_PAUSE, LOGON_FAILURE));
-        assert!(is_tried("new", REFUSAL_PAUSE, LOGON_FAILURE));
+        assert!(!is_tried("old", REFUSAL_INTERVAL / 2, LOGON_FAILURE));
+        assert!(is_tried("old", REFUSAL_INTERVAL, LOGON_FAILURE));
+        assert!(is_tried("new", REFUSAL_INTERVAL, LOGON_FAILURE));
     }
 }

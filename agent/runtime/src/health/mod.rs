@@ -6,19 +6,20 @@ mod command;
 pub(crate) mod drives;
 mod failed_launches;
 mod frames_unit;
-mod pids;
-mod state_disk;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{
+    io,
+    sync::{Arc, mpsc},
+    thread,
+};
 
-use check::Monitor;
+use async_trait::async_trait;
+use check::{CHECKS, Check, Monitor, Verdict};
 use command::HealthCommand;
 use failed_launches::FailedLaunches;
 use framewarden_supervisor::{Ending, Outcome, Supervisor};
-use pids::Pids;
-use state_disk::StateDisk;
 
 use crate::{
     Purpose,
@@ -70,4 +71,57 @@ impl Health {
             Ending::Killed { .. } | Ending::Lost(_) => {}
         }
     }
+}
+
+/// Whether the state directory can record a launch.
+pub(crate) struct StateDisk(pub(super) Arc<Supervisor<Purpose>>);
+
+#[async_trait]
+impl Check for StateDisk {
+    const KIND: HoldKind = HoldKind::StateDisk;
+    const SUBJECT: &'static str = "the state directory";
+
+    async fn run(&self) -> Verdict {
+        let supervisor = self.0.clone();
+        match CHECKS.run(move || supervisor.probe_state_dir()).await {
+            Ok(()) => Verdict::Pass,
+            Err(error) => {
+                let remedy = if error.is_lack_of_descriptors() {
+                    "raise LimitNOFILE, `ulimit -n` or fs.file-max"
+                } else {
+                    "make room on that disk, or mend it"
+                };
+                Verdict::Fail(format!("no launch can be recorded: {error}; {remedy}"))
+            }
+        }
+    }
+}
+
+/// The fork server, a keeper's four threads, and the command.
+const TASKS_PER_LAUNCH: usize = 6;
+const STACK_BYTES: usize = 64 << 10;
+
+pub(crate) struct Pids;
+
+#[async_trait]
+impl Check for Pids {
+    const KIND: HoldKind = HoldKind::NoPids;
+    const SUBJECT: &'static str = "the kernel";
+
+    async fn run(&self) -> Verdict {
+        match (0..TASKS_PER_LAUNCH).map(|_| start_thread()).collect::<io::Result<Vec<_>>>() {
+            Ok(_threads) => Verdict::Pass,
+            Err(cause) => Verdict::Fail(format!(
+                "no thread or process can be started: {cause}; end what uses up the pids, or \
+                 raise TasksMax, `ulimit -u` or kernel.pid_max"
+            )),
+        }
+    }
+}
+
+/// The thread ends when what is returned is dropped.
+fn start_thread() -> io::Result<mpsc::Sender<()>> {
+    let (alive, dropped) = mpsc::channel();
+    thread::Builder::new().stack_size(STACK_BYTES).spawn(move || dropped.recv())?;
+    Ok(alive)
 }

@@ -3,7 +3,39 @@
 #[cfg_attr(unix, path = "linux/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod os;
-mod small_file;
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
 
 pub use os::*;
-pub use small_file::{open_to_append, read_small_file};
+
+const MAX_BYTES: usize = 1 << 20;
+
+pub fn read_small_file(path: &Path) -> Result<Vec<u8>> {
+    let shown = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {shown}"))?;
+    ensure!(
+        bytes.len() <= MAX_BYTES,
+        "{shown} is larger than 1 MiB, the most; is it the right file?"
+    );
+    Ok(bytes)
+}
+
+/// For a folder that others can write in, and so may have left a link or a FIFO in.
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(
+        &mut options,
+        nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK,
+    );
+    options.append(true).create(true).open(path)
+}

@@ -12,7 +12,7 @@ use super::*;
 use crate::Lookup;
 use crate::{
     fakes::{self, SECOND},
-    model::{Frame, Launch},
+    model::{Attempt, Launch},
 };
 
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -74,7 +74,7 @@ impl Scheduler for Farm {
     async fn send_status(
         &self,
         host: HostSnapshot,
-        frames: Vec<Frame>,
+        frames: Vec<Attempt>,
     ) -> Result<Delivered, Undelivered> {
         self.answer(Report::Status { frames: frames.len(), is_held: !host.holds.is_empty() })
     }
@@ -82,7 +82,7 @@ impl Scheduler for Farm {
     async fn send_completion(
         &self,
         _: HostSnapshot,
-        frame: &Frame,
+        frame: &Attempt,
         _: &Outcome,
     ) -> Result<Delivered, Undelivered> {
         self.answer(Report::Completion(frame.id))
@@ -90,7 +90,7 @@ impl Scheduler for Farm {
 
     async fn find_unbooked(
         &self,
-        _: &[Frame],
+        _: &[Attempt],
         _: Lookup<'_>,
     ) -> Result<Vec<AttemptId>, Undelivered> {
         unreachable!("the reporter does not ask")

@@ -6,10 +6,10 @@ use anyhow::Result;
 use framewarden_supervisor::host::{self, topology::Topology};
 
 use super::{
+    NAME,
     account::{Kind, ServiceAccount},
     firewall, machine_path,
     manager::Installed,
-    name::NAME,
     own_checks, program, registry, session,
 };
 use crate::{

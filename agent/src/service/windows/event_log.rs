@@ -10,7 +10,7 @@ use framewarden_supervisor::host;
 use tracing::{Level, Metadata, Subscriber};
 use tracing_subscriber::{Layer, filter::LevelFilter, fmt::MakeWriter, registry::LookupSpan};
 
-use super::name::NAME;
+use super::NAME;
 use crate::platform::is_service;
 
 const MAX_QUEUED: usize = 256;

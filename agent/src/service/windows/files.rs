@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::host::{self, Access, reserve_directory, retry_while_in_use};
 
-use super::{account::ServiceAccount, undo::Undo};
+use super::{Undo, account::ServiceAccount};
 use crate::{
     config::{self, Settings},
     net::Address,

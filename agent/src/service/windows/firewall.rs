@@ -8,7 +8,7 @@ use std::{net::SocketAddr, os::windows::process::CommandExt, path::Path, process
 use anyhow::{Context, Result, ensure};
 use windows_registry::LOCAL_MACHINE;
 
-use super::{name::NAME, registry};
+use super::{NAME, registry};
 use crate::{
     platform::windows_dir,
     service::{Finding, Grade},

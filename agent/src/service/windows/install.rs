@@ -4,11 +4,11 @@ use anyhow::{Context, Result};
 use framewarden_supervisor::host::{self, activity};
 
 use super::{
+    Undo,
     account::{Kind, ServiceAccount},
     files, firewall, machine_path,
     manager::Installed,
     program, registry, session,
-    undo::Undo,
 };
 use crate::{
     config::Settings,

@@ -12,7 +12,7 @@ use windows_service::{
     service_manager::{ServiceManager, ServiceManagerAccess},
 };
 
-use super::{account::ServiceAccount, name::NAME, program, session};
+use super::{NAME, account::ServiceAccount, program, session};
 use crate::{
     platform::{SERVICE_FLAG, installed_config},
     service::Reply,

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use framewarden_supervisor::host::{self, retry_while_in_use};
 
-use super::undo::Undo;
+use super::Undo;
 use crate::platform::program_dir;
 
 pub(super) fn installed() -> PathBuf {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use windows_registry::LOCAL_MACHINE;
 
-use super::name::NAME;
+use super::NAME;
 
 /// What Windows runs in each user's session at their logon.
 const RUN: &str = r"SOFTWARE\Microsoft\Windows\CurrentVersion\Run";

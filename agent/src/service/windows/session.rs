@@ -25,7 +25,7 @@ use windows_service::{
     service_dispatcher,
 };
 
-use super::{event_log, name::NAME, own_checks, power};
+use super::{NAME, event_log, own_checks, power};
 use crate::{
     config::Settings,
     platform::{data_dir, is_service, service_log_dir},

@@ -1,4 +1,4 @@
-//! The kinds of container that Linux has.
+//! The kinds of enclosure that Linux has.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{cgroup::CgroupDirs, subreaper::Subreaper};
 use crate::{
     Error, Limits,
-    containment::{Container, ContainerEvent},
+    containment::{Enclosure, EnclosureEvent},
 };
 
 /// What holds a tree together. The variants are stored without a tag, so each has its own shape.
@@ -24,8 +24,8 @@ impl Backend {
         &self,
         name: &str,
         limits: &Limits,
-        _on_event: impl Fn(ContainerEvent),
-    ) -> Result<Arc<dyn Container>, Error> {
+        _on_event: impl Fn(EnclosureEvent),
+    ) -> Result<Arc<dyn Enclosure>, Error> {
         match self {
             Self::Cgroups(parents) => {
                 let mut cgroup = parents.child(name);
@@ -36,7 +36,7 @@ impl Backend {
         }
     }
 
-    pub(in crate::containment) fn find(&self, name: &str) -> Option<Box<dyn Container>> {
+    pub(in crate::containment) fn find(&self, name: &str) -> Option<Box<dyn Enclosure>> {
         match self {
             Self::Cgroups(parents) => Some(Box::new(parents.child(name))),
             Self::ProcessGroup => None,

@@ -16,7 +16,7 @@ use super::{cgroup_oom::CgroupOom, inferred_oom::InferredOom, subreaper::Subreap
 use crate::{
     Kill, Limits, Waits,
     cgroup::{MemoryCgroup, OwnCgroups, cpu, files, pids, stalls},
-    containment::{Container, OomWatch, ReapedUsage},
+    containment::{Enclosure, OomWatch, ReapedUsage},
     error::{Doing, Error},
     memory::MemoryCharge,
     process::Process,
@@ -24,7 +24,7 @@ use crate::{
 
 /// A member that is stuck in the kernel never freezes, so a kill waits only this many pauses.
 const FREEZE_TRIES: u32 = 10;
-const FREEZE_PAUSE: Duration = Duration::from_micros(500);
+const FREEZE_INTERVAL: Duration = Duration::from_micros(500);
 
 /// One cgroup in each hierarchy that is in use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl Cgroup {
         freezer.freeze().ok()?;
         for _ in 0..FREEZE_TRIES {
             match freezer.state() {
-                Ok(FreezerState::Freezing) => thread::sleep(FREEZE_PAUSE),
+                Ok(FreezerState::Freezing) => thread::sleep(FREEZE_INTERVAL),
                 _ => break,
             }
         }
@@ -131,7 +131,7 @@ fn move_to<'a>(cgroups: impl IntoIterator<Item = &'a Path>, process: &Process) -
     moves.filter(Result::is_err).count() == 0
 }
 
-impl Container for Cgroup {
+impl Enclosure for Cgroup {
     fn procs_files(&self) -> Result<Vec<File>, Error> {
         let open = |dir: &Path| {
             // Moving one thread, as `tasks` does, avoids a lock that every fork on the host shares.
@@ -166,7 +166,7 @@ impl Container for Cgroup {
     }
 
     fn bring_back(&self, stray: &Process) -> bool {
-        // A container's runtime needs its own cgroups, and so does snapd until the program runs.
+        // A container's engine needs its own cgroups, and so does snapd until the program runs.
         let is_in_container = stray.link("ns/pid") != fs::read_link("/proc/self/ns/pid").ok();
         let program = stray.link("exe").unwrap_or_default();
         let is_snapd =

@@ -76,7 +76,7 @@ impl CgroupRoot {
             Ok(memory) => root.parents.memory = Some(memory),
             Err(why) => root.probe_error = Some(why.to_string()),
         }
-        // These two add to a container, and are not enough to be one.
+        // These two add to an enclosure, and are not enough to be one.
         if root.parents().is_some() {
             root.parents.cpu = root.find_controller("cpu", own.cpu_v1, probe_name);
             root.parents.pids = root.find_controller("pids", own.pids_v1, probe_name);

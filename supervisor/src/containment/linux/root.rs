@@ -12,13 +12,13 @@ use crate::{
     kernel_file::checked,
 };
 
-pub(crate) struct ContainerRoot {
+pub(crate) struct EnclosureRoot {
     /// `None` if no cgroups are wanted.
     cgroups: Option<CgroupRoot>,
     keeper_cgroups: Vec<PathBuf>,
 }
 
-impl ContainerRoot {
+impl EnclosureRoot {
     /// `probe_name` names a cgroup to make and remove again. Without it, no cgroups are used.
     pub(crate) fn probe(probe_name: Option<&str>, anchor: Option<u32>) -> Result<Self, Error> {
         let cgroups = checked(|| probe_name.map(|name| CgroupRoot::probe(name, anchor)))?;
@@ -80,12 +80,12 @@ impl ContainerRoot {
             keeper_cgroups: self.keeper_cgroups.clone(),
             temp_parent: None,
             temp_name: None,
-            runtime: None,
+            engine: None,
         }
     }
 
-    /// The names of the containers that exist.
-    pub(crate) fn container_names(&self) -> Vec<String> {
+    /// The names of the enclosures that exist.
+    pub(crate) fn enclosure_names(&self) -> Vec<String> {
         self.cgroups.iter().flat_map(CgroupRoot::child_names).collect()
     }
 }

@@ -11,7 +11,7 @@ use nix::sys::{
 use super::inferred_oom::InferredOom;
 use crate::{
     Bytes, Error, Io, Limits,
-    containment::{Container, OomWatch, ReapedUsage},
+    containment::{Enclosure, OomWatch, ReapedUsage},
     process::{self, Process},
 };
 
@@ -23,7 +23,7 @@ static BEFORE_THE_TREE: OnceLock<ReapedUsage> = OnceLock::new();
 
 pub(super) struct Subreaper;
 
-impl Container for Subreaper {
+impl Enclosure for Subreaper {
     fn procs_files(&self) -> Result<Vec<File>, Error> {
         Ok(Vec::new())
     }

@@ -1,4 +1,4 @@
-//! The kinds of container that Windows has.
+//! The kinds of enclosure that Windows has.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{descendants::Descendants, job::JobObject};
 use crate::{
     Error, Limits,
-    containment::{Container, ContainerEvent},
+    containment::{Enclosure, EnclosureEvent},
     error::Doing,
     win32::power,
 };
@@ -37,8 +37,8 @@ impl Backend {
         &self,
         name: &str,
         limits: &Limits,
-        on_event: impl Fn(ContainerEvent) + Send + 'static,
-    ) -> Result<Arc<dyn Container>, Error> {
+        on_event: impl Fn(EnclosureEvent) + Send + 'static,
+    ) -> Result<Arc<dyn Enclosure>, Error> {
         if !limits.lets_host_sleep {
             // If this fails, the tree only runs as long as the host does.
             let _ = power::stay_awake("framewarden is running a frame");
@@ -53,7 +53,7 @@ impl Backend {
     }
 
     /// Neither kind outlives its keeper.
-    pub(in crate::containment) fn find(&self, _name: &str) -> Option<Box<dyn Container>> {
+    pub(in crate::containment) fn find(&self, _name: &str) -> Option<Box<dyn Enclosure>> {
         None
     }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Limits,
-    containment::{Container, MARKER, OomWatch, ReapedUsage},
+    containment::{Enclosure, MARKER, OomWatch, ReapedUsage},
     process::{self, Process},
     win32::{self, process::Handle},
 };
@@ -49,7 +49,7 @@ impl Descendants {
     }
 }
 
-impl Container for Descendants {
+impl Enclosure for Descendants {
     fn admit(&self, process: Process) -> io::Result<()> {
         self.members.lock().add_leader(process);
         Ok(())

@@ -13,7 +13,7 @@ use std::{
 use super::{commit::CommitWatch, members::SharedMembers};
 use crate::{
     Bytes, Kill, KillCause, Limits,
-    containment::{Container, ContainerEvent, MARKER, OomWatch, ReapedUsage, Seen},
+    containment::{Enclosure, EnclosureEvent, MARKER, OomWatch, ReapedUsage, Seen},
     process::Process,
     win32::{
         job::{Job, Message},
@@ -47,10 +47,10 @@ pub(super) fn probe(marker: &str) -> io::Result<()> {
 impl JobObject {
     pub(super) fn new(
         limits: &Limits,
-        on_event: impl Fn(ContainerEvent) + Send + 'static,
+        on_event: impl Fn(EnclosureEvent) + Send + 'static,
     ) -> io::Result<Self> {
         let limit = limits.memory;
-        let container = Self {
+        let enclosure = Self {
             job: Job::new(limits.tasks, limits.allows_breakaway)?.into(),
             members: Arc::default(),
             limit,
@@ -58,30 +58,30 @@ impl JobObject {
             has_refused_a_process: Arc::default(),
             allows_breakaway: limits.allows_breakaway,
         };
-        let listener = container.clone();
-        container.job.listen(move |message| match message {
+        let listener = enclosure.clone();
+        enclosure.job.listen(move |message| match message {
             // At once, so that a brief process is counted too.
             Message::Joined(pid) => listener.add_member(pid),
-            Message::Left => on_event(ContainerEvent::MemberEnded),
-            Message::OverLimit => on_event(ContainerEvent::OomAlarm),
+            Message::Left => on_event(EnclosureEvent::MemberEnded),
+            Message::OverLimit => on_event(EnclosureEvent::OomAlarm),
             Message::TooManyProcesses => listener.has_refused_a_process.store(true, Relaxed),
         })?;
         // Memory is committed before it is resident, so this has the tree measured in good time.
         // Where it is refused, the keeper's samples enforce the limit alone.
         if let Some(limit) = limit {
-            let _ = container.job.warn_above(limit);
+            let _ = enclosure.job.warn_above(limit);
         }
         // Remote Desktop's fair share scheduling refuses this, and the tree runs without it.
         if let Some(share) = limits.cpu_share.filter(|_| !limits.low_priority) {
             let cpus = f64::from(processors::count());
-            let _ = container.job.set_cpu_share(f64::from(share) / 100.0 / cpus);
+            let _ = enclosure.job.set_cpu_share(f64::from(share) / 100.0 / cpus);
         }
         // With one group each process gets an affinity of its own, which it can change again.
         if processors::has_several_groups() && !limits.cpus.is_empty() {
             // Not worth failing for: a job above this one may allow other CPUs.
-            let _ = container.job.set_affinity(&limits.cpus);
+            let _ = enclosure.job.set_affinity(&limits.cpus);
         }
-        Ok(container)
+        Ok(enclosure)
     }
 
     fn add_member(&self, pid: u32) {
@@ -95,7 +95,7 @@ impl JobObject {
     }
 }
 
-impl Container for JobObject {
+impl Enclosure for JobObject {
     fn admit(&self, process: Process) -> io::Result<()> {
         self.job.assign(&process.handle)?;
         self.members.lock().add_leader(process);
@@ -118,7 +118,7 @@ impl Container for JobObject {
     }
 
     fn watch_oom(&self, _limits: &Limits, _oom_score_adj: i32) -> Box<dyn OomWatch> {
-        Box::new(MemoryWatch { container: self.clone(), commit: CommitWatch::default() })
+        Box::new(MemoryWatch { enclosure: self.clone(), commit: CommitWatch::default() })
     }
 
     fn reaped_usage(&self) -> ReapedUsage {
@@ -140,7 +140,7 @@ impl Container for JobObject {
 }
 
 struct MemoryWatch {
-    container: JobObject,
+    enclosure: JobObject,
     commit: CommitWatch,
 }
 
@@ -155,9 +155,9 @@ impl OomWatch for MemoryWatch {
 impl MemoryWatch {
     /// The job counts what is committed, a GPU's memory included, so that is only a reason to look.
     fn over_limit(&self) -> Option<Kill> {
-        let container = &self.container;
-        let limit = container.limit.filter(|limit| container.job.peak_commit() > *limit)?;
-        let resident: Bytes = container.members().iter().map(|member| member.memory().rss).sum();
+        let enclosure = &self.enclosure;
+        let limit = enclosure.limit.filter(|limit| enclosure.job.peak_commit() > *limit)?;
+        let resident: Bytes = enclosure.members().iter().map(|member| member.memory().rss).sum();
         (resident > limit).then(|| {
             let evidence = format!("the frame held {resident}, over its limit of {limit}");
             Kill::new(KillCause::MemoryLimit, "the frame's job object", evidence)

@@ -6,12 +6,12 @@ use crate::{
     containment::{Containment, Placement},
 };
 
-pub(crate) struct ContainerRoot {
+pub(crate) struct EnclosureRoot {
     backend: Backend,
     probe_error: Option<String>,
 }
 
-impl ContainerRoot {
+impl EnclosureRoot {
     /// `probe_name` marks a process to put in a job and kill. Without it, no job objects are used.
     pub(crate) fn probe(probe_name: Option<&str>, _anchor: Option<u32>) -> Result<Self, Error> {
         Ok(match probe_name.map(job::probe) {
@@ -46,11 +46,11 @@ impl ContainerRoot {
     }
 
     pub(crate) fn placement(&self, name: String) -> Placement {
-        Placement { name, backend: self.backend, temp_parent: None, temp_name: None, runtime: None }
+        Placement { name, backend: self.backend, temp_parent: None, temp_name: None, engine: None }
     }
 
-    /// No container outlives its keeper here.
-    pub(crate) fn container_names(&self) -> Vec<String> {
+    /// No enclosure outlives its keeper here.
+    pub(crate) fn enclosure_names(&self) -> Vec<String> {
         Vec::new()
     }
 }

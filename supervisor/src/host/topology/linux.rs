@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use super::cpu::Cpu;
+use super::Cpu;
 use crate::{cgroup::OwnCgroups, kernel_file::KernelFile};
 
 /// Empty if the kernel does not say.

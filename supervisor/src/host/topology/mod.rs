@@ -1,13 +1,10 @@
 //! The cores that this process may use.
 
-mod cpu;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
 use std::{cmp::Reverse, collections::BTreeMap, thread};
-
-use cpu::Cpu;
 
 #[derive(Clone, Debug)]
 struct Core {
@@ -81,6 +78,16 @@ impl Topology {
         }
         Some(chosen)
     }
+}
+
+/// A logical CPU, as the operating system describes it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Cpu {
+    /// As in [`Limits::cpus`](crate::Limits::cpus).
+    id: u32,
+    /// The same for the threads of one physical core, and for no others on the machine.
+    core: u32,
+    node: u32,
 }
 
 #[cfg(test)]

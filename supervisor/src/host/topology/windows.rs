@@ -1,4 +1,4 @@
-use super::cpu::Cpu;
+use super::Cpu;
 use crate::win32::processors;
 
 pub(super) fn usable_cpus(_anchor: Option<u32>) -> Vec<Cpu> {

@@ -3,7 +3,7 @@
 use std::{io, path::Path};
 
 use crate::{
-    store::{self, open_to_inspect},
+    account::{self, open_to_inspect},
     win32::{
         security::{self, Descriptor},
         sid::Sid,
@@ -12,7 +12,7 @@ use crate::{
 
 /// Fails unless `path` belongs to this account, the system or the administrators.
 pub fn check_owner(path: &Path) -> io::Result<()> {
-    store::check_owner(path, &open_to_inspect(path)?).map_err(io::Error::other)
+    account::check_owner(path, &open_to_inspect(path)?).map_err(io::Error::other)
 }
 
 /// Makes all administrators the owner, so that the next need not be the one who made `path`.

@@ -16,7 +16,7 @@ use crate::win32::{
 const MAX_LINE_BYTES: usize = 32 << 10;
 /// How long a caller may keep others out.
 const CALLER_TIMEOUT: Duration = Duration::from_secs(2);
-const BUSY_PAUSE: Duration = Duration::from_millis(10);
+const BUSY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Who may call, besides the system, administrators and the server's own account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl QueryPipe {
                 Err(error)
                     if win32::has_code(&error, &[ERROR_PIPE_BUSY]) && Instant::now() < deadline =>
                 {
-                    thread::sleep(BUSY_PAUSE);
+                    thread::sleep(BUSY_INTERVAL);
                 }
                 opened => break opened?,
             }

@@ -17,7 +17,7 @@ use nix::{
 };
 use rustix::{buffer::spare_capacity, io::Errno};
 
-use super::{flow::Flow, rotation::create_new};
+use super::{Flow, rotation::create_new};
 use crate::{Account, LogSpec};
 
 /// Once set, it stays so.

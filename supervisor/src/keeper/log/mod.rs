@@ -2,7 +2,6 @@
 
 mod destination;
 mod file;
-mod flow;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 pub(crate) mod os;
@@ -16,3 +15,10 @@ mod writer;
 
 pub(super) use shared::{Log, LogEvent, Opened};
 pub(super) use writer::{append_footer, write};
+
+enum Flow {
+    Output,
+    /// The time ran out, or the reader was woken.
+    Nothing,
+    Ended,
+}

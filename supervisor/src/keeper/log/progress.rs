@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::ProgressReader;
 
-pub(super) const MIN_PAUSE: Duration = Duration::from_millis(500);
+pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// Of a longer line, only the end is read.
 const MAX_LINE: usize = 4096;
 
@@ -39,7 +39,7 @@ impl ProgressFinder {
         if !self.has_news() || now < self.next_news {
             return None;
         }
-        self.next_news = now + MIN_PAUSE;
+        self.next_news = now + MIN_INTERVAL;
         self.told = self.found;
         self.told
     }
@@ -50,7 +50,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_whole_lines_count_and_the_latest_is_told_after_a_pause() {
+    fn only_whole_lines_count_and_the_latest_is_told_after_an_interval() {
         let last_number = |lines: &[u8]| {
             str::from_utf8(lines).ok()?.split_whitespace().rev().find_map(|word| word.parse().ok())
         };
@@ -62,9 +62,9 @@ mod tests {
         finder.push(b"5\n");
         finder.push(b"NaN\n");
         assert_eq!(finder.take_news(now), None);
-        assert_eq!(finder.take_news(now + MIN_PAUSE), Some(0.25));
+        assert_eq!(finder.take_news(now + MIN_INTERVAL), Some(0.25));
         finder.push(b"7\n");
-        assert_eq!(finder.take_news(now + MIN_PAUSE * 2), Some(1.0));
+        assert_eq!(finder.take_news(now + MIN_INTERVAL * 2), Some(1.0));
         assert!(!finder.has_news());
     }
 }

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{
+    Flow,
     destination::{Destination, unwritable},
-    flow::Flow,
     os::Output,
     progress::{self, ProgressFinder},
     shared::{Log, LogEvent},
@@ -71,11 +71,11 @@ impl<'a, 'b> Pump<'a, 'b> {
                 break outcome;
             }
             let has_news = self.progress.as_ref().is_some_and(ProgressFinder::has_news);
-            let pause = if has_news { progress::MIN_PAUSE } else { SILENCE };
+            let interval = if has_news { progress::MIN_INTERVAL } else { SILENCE };
             let flow = if is_open {
-                pipe.read(&mut self.chunk, Some((&self.log.has_outcome, pause)))
+                pipe.read(&mut self.chunk, Some((&self.log.has_outcome, interval)))
             } else {
-                self.log.has_outcome.wait(pause);
+                self.log.has_outcome.wait(interval);
                 Flow::Nothing
             };
             match flow {

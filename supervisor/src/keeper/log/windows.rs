@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{flow::Flow, rotation::create_new};
+use super::{Flow, rotation::create_new};
 use crate::{
     Account, LogSpec,
     win32::{

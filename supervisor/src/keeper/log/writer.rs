@@ -8,10 +8,9 @@ use std::{
 };
 
 use super::{
+    Flow,
     destination::Destination,
-    file,
-    flow::Flow,
-    os,
+    file, os,
     pump::Pump,
     shared::{Log, LogEvent, Opened},
 };

@@ -14,7 +14,7 @@ pub(super) const SNAPSHOT_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) const TIDY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an outcome waits for the log. Short, since a scheduler waits only seconds for a kill.
 pub(super) const LOG_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long it waits for a runtime. After a kill, a supervisor gives a keeper 20 s to finish.
+/// How long it waits for an engine. After a kill, a supervisor gives a keeper 20 s to finish.
 pub(super) const IMAGE_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) const STORE_RETRY: Duration = Duration::from_secs(1);
 pub(super) const DAEMON_INTERVAL: Duration = Duration::from_millis(500);
@@ -164,9 +164,9 @@ impl<'a> Closing<'a> {
                 agenda.timers.stop(Timer::Tidy);
                 agenda.timers.set(Timer::CloseLog, now, LOG_TIMEOUT);
                 agenda.timers.set(Timer::RemoveImage, now, IMAGE_TIMEOUT);
-                // In this order, so that the container is removed while the log's thread works.
+                // In this order, so that the enclosure is removed while the log's thread works.
                 agenda.push(Action::CloseLog(Outcome { crash_reports, ..outcome.clone() }.into()));
-                agenda.push(Action::RemoveContainer);
+                agenda.push(Action::RemoveEnclosure);
                 self.step = ClosingStep::ClosingLog;
             }
             ClosingStep::ClosingLog => {

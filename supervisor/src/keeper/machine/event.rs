@@ -54,10 +54,10 @@ pub(in crate::keeper) enum Event {
     StoredKill(Kill),
     /// The answer to [`Action::StoreKill`], whether or not the disk took it.
     KillStored,
-    /// The user, the log, the container or a process could not be had.
+    /// The user, the log, the enclosure or a process could not be had.
     LaunchFailed(LaunchFailure),
     ImageStarted,
-    /// The runtime has removed the image's container, or has failed to.
+    /// The engine has removed the image's container, or has failed to.
     ImageRemoved,
     /// The step's first process runs, with this pid.
     Spawned(u32),
@@ -170,7 +170,7 @@ pub(in crate::keeper) enum Action {
     /// Have the rest of the output and the footer written.
     CloseLog(Box<Outcome>),
     /// Remove the container, and leave the tree's namespaces. An image's takes a while longer.
-    RemoveContainer,
+    RemoveEnclosure,
     /// A log that opens after this must not rotate a retry's log out of the way.
     AbandonLog,
     StoreOutcome(Box<Outcome>),
@@ -194,7 +194,7 @@ pub(in crate::keeper) enum TreeAction {
     ResumeAgain,
     AskToStop,
     Kill,
-    /// Also kill what has left the container, and list what is still there.
+    /// Also kill what has left the enclosure, and list what is still there.
     KillHarder,
     /// Read the variables that the prolog has left for the command.
     ReadExports,

@@ -8,8 +8,9 @@ use super::{
     running::TEMP_DIR_TIMEOUT,
 };
 use crate::{
-    Bytes, Ending, Exit, Image, Kill, KillCause, LaunchFault, OomClaim, Outcome, ProcessUsage,
-    Prolog, Runtime, Spec, Usage, link::DesiredState, memory::MemorySnapshot, store::DISK_TIMEOUT,
+    Bytes, Ending, Engine, Exit, Image, Kill, KillCause, LaunchFault, OomClaim, Outcome,
+    ProcessUsage, Prolog, Spec, Usage, link::DesiredState, memory::MemorySnapshot,
+    store::DISK_TIMEOUT,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -150,7 +151,7 @@ fn a_success_closes_the_log_stores_the_outcome_and_only_then_hangs_up() {
     keeper.exit(Exit::Code(0));
 
     let closing = keeper.tell(Event::TreeEmpty(Box::default()));
-    assert!(matches!(closing[..], [Action::CloseLog(_), Action::RemoveContainer]));
+    assert!(matches!(closing[..], [Action::CloseLog(_), Action::RemoveEnclosure]));
     assert_eq!(keeper.machine.state().outcome, None);
     let [Action::StoreOutcome(outcome)] = &keeper.tell(Event::LogClosed(None))[..] else {
         panic!()
@@ -316,7 +317,7 @@ fn a_tree_is_hung_only_after_a_whole_window_without_any_change() {
 fn the_log_of_a_memory_kill_waits_for_a_snapshot_only_while_one_may_come() {
     let spec = spec(|_| ());
     let snapshot_in = |actions: Vec<Action>| match &actions[..] {
-        [Action::CloseLog(outcome), Action::RemoveContainer] => outcome.memory_snapshot.clone(),
+        [Action::CloseLog(outcome), Action::RemoveEnclosure] => outcome.memory_snapshot.clone(),
         other => panic!("{other:?}"),
     };
     let waiting = || {
@@ -479,7 +480,7 @@ fn silence_counts_from_the_start_of_the_command_or_from_its_last_output() {
 
 #[test]
 fn an_image_comes_first_and_a_kill_or_its_timeout_starts_nothing_after_it() {
-    let spec = spec(|spec| spec.image = Some(Image::new("rocky", Runtime::new("podman"))));
+    let spec = spec(|spec| spec.image = Some(Image::new("rocky", Engine::new("podman"))));
     let pulling = || {
         let mut keeper = Simulation::new(&spec);
         assert_eq!(keeper.prepare(), [Action::ReadStoredKill, Action::Start(Step::Image, 0)]);
@@ -503,7 +504,7 @@ fn an_image_comes_first_and_a_kill_or_its_timeout_starts_nothing_after_it() {
 
 #[test]
 fn an_outcome_waits_for_its_image_to_be_removed_but_not_for_long() {
-    let spec = spec(|spec| spec.image = Some(Image::new("rocky", Runtime::new("podman"))));
+    let spec = spec(|spec| spec.image = Some(Image::new("rocky", Engine::new("podman"))));
     let removing = || {
         let mut keeper = Simulation::new(&spec);
         for event in [Event::LogOpened, Event::Prepared, Event::ImageStarted, Event::Spawned(7)] {

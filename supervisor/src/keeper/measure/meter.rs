@@ -1,4 +1,4 @@
-//! One measurement of a tree, from its container's counters and its processes.
+//! One measurement of a tree, from its enclosure's counters and its processes.
 
 use std::{
     cmp::Reverse,
@@ -19,7 +19,7 @@ use crate::{
 
 /// How stale CPU times and the process list may get while a cgroup's memory stands still.
 const MAX_LISTING_AGE: Duration = Duration::from_secs(30);
-/// The search for processes outside the container may take one part in this many of a core.
+/// The search for processes outside the enclosure may take one part in this many of a core.
 const STRAYS_INVERSE_DUTY_CYCLE: u32 = 200;
 
 pub(in crate::keeper) struct Sample {
@@ -98,7 +98,7 @@ impl Meter {
 
     /// `None` when nothing has changed, unless a sample `is_required`.
     pub(super) fn measure(&mut self, is_required: bool) -> Option<Sample> {
-        let charged = self.members.container().memory();
+        let charged = self.members.enclosure().memory();
         let is_still = charged.is_some() && charged == self.charged;
         if is_still && !is_required && self.listed.elapsed() < MAX_LISTING_AGE {
             return None;
@@ -107,7 +107,7 @@ impl Meter {
         self.listed = Instant::now();
 
         // Before the members, so that a process that ends in between is not counted twice.
-        let reaped = self.members.container().reaped_usage();
+        let reaped = self.members.enclosure().reaped_usage();
         let members = self.members.list();
         let mut sized: Vec<_> = members.iter().map(|process| (process, process.memory())).collect();
         sized.sort_by_key(|(_, memory)| Reverse(memory.rss));
@@ -150,10 +150,10 @@ impl Meter {
             last_output: None,
             process_count: members.len().try_into().unwrap_or(u32::MAX),
             processes,
-            reached_task_limit: self.members.container().reached_task_limit(),
+            reached_task_limit: self.members.enclosure().reached_task_limit(),
             thrashing: self.thrashing(io, peak_rss),
             io: Process::is_io_counted().then(|| at_least(io, self.usage.io.unwrap_or_default())),
-            waits: self.members.container().waits(),
+            waits: self.members.enclosure().waits(),
             temp_files: self.temp_files.as_ref().map(TempFiles::size),
             peak_temp_files: self.temp_files.as_ref().map(TempFiles::peak),
             measured_over: self.began.elapsed(),
@@ -165,7 +165,7 @@ impl Meter {
         let limit = self.limit?;
         let refaulted = self.charged?.refaulted;
         if !thrashing::is_suspected(refaulted, limit)
-            || !self.members.container().has_reached_memory_limit()
+            || !self.members.enclosure().has_reached_memory_limit()
         {
             return None;
         }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::Bytes;
 
-pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const PAUSE_WHILE_CHANGING: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+pub(super) const FIRST_INTERVAL: Duration = Duration::from_millis(10);
+const INTERVAL_WHILE_CHANGING: Duration = Duration::from_millis(50);
+const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// For a cgroup whose memory has not moved by a page. The kernel keeps its peak and its limit, and
 /// a supervisor asks for a measurement when the host's memory moves.
-const PAUSE_WHILE_STILL: Duration = Duration::from_secs(20);
+const INTERVAL_WHILE_STILL: Duration = Duration::from_secs(20);
 /// Measuring may take one part in this many of a core.
 const INVERSE_DUTY_CYCLE: u32 = 20;
 /// About what one core can touch in a second.
@@ -29,20 +29,20 @@ pub(super) struct Observed {
     pub(super) cost: Duration,
 }
 
-pub(super) fn next_pause(last: Duration, observed: Observed) -> Duration {
+pub(super) fn next_interval(last: Duration, observed: Observed) -> Duration {
     let Observed { before, after, is_counted_by_kernel, headroom, cost } = observed;
-    if is_counted_by_kernel && after == before && last >= MAX_PAUSE {
-        return PAUSE_WHILE_STILL;
+    if is_counted_by_kernel && after == before && last >= MAX_INTERVAL {
+        return INTERVAL_WHILE_STILL;
     }
     let change = (after - before).max(before - after);
     let is_changing = change > Bytes::from_mib(1).max(before / 200);
-    let longest = if is_changing { PAUSE_WHILE_CHANGING } else { MAX_PAUSE };
-    let mut pause = last.saturating_mul(2).min(longest);
+    let longest = if is_changing { INTERVAL_WHILE_CHANGING } else { MAX_INTERVAL };
+    let mut interval = last.saturating_mul(2).min(longest);
     if let Some(headroom) = headroom.filter(|_| !is_counted_by_kernel) {
         let time_to_limit = Duration::from_millis((headroom * 1000 / FASTEST_GROWTH.0).0);
-        pause = pause.min(time_to_limit.max(PAUSE_WHILE_CHANGING));
+        interval = interval.min(time_to_limit.max(INTERVAL_WHILE_CHANGING));
     }
-    pause.max(cost * INVERSE_DUTY_CYCLE)
+    interval.max(cost * INVERSE_DUTY_CYCLE)
 }
 
 #[cfg(test)]
@@ -56,26 +56,26 @@ mod tests {
 
     #[test]
     fn a_steady_tree_is_measured_less_and_less() {
-        assert_eq!(next_pause(FIRST_PAUSE, steady()), FIRST_PAUSE * 2);
-        assert_eq!(next_pause(MAX_PAUSE, steady()), MAX_PAUSE);
+        assert_eq!(next_interval(FIRST_INTERVAL, steady()), FIRST_INTERVAL * 2);
+        assert_eq!(next_interval(MAX_INTERVAL, steady()), MAX_INTERVAL);
         let in_cgroup = Observed { is_counted_by_kernel: true, ..steady() };
-        assert_eq!(next_pause(MAX_PAUSE, in_cgroup), PAUSE_WHILE_STILL);
+        assert_eq!(next_interval(MAX_INTERVAL, in_cgroup), INTERVAL_WHILE_STILL);
     }
 
     #[test]
     fn growth_or_a_near_limit_brings_the_pace_back() {
         let growing = Observed { after: Bytes::from_mib(520), ..steady() };
-        assert_eq!(next_pause(MAX_PAUSE, growing), PAUSE_WHILE_CHANGING);
+        assert_eq!(next_interval(MAX_INTERVAL, growing), INTERVAL_WHILE_CHANGING);
         let near = Observed { headroom: Some(Bytes::from_mib(512)), ..steady() };
-        assert_eq!(next_pause(MAX_PAUSE, near), Duration::from_millis(250));
+        assert_eq!(next_interval(MAX_INTERVAL, near), Duration::from_millis(250));
     }
 
     #[test]
     fn a_costly_tree_is_measured_seldom() {
         let cost = Duration::from_millis(10);
         let costly = Observed { headroom: Some(Bytes::ZERO), cost, ..steady() };
-        assert_eq!(next_pause(FIRST_PAUSE, costly), Duration::from_millis(200));
+        assert_eq!(next_interval(FIRST_INTERVAL, costly), Duration::from_millis(200));
         let huge = Observed { cost: Duration::from_millis(1500), ..costly };
-        assert_eq!(next_pause(FIRST_PAUSE, huge), Duration::from_secs(30));
+        assert_eq!(next_interval(FIRST_INTERVAL, huge), Duration::from_secs(30));
     }
 }

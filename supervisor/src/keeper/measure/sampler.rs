@@ -49,7 +49,7 @@ impl Sampler {
         let _ = self.requests.send(Request::Measure(measurement));
     }
 
-    /// The totals. The tree must be gone, so that measuring cannot block, and its container not yet.
+    /// The totals. The tree must be gone, so that measuring cannot block, and its enclosure not yet.
     pub(in crate::keeper) fn finish(self) -> Usage {
         lock(&self.meter).finish()
     }
@@ -60,12 +60,12 @@ fn lock(meter: &Mutex<Meter>) -> MutexGuard<'_, Meter> {
 }
 
 fn sample(meter: &Mutex<Meter>, requested: &mpsc::Receiver<Request>, on_sample: impl Fn(Sample)) {
-    let mut pause = Duration::MAX;
+    let mut interval = Duration::MAX;
     let mut measurement = 0;
     loop {
-        let is_asked = match requested.recv_timeout(pause) {
+        let is_asked = match requested.recv_timeout(interval) {
             Ok(Request::Begin) => {
-                pause = pace::FIRST_PAUSE;
+                interval = pace::FIRST_INTERVAL;
                 continue;
             }
             Ok(Request::Measure(number)) => {
@@ -90,6 +90,6 @@ fn sample(meter: &Mutex<Meter>, requested: &mpsc::Receiver<Request>, on_sample: 
             headroom: meter.headroom(),
             cost: thread_cpu_time().saturating_sub(began),
         };
-        pause = pace::next_pause(pause, observed);
+        interval = pace::next_interval(interval, observed);
     }
 }

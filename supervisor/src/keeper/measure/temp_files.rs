@@ -14,7 +14,7 @@ use crate::{Bytes, keeper::worker::spawn_thread};
 
 /// Some milliseconds' work.
 const ENTRIES_PER_STEP: usize = 2000;
-const MIN_PAUSE: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// A step that takes longer counts at a later sample, if it ever ends.
 const STEP_TIMEOUT: Duration = Duration::from_millis(20);
 
@@ -39,7 +39,7 @@ impl TempFiles {
         Self {
             walk: Some(Walk { dir, pass: None, size: Bytes::ZERO }),
             returned: mpsc::channel(),
-            next_step: Instant::now() + MIN_PAUSE,
+            next_step: Instant::now() + MIN_INTERVAL,
             size: Bytes::ZERO,
             peak: Bytes::ZERO,
         }
@@ -61,7 +61,7 @@ impl TempFiles {
     }
 
     pub(super) fn step(&mut self) {
-        self.next_step = Instant::now() + MIN_PAUSE;
+        self.next_step = Instant::now() + MIN_INTERVAL;
         let Some(mut walk) = self.walk.take() else { return };
         let afresh = Walk { dir: walk.dir.clone(), pass: None, size: walk.size };
         let done = self.returned.0.clone();

@@ -24,15 +24,9 @@ use nix::{
     },
     unistd,
 };
-use rustix::{
-    io::Errno,
-    process::{self as sys, WaitOptions},
-};
+use rustix::{io::Errno, process as sys, process::WaitOptions};
 
-use super::{
-    context::{Context, Reaped},
-    rlimits::Rlimits,
-};
+use super::{Context, Reaped, rlimits::Rlimits};
 use crate::{
     Account, Exit, LaunchFailure, LaunchFault, account::Credentials, image,
     kernel_file::KernelFile, link,
@@ -77,7 +71,7 @@ pub(in crate::keeper) struct Spawn {
     /// What each [`Step`] tries to do.
     steps: [String; 5],
     /// Stays open until the child has inherited it.
-    _script: Option<Scratch>,
+    _script: Option<PassedFile>,
 }
 
 /// A process that the keeper started, and has to reap.
@@ -88,14 +82,14 @@ impl Spawn {
         context: &Context<'_>,
         mut command: Command,
         args: &[String],
-        script: Option<Scratch>,
+        script: Option<PassedFile>,
     ) -> io::Result<Self> {
         let Context { spec, account, .. } = context;
-        command.args(args).args(script.iter().map(Scratch::path));
+        command.args(args).args(script.iter().map(PassedFile::path));
         let child = PreExec {
-            procs_files: context.container.procs_files().map_err(io::Error::other)?,
+            procs_files: context.enclosure.procs_files().map_err(io::Error::other)?,
             oom_score_adj: context.oom_score_adj.max(usual_oom_score_adj()).to_string(),
-            rlimits: Rlimits::new(&spec.limits, context.container.limits_tasks()),
+            rlimits: Rlimits::new(&spec.limits, context.enclosure.limits_tasks()),
             umask: Mode::from_bits_truncate(spec.umask.unwrap_or(context.umask)),
             credentials: account.credentials(),
             image: context.image.clone(),
@@ -195,9 +189,9 @@ pub(in crate::keeper) fn usual_oom_score_adj() -> i32 {
 
 /// A file in memory that children inherit: nothing to clean up, and nothing for another user to
 /// read or replace.
-pub(in crate::keeper) struct Scratch(File);
+pub(in crate::keeper) struct PassedFile(File);
 
-impl Scratch {
+impl PassedFile {
     pub(in crate::keeper) fn new(_dir: &Path, name: &str, text: &str) -> io::Result<Self> {
         let mut file = File::from(memfd_create(name, MFdFlags::empty())?);
         file.write_all(text.as_bytes()).map(|()| Self(file))

@@ -1,6 +1,5 @@
 //! Starting a process, contained and unprivileged before its first instruction.
 
-mod context;
 #[cfg(unix)]
 mod namespaces;
 #[cfg_attr(unix, path = "linux.rs")]
@@ -14,19 +13,22 @@ use std::{
     io::{self, PipeWriter},
     path::Path,
     process::{Command, Stdio},
+    sync::Arc,
 };
 
 use crate::{
-    Account, Prolog, Spec,
-    containment::MARKER,
+    Account, Exit, Prolog, Spec,
+    containment::{Enclosure, MARKER},
     image,
+    store::AttemptDir,
     temp_dir::{self, TempDir},
 };
 
-pub(super) use context::Context;
 #[cfg(windows)]
 pub(super) use os::failure_behind;
-pub(super) use os::{Child, Scratch, Spawn, pipe_inode, reap, replace_umask, usual_oom_score_adj};
+pub(super) use os::{
+    Child, PassedFile, Spawn, pipe_inode, reap, replace_umask, usual_oom_score_adj,
+};
 
 /// Returns what must precede the first spawn, for the thread that will spawn. It may wait for a disk.
 pub(super) fn surroundings(
@@ -61,7 +63,7 @@ pub(super) fn command(
     let spec = context.spec;
     // `cmd.exe` goes by the extension, and nothing else minds it.
     let script =
-        spec.script.as_ref().map(|text| Scratch::new(context.dir.path(), "script.cmd", text));
+        spec.script.as_ref().map(|text| PassedFile::new(context.dir.path(), "script.cmd", text));
     let command = base_command(context, &spec.program, output, extra_env)?;
     Spawn::prepare(context, command, &spec.args, script.transpose()?)
 }
@@ -81,4 +83,26 @@ fn base_command(
     command.envs(&context.spec.env).envs(extra_env.iter().cloned()).env(MARKER, context.marker);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     Ok(command)
+}
+
+/// What the prolog and the command have in common.
+pub(in crate::keeper) struct Context<'a> {
+    pub(in crate::keeper) spec: &'a Spec,
+    pub(in crate::keeper) dir: &'a AttemptDir,
+    pub(in crate::keeper) marker: &'a str,
+    pub(in crate::keeper) account: Account,
+    pub(in crate::keeper) enclosure: Arc<dyn Enclosure>,
+    pub(in crate::keeper) temp_dir: Option<TempDir>,
+    /// Once its container runs.
+    pub(in crate::keeper) image: Option<image::Started>,
+    /// What the tree's processes have now, and the next one starts with.
+    pub(in crate::keeper) oom_score_adj: i32,
+    #[cfg_attr(windows, expect(dead_code, reason = "Windows has no umask"))]
+    pub(in crate::keeper) umask: u32,
+}
+
+/// What came of reaping.
+pub(in crate::keeper) struct Reaped {
+    pub(in crate::keeper) leader_exit: Option<Exit>,
+    pub(in crate::keeper) has_children: bool,
 }

@@ -13,15 +13,19 @@ use std::{
     time::Duration,
 };
 
-use super::context::{Context, Reaped};
+use super::{Context, Reaped};
 use crate::{
     Account, Exit, LaunchFailure, LaunchFault,
-    containment::{Container, MARKER},
+    containment::{Enclosure, MARKER},
     process::Process,
-    win32::process::{
-        BELOW_NORMAL_PRIORITY_CLASS, CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, Handle,
+    win32::{
+        codes::STATUS_DLL_INIT_FAILED,
+        desktop,
+        process::{
+            BELOW_NORMAL_PRIORITY_CLASS, CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, Handle,
+        },
+        processors,
     },
-    win32::{codes::STATUS_DLL_INIT_FAILED, desktop, processors},
 };
 
 const CPU_COUNT_VARIABLE: &str = "NUMBER_OF_PROCESSORS";
@@ -35,7 +39,7 @@ pub(super) fn account_variables(account: &Account) -> [(&'static str, &OsStr); 3
 /// A process that is ready to start.
 pub(in crate::keeper) struct Spawn {
     command: Command,
-    container: Arc<dyn Container>,
+    enclosure: Arc<dyn Enclosure>,
     affinity: Option<usize>,
 }
 
@@ -47,7 +51,7 @@ impl Spawn {
         context: &Context<'_>,
         mut command: Command,
         args: &[String],
-        script: Option<Scratch>,
+        script: Option<PassedFile>,
     ) -> io::Result<Self> {
         let spec = context.spec;
         let is_cmd = Path::new(command.get_program())
@@ -68,14 +72,14 @@ impl Spawn {
             (true, None, [switches @ .., text]) => {
                 command.args(switches).raw_arg(format!(r#""{text}""#))
             }
-            (_, script, _) => command.args(args).args(script.iter().map(Scratch::path)),
+            (_, script, _) => command.args(args).args(script.iter().map(PassedFile::path)),
         };
         let priority = if spec.limits.low_priority { BELOW_NORMAL_PRIORITY_CLASS } else { 0 };
         command
             .current_dir(&spec.directory)
             .creation_flags(CREATE_SUSPENDED | CREATE_NEW_PROCESS_GROUP | priority);
         // A sweep would take a process that broke away with the marker for an orphan of the tree.
-        if context.container.allows_breakaway() {
+        if context.enclosure.allows_breakaway() {
             command.env_remove(MARKER);
         }
         // Many programs start this many threads. A count of the caller's own stays.
@@ -88,7 +92,7 @@ impl Spawn {
         let affinity = processors::masks(cpus).remove(&0);
         Ok(Self {
             command,
-            container: context.container.clone(),
+            enclosure: context.enclosure.clone(),
             affinity: affinity.filter(|_| !processors::has_several_groups()),
         })
     }
@@ -122,7 +126,7 @@ impl Spawn {
         on_exit: impl FnOnce() + Send + 'static,
     ) -> io::Result<()> {
         let handle = Arc::new(Handle::of_child(child)?);
-        self.container.admit(Process::behind(handle.clone()))?;
+        self.enclosure.admit(Process::behind(handle.clone()))?;
         if let Some(mask) = self.affinity {
             // Not worth failing for: the CPUs may be outside the keeper's own.
             let _ = handle.set_affinity(mask);
@@ -137,7 +141,7 @@ impl Spawn {
 }
 
 impl Child {
-    /// Windows has no such signal, and its containers need no new handle to kill.
+    /// Windows has no such signal, and its enclosures need no new handle to kill.
     pub(in crate::keeper) fn kill_group(&self) {}
 
     pub(in crate::keeper) fn pid(&self) -> u32 {
@@ -183,9 +187,9 @@ pub(in crate::keeper) fn usual_oom_score_adj() -> i32 {
 
 /// A file in the attempt's directory, which the command's account owns too. It is not held open,
 /// since `cmd.exe` shares a file with no other writer.
-pub(in crate::keeper) struct Scratch(PathBuf);
+pub(in crate::keeper) struct PassedFile(PathBuf);
 
-impl Scratch {
+impl PassedFile {
     pub(in crate::keeper) fn new(dir: &Path, name: &str, text: &str) -> io::Result<Self> {
         let path = dir.join(name);
         fs::write(&path, text).map(|()| Self(path))

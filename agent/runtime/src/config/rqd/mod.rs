@@ -4,7 +4,6 @@
 //! name, its tags and its jobs. `docs/migration.md` lists every key.
 
 mod docker;
-mod host;
 mod ini;
 mod python;
 mod rust;
@@ -13,10 +12,14 @@ mod tests;
 mod translation;
 mod yaml;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, bail};
-use host::Host;
+use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 use super::{
     file::File,
@@ -129,4 +132,36 @@ pub(super) fn unread_variables(variables: &Variables, read: Option<Dialect>) -> 
         names.map(move |name| format!("{name} is ignored: it goes with an {}", dialect.file_name()))
     });
     complaints.collect()
+}
+
+struct Host {
+    is_windows: bool,
+    is_root: bool,
+    kernel_release: Option<String>,
+    /// RQD counts the whole machine's CPUs, whatever cpuset it is in.
+    sockets: usize,
+    cores: usize,
+    threads: usize,
+}
+
+impl Host {
+    fn survey(is_root: bool) -> Self {
+        let cpus = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
+        let threads = System::new_with_specifics(cpus).map_or(1, |system| system.cpus().len());
+        let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let sockets: BTreeSet<_> =
+            cpuinfo.lines().filter(|line| line.starts_with("physical id")).collect();
+        Self {
+            is_windows: cfg!(windows),
+            is_root,
+            kernel_release: System::kernel_version().ok(),
+            sockets: sockets.len().max(1),
+            cores: System::physical_core_count().unwrap_or(threads).max(1),
+            threads,
+        }
+    }
+
+    fn threads_per_core(&self) -> usize {
+        (self.threads / self.cores).max(1)
+    }
 }

@@ -13,8 +13,8 @@ use crate::{
 };
 
 /// The pause between rounds of SIGKILL doubles from the first of these to the second.
-const MIN_KILL_PAUSE: Duration = Duration::from_millis(2);
-const MAX_KILL_PAUSE: Duration = Duration::from_secs(1);
+const MIN_KILL_INTERVAL: Duration = Duration::from_millis(2);
+const MAX_KILL_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Running<'_> {
     /// Takes a kill that the keeper itself decides on.
@@ -83,12 +83,16 @@ impl Running<'_> {
         // Only now, so that a tree that was paused for its growth does not grow again.
         self.resume(now, agenda);
         if self.status.forced.is_some() {
-            // Something has survived a round: it has left the container, or is stuck.
+            // Something has survived a round: it has left the enclosure, or is stuck.
             agenda.push_for_tree(TreeAction::KillHarder);
         }
         self.status.forced.get_or_insert(now.wall);
         self.status.forced_uptime.get_or_insert(now.uptime);
         let waited = self.judge.force_at().map(|since| now.monotonic - since).unwrap_or_default();
-        agenda.timers.set(Timer::KillRound, now, waited.clamp(MIN_KILL_PAUSE, MAX_KILL_PAUSE));
+        agenda.timers.set(
+            Timer::KillRound,
+            now,
+            waited.clamp(MIN_KILL_INTERVAL, MAX_KILL_INTERVAL),
+        );
     }
 }

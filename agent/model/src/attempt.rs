@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Key, Launch, Resources};
 
 #[derive(Clone, Debug)]
-pub struct Frame {
+pub struct Attempt {
     pub id: AttemptId,
     pub launch: Arc<Launch>,
     pub phase: Phase,
@@ -76,7 +76,7 @@ pub enum Delivery {
     Settled,
 }
 
-impl Frame {
+impl Attempt {
     pub fn new(id: AttemptId, launch: Arc<Launch>, phase: Phase, note: Note) -> Self {
         Self {
             id,

@@ -24,7 +24,7 @@ const MAX_OUTPUT: u64 = 1 << 20;
 /// How many of the last lines of a complaint are kept.
 const MAX_LINES: usize = 4;
 
-/// The starts of the variables that the runtimes read.
+/// The starts of the variables that the engines read.
 const VARIABLES: [&str; 10] = [
     "PATH",
     "HOME",
@@ -40,12 +40,12 @@ const VARIABLES: [&str; 10] = [
 
 /// Docker's or Podman's command. Its methods block, and their errors are its own words.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Runtime {
+pub struct Engine {
     program: PathBuf,
     env: BTreeMap<String, String>,
 }
 
-/// What both runtimes say of an image.
+/// What both engines say of an image.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 #[cfg_attr(windows, expect(dead_code, reason = "Windows runs no images"))]
@@ -63,7 +63,7 @@ pub(super) struct Config {
     pub(super) env: Option<Vec<String>>,
 }
 
-impl Runtime {
+impl Engine {
     /// It will run under this process's account, with those of this process's variables that it reads.
     pub fn new(program: impl Into<PathBuf>) -> Self {
         let is_read = |name: &str| {
@@ -155,7 +155,7 @@ impl Runtime {
         self.capture(self.command(args), || Instant::now() > deadline)
     }
 
-    /// Into files, since what the runtime leaves running could hold a pipe open.
+    /// Into files, since what the engine leaves running could hold a pipe open.
     pub(super) fn capture(
         &self,
         mut command: Command,

@@ -1,4 +1,4 @@
-//! What a keeper needs of a container, whatever holds the tree together.
+//! What a keeper needs of an enclosure, whatever holds the tree together.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use crate::{Bytes, Exit, Io, Kill, Limits, Waits, memory::MemoryCharge, process:
 /// The environment variable that names its attempt in a keeper and in every process below it.
 pub(crate) const MARKER: &str = "FRAMEWARDEN_ATTEMPT";
 
-/// One tree's container.
-pub(crate) trait Container: Send + Sync {
+/// One tree's enclosure.
+pub(crate) trait Enclosure: Send + Sync {
     /// The `cgroup.procs` and `tasks` files that a process joins through, by writing `0` to each.
     #[cfg(unix)]
     fn procs_files(&self) -> Result<Vec<std::fs::File>, crate::Error>;
@@ -78,7 +78,7 @@ pub(crate) trait Container: Send + Sync {
     /// What the members that have ended used.
     fn reaped_usage(&self) -> ReapedUsage;
 
-    /// Leaves out of that what the keeper's children have used so far: they were a runtime's.
+    /// Leaves out of that what the keeper's children have used so far: they were an engine's.
     fn forget_reaped_usage(&self) {}
 
     /// Freezes or thaws all members at once, and says whether it could.
@@ -106,9 +106,9 @@ pub(crate) trait OomWatch {
     fn check(&mut self, seen: Seen<'_>) -> Option<Kill>;
 }
 
-/// What a container tells its keeper through a callback.
+/// What an enclosure tells its keeper through a callback.
 #[cfg_attr(unix, expect(dead_code, reason = "Linux has SIGCHLD and `OomWatch::alarm` for these"))]
-pub(crate) enum ContainerEvent {
+pub(crate) enum EnclosureEvent {
     MemberEnded,
     OomAlarm,
 }

@@ -1,17 +1,16 @@
 //! The name under which the scheduler files this host, and which it dials.
 
-mod machine;
-
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket},
     sync::Once,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use sysinfo::System;
 
 use crate::{
     config::{Identity, MAX_NAME_LENGTH, NameFrom},
-    net::{Address, Family, interfaces, is_local, lookup},
+    net::{Address, Family, canonical_name, interfaces, is_local, lookup},
 };
 
 pub struct Hostname {
@@ -45,12 +44,8 @@ impl Hostname {
     ) -> Result<Self> {
         let mut name = match (&identity.hostname, identity.name_from) {
             (Some(given), _) => Self::new(given, "from `hostname`"),
-            (None, NameFrom::Short) => {
-                Self::new(machine::without_domain(&machine::given()?), "this machine's name")
-            }
-            (None, NameFrom::Fqdn) => {
-                Self::new(machine::with_domain().await?, "this machine's full name")
-            }
+            (None, NameFrom::Short) => Self::new(without_domain(&given()?), "this machine's name"),
+            (None, NameFrom::Fqdn) => Self::new(with_domain().await?, "this machine's full name"),
             (None, _) => Self::by_address(identity, listening, schedulers).await?,
         };
         ensure!(
@@ -69,7 +64,7 @@ impl Hostname {
 
     /// Cuebot keeps an address whole, and cuts any other name at its first dot.
     pub fn in_cuebot(&self) -> &str {
-        if self.is_address() { &self.text } else { machine::without_domain(&self.text) }
+        if self.is_address() { &self.text } else { without_domain(&self.text) }
     }
 
     fn new(text: impl ToString, source: impl Into<String>) -> Self {
@@ -107,7 +102,7 @@ impl Hostname {
             targets.extend(scheduler.resolve().await.unwrap_or_default());
         }
         if matches!(identity.name_from, NameFrom::Lookup | NameFrom::LookupIpv6) {
-            let own = machine::given()?;
+            let own = given()?;
             // Debian lists its own name as 127.0.1.1, which only a scheduler on this host can dial.
             let is_alone = !targets.is_empty() && targets.iter().all(|at| is_local(at.ip()));
             let mut found = lookup(&own).await.into_iter().filter(is_wanted);
@@ -174,4 +169,29 @@ fn is_dialable(ip: IpAddr) -> bool {
 fn source_towards(target: SocketAddr) -> Option<IpAddr> {
     let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
     socket.connect(target).and_then(|()| socket.local_addr()).ok().map(|own| own.ip())
+}
+
+/// The machine's name, with or without a domain, as it was set.
+fn given() -> Result<String> {
+    System::host_name().context("cannot read this machine's name; set `hostname`")
+}
+
+fn without_domain(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+async fn with_domain() -> Result<String> {
+    let name = given()?;
+    if name.contains('.') {
+        return Ok(name);
+    }
+    let canonical = canonical_name(&name).await.with_context(|| {
+        format!("cannot look up the domain of this machine, {name}; set `hostname`")
+    })?;
+    // A hosts file may list the machine as an alias of `localhost.localdomain`.
+    let is_own =
+        |full: &String| full.contains('.') && without_domain(full).eq_ignore_ascii_case(&name);
+    canonical.filter(is_own).with_context(|| {
+        format!("this machine is {name}, and the resolver gives it no domain; set `hostname`")
+    })
 }

@@ -1,8 +1,0 @@
-//! The result of reading the command's pipe, on either system.
-
-pub(super) enum Flow {
-    Output,
-    /// The time ran out, or the reader was woken.
-    Nothing,
-    Ended,
-}
