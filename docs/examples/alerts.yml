@@ -1,5 +1,5 @@
 # Example Prometheus alerts for hosts that are scraped as the job "framewarden".
-# docs/metrics.md describes the series.
+# docs/monitoring.md describes the series.
 groups:
   - name: framewarden-host
     rules:
