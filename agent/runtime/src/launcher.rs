@@ -84,6 +84,7 @@ impl Launcher {
         };
 
         let entry = self.attempts.insert(reserved.handle());
+        // This writes `order.json`.
         let accepted = match reserved.accept(spec, purpose).await {
             Ok(accepted) => accepted,
             Err(error) => {

@@ -16,7 +16,7 @@ use crate::{
     memory_monitor::MemoryMonitor,
     model::{
         Attempt, Cause, Hold, HoldKind, THE_AGENT, Table, explain,
-        memory::{FrameMemory, Guard, Plan, Rules, outside},
+        memory::{FrameMemory, Guard, NextReading, Plan, Rules, outside},
     },
     shared_table::SharedTable,
 };
@@ -57,9 +57,10 @@ impl MemoryGuard {
                         None => future::pending().await,
                     }
                 };
-                match if is_on { plan.interval } else { Some(UNGUARDED_INTERVAL) } {
-                    None => self.trees.measure_all().await,
-                    Some(interval) => tokio::select! {
+                match if is_on { plan.next_reading } else { NextReading::After(UNGUARDED_INTERVAL) }
+                {
+                    NextReading::AfterMeasuring => self.trees.measure_all().await,
+                    NextReading::After(interval) => tokio::select! {
                         () = sleep(interval) => {}
                         () = warning => {}
                         () = self.monitor.wake.notified() => {}
@@ -115,7 +116,8 @@ impl MemoryGuard {
         }
         let mut kill = |id, kill| {
             guard.note_kill(id, Instant::now().into_std());
-            // A kill may wait for the state disk, and the next reading must not.
+            // This reaches the attempt's `Handle::kill`, which may wait for the state disk. The next
+            // reading must not.
             let trees = self.trees.clone();
             tokio::spawn(async move { trees.kill_all(vec![id], kill).await });
         };

@@ -19,11 +19,8 @@ const RESERVED_THREADS: usize = 4;
 /// From here on a panic in any task or thread ends the process. Tokio would end only the task, and
 /// leave an agent that answers calls, and has no guard or never reports a frame.
 pub fn exit_on_panic() {
-    let print = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        print(info);
-        exit(&format!("{info}"));
-    }));
+    // The usual hook prints, and so would wait for whoever reads standard error.
+    panic::set_hook(Box::new(|info| exit(&info.to_string())));
 }
 
 /// Starts a task that must run for as long as the agent does.

@@ -42,6 +42,7 @@ use crate::{
     text::printable,
 };
 
+const MAX_AGENTS: usize = 1024;
 const TICK: Duration = Duration::from_millis(100);
 /// After this an ending is told with the path that its log had.
 const LOG_MOVE_WAIT: Duration = Duration::from_secs(5);
@@ -194,6 +195,9 @@ impl Driver {
     }
 
     fn hear(&mut self, address: Address) {
+        if !self.agents.contains_key(&address) && self.agents.len() >= MAX_AGENTS {
+            return tracing::warn!("ignoring {address}: this stub has its {MAX_AGENTS} agents");
+        }
         if !self.agents.contains_key(&address)
             && let Ok(channel) = self.dialer.channel(&address)
         {

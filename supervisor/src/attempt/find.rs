@@ -20,7 +20,7 @@ pub(super) enum Found {
 }
 
 impl Inner {
-    pub(super) fn find(&self, may_start: bool) -> Found {
+    pub(super) fn find_or_start_keeper(&self, may_start: bool) -> Found {
         // In this order: a keeper writes the outcome before it stops listening.
         match link::connect(self.dir.path()) {
             Ok(stream) => return Found::Keeper { stream, is_new: false },

@@ -18,7 +18,8 @@ use crate::{
 /// How long a keeper gets to take up a kill. It needs a few seconds at most, even for a hung log.
 const KILL_ACK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long it then gets to hand over the outcome of an empty tree. An engine may take 15 s of that.
+/// How long it then gets to hand over the outcome of an empty tree. A keeper of release 0.2.0 may
+/// wait 15 s for its engine.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(20);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -15,7 +15,7 @@ use crate::{
     containment::Placement,
     keeper::ForkServer,
     link::DesiredState,
-    store::{AttemptDir, DISK_TIMEOUT, SpaceLease, Store, Subdirectory},
+    store::{AttemptDir, KILL_RECORD_TIMEOUT, SpaceLease, Store, Subdirectory},
 };
 
 pub(crate) struct Inner {
@@ -107,7 +107,7 @@ impl Inner {
             let _launch_is_recorded = inner.recording.blocking_lock();
             inner.dir.kill().write_first(&copy)
         });
-        let written = timeout(DISK_TIMEOUT, write).await;
+        let written = timeout(KILL_RECORD_TIMEOUT, write).await;
         match &written {
             Ok(Ok(_)) => {}
             Ok(Err(error)) => tracing::warn!("{error}; killing with the cause in memory"),

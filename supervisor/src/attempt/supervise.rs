@@ -38,7 +38,7 @@ async fn follow_keeper(
     let mut may_start = true;
     let mut interval = MIN_RETRY_INTERVAL;
     loop {
-        match attempt.blocking(move |inner| inner.find(may_start)).await {
+        match attempt.blocking(move |inner| inner.find_or_start_keeper(may_start)).await {
             Found::Outcome(outcome) => return Ok(*outcome),
             Found::Nothing(ending) => return Err(ending),
             Found::Unknown(cause) => {

@@ -17,8 +17,6 @@ pub(crate) const DAEMONS_PROCESS_NAME: &str = "fw-daemons";
 const MIN_ROUND_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_ROUND_INTERVAL: Duration = Duration::from_secs(2);
 const STUCK_KEEPER_INTERVAL: Duration = Duration::from_secs(1);
-/// How long an outcome waits for an engine to remove the image's container.
-const ENGINE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The interval before the search that confirms an empty one.
 const RESCAN_DELAY: Duration = Duration::from_millis(20);
 
@@ -95,15 +93,16 @@ impl Orphans {
         self
     }
 
+    /// Waits only for the enclosures. An engine or a temporary directory may hang.
     pub(crate) async fn release(self) {
-        let temp_dirs: Vec<_> = self.placements.iter().filter_map(Placement::temp_dir).collect();
-        if self.placements.iter().any(|placement| placement.engine.is_some()) {
-            let release = tokio::spawn(ENGINE.run(move || self.release_enclosures()));
-            let _ = tokio::time::timeout(ENGINE_TIMEOUT, release).await;
-        } else {
-            blocking(move || self.release_enclosures()).await;
+        for placement in self.placements {
+            placement.temp_dir().into_iter().for_each(remove_when_free);
+            let copy = placement.clone();
+            let is_removed = blocking(move || copy.remove_enclosure()).await.is_ok();
+            if !is_removed || placement.engine.is_some() {
+                tokio::spawn(ENGINE.run(move || release_or_retry(placement)));
+            }
         }
-        temp_dirs.into_iter().for_each(remove_when_free);
     }
 
     /// Kills what can be found, and returns it.
@@ -152,15 +151,12 @@ impl Orphans {
         found.iter().for_each(Process::kill);
         found
     }
+}
 
-    fn release_enclosures(&self) {
-        for placement in &self.placements {
-            if let Err(error) = placement.release() {
-                tracing::warn!("{error}; trying again, for some minutes and at the next start");
-                let placement = placement.clone();
-                let _ = thread::Builder::new().spawn(move || placement.keep_releasing());
-            }
-        }
+fn release_or_retry(placement: Placement) {
+    if let Err(error) = placement.release() {
+        tracing::warn!("{error}; trying again, for some minutes and at the next start");
+        let _ = thread::Builder::new().spawn(move || placement.keep_releasing());
     }
 }
 

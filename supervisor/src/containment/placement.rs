@@ -59,16 +59,16 @@ impl Placement {
         on_event: impl Fn(EnclosureEvent) + Send + 'static,
     ) -> Result<Arc<dyn Enclosure>, Error> {
         // What an earlier keeper left may be unusable: a kill that is cut short leaves a cgroup frozen.
-        self.remove_backend()?;
+        self.remove_enclosure()?;
         self.backend.create(&self.name, limits, on_event)
     }
 
-    /// Removes the enclosure. Its processes must be gone.
+    /// Removes the enclosure, and any container. Its processes must be gone.
     ///
     /// This and [`remove_files`](Self::remove_files) remove all that an attempt owns: for the keeper,
     /// for the clean-up after a dead keeper, and for the sweep. What is already gone is no error.
     pub(crate) fn release(&self) -> Result<(), Error> {
-        let removed = self.remove_backend();
+        let removed = self.remove_enclosure();
         if let Some(engine) = &self.engine {
             engine.remove(&self.name).doing("remove the container", Path::new(&self.name))?;
         }
@@ -88,8 +88,8 @@ impl Placement {
         released
     }
 
-    /// That part of [`release`](Self::release) which a shared daemon can do without.
-    pub(crate) fn remove_backend(&self) -> Result<(), Error> {
+    /// That part of [`release`](Self::release) which needs no engine.
+    pub(crate) fn remove_enclosure(&self) -> Result<(), Error> {
         for _ in 1..RELEASE_TRIES {
             match self.backend.remove(&self.name) {
                 Err(Error::Io { cause, .. })

@@ -343,39 +343,27 @@ impl<'a, M> Driver<'a, M> {
         // The tree's namespaces, and its own shared memory with them, end with this thread.
         self.worker.stop();
         // Shared daemons keep their image, and on Windows their job object.
-        if self.daemons().is_some() {
-            let _ = placement.remove_backend().inspect_err(error_log::print);
-            return self.tell(Event::ImageRemoved);
-        }
-        if let Ok(enclosure) = &self.enclosure {
+        let is_done = self.daemons().is_none();
+        if let (Ok(enclosure), true) = (&self.enclosure, is_done) {
             enclosure.close();
         }
-        if placement.engine.is_some() {
+        let _ = placement.remove_enclosure().inspect_err(error_log::print);
+        if is_done && placement.engine.is_some() {
             self.remove_image();
-        } else if let Err(error) = placement.release() {
-            error_log::print(&error);
         }
     }
 
-    /// On a thread, since a keeper that waited for the engine would seem to ignore a kill. The
-    /// supervisor's sweep removes what this cannot.
+    /// On a thread that no outcome waits for. The supervisor's sweep removes what this cannot.
     fn remove_image(&mut self) {
-        let (placement, mailbox) = (self.record.placement.clone(), self.inbox.mailbox());
+        let placement = self.record.placement.clone();
         let (running, removal) = mpsc::channel();
-        let remove = move || {
+        self.image_removal = Some(removal);
+        let _ = spawn_thread("fw-image", move || {
             let _running = running;
-            let released = placement.release().inspect_err(error_log::print);
-            mailbox.post(Input::Event(Event::ImageRemoved));
-            if released.is_err() {
+            if placement.release().inspect_err(error_log::print).is_err() {
                 let _ = placement.keep_releasing();
             }
-        };
-        self.image_removal = Some(removal);
-        if spawn_thread("fw-image", remove).is_err() {
-            // Without a pid the engine cannot run either, but the cgroups can go.
-            let _ = self.record.placement.release().inspect_err(error_log::print);
-            self.tell(Event::ImageRemoved);
-        }
+        });
     }
 
     /// On a thread, so that a supervisor hears of the outcome although the state disk hangs.

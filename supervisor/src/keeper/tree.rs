@@ -292,7 +292,8 @@ impl<'a> Tree<'a> {
         #[cfg(unix)]
         if let Some(connections) = super::clients::Connections::of(doomed) {
             let own_log = self.context.spec.log.path.display().to_string();
-            worker.run_within(crate::store::DISK_TIMEOUT, move || connections.warn(&own_log));
+            worker
+                .run_within(crate::store::KILL_RECORD_TIMEOUT, move || connections.warn(&own_log));
         }
     }
 

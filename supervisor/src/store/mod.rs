@@ -35,7 +35,7 @@ pub use id::{AttemptId, InvalidAttemptId};
 pub(crate) use record::Record;
 
 /// How long a kill waits for its cause to reach the disk.
-pub(crate) const DISK_TIMEOUT: Duration = Duration::from_millis(500);
+pub(crate) const KILL_RECORD_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The file that [`Store::probe`] writes. It is larger than a launch record usually is.
 const PROBE_FILE: &str = "probe";

@@ -20,8 +20,8 @@ crate::cases! {
         the_runtime_sees_nothing_of_the_request,
         a_runtimes_failure_is_a_failed_launch_and_a_commands_125_is_its_own,
         a_pull_is_logged_and_can_be_killed_or_time_out,
-        no_container_or_volume_outlives_its_report,
-        a_slow_removal_and_a_kill_do_not_cost_a_finished_frame,
+        no_container_or_volume_is_left_after_any_ending,
+        a_removal_that_hangs_delays_no_report,
         a_removal_that_fails_is_tried_again,
         home_can_be_written_to_and_is_the_real_one_where_that_is_mounted,
         the_log_names_the_images_id_and_what_does_not_reach_the_frame,
@@ -175,7 +175,7 @@ fn a_runtimes_failure_is_a_failed_launch_and_a_commands_125_is_its_own(setup: Se
 
     let without_shell = Rig::start(setup, &["--container-shell", "/no/shell"]);
     assert_has(&failure(&without_shell, without_shell.frame("true")), "/no/shell");
-    assert_eq!(without_shell.site.containers(), [""; 0]);
+    wait_until("the container to go", || without_shell.site.containers().is_empty());
 }
 
 fn a_pull_is_logged_and_can_be_killed_or_time_out(setup: Setup) {
@@ -194,7 +194,7 @@ fn a_pull_is_logged_and_can_be_killed_or_time_out(setup: Setup) {
     assert!(!Process::all().any(|process| process.command.ends_with(&format!("pull -- {hung}"))));
 }
 
-fn no_container_or_volume_outlives_its_report(setup: Setup) {
+fn no_container_or_volume_is_left_after_any_ending(setup: Setup) {
     let mut rig = Rig::start(setup, &["--container-mounts", "type=volume,target=/cache"]);
     let start = |rig: &Rig| {
         let frame = rig.sleeping("sleep 600");
@@ -218,7 +218,7 @@ fn no_container_or_volume_outlives_its_report(setup: Setup) {
     rig.crash_and_restart();
     assert_eq!(rig.client.state(&frame), FrameState::Running);
     assert_eq!(exit(&rig.killed(&frame, super::OVERBOARD)), (33, 9));
-    assert!(is_gone(&rig, &volume));
+    wait_until("both to go", || is_gone(&rig, &volume));
 
     let (frame, volume) = start(&rig);
     let keeper = rig.keeper(&frame);
@@ -226,7 +226,7 @@ fn no_container_or_volume_outlives_its_report(setup: Setup) {
     keeper.signal(Signal::SIGKILL);
     rig.restart();
     assert_eq!(exit(&rig.done(&frame)), (286, 0));
-    assert!(is_gone(&rig, &volume));
+    wait_until("both to go", || is_gone(&rig, &volume));
 
     let (_, volume) = start(&rig);
     rig.crash();
@@ -235,7 +235,7 @@ fn no_container_or_volume_outlives_its_report(setup: Setup) {
     wait_until("the sweep", || is_gone(&rig, &volume));
 }
 
-fn a_slow_removal_and_a_kill_do_not_cost_a_finished_frame(setup: Setup) {
+fn a_removal_that_hangs_delays_no_report(setup: Setup) {
     let site = Site::new(setup);
     let stall =
         "[ $1 != rm ] || { touch $TMPDIR/removing; until [ -e $TMPDIR/go ]; do sleep 0.1; done; }";
@@ -243,7 +243,7 @@ fn a_slow_removal_and_a_kill_do_not_cost_a_finished_frame(setup: Setup) {
     let rig = Rig::at(site, &["--container-runtime", &runtime]);
     let frame = rig.launch("true");
     wait_until("the removal", || rig.site.path("removing").exists());
-    assert_eq!(exit(&rig.killed(&frame, "too late")), (0, 0));
+    assert_eq!(exit(&rig.done(&frame)), (0, 0));
     rig.site.touch("go");
     wait_until("the container to go", || rig.site.containers().is_empty());
 }
@@ -339,7 +339,8 @@ fn stopping_a_container_ends_its_frame_as_the_hosts_fault(setup: Setup) {
     let report = rig.done(&frame);
     assert_eq!((exit(&report), attribute(&report, "cause")), ((286, 9), "shutdown"));
     assert_has(attribute(&report, "evidence"), "its container was stopped");
-    assert_eq!((rig.sleepers(), rig.site.containers().len()), (0, 0));
+    assert_eq!(rig.sleepers(), 0);
+    wait_until("the container to go", || rig.site.containers().is_empty());
 }
 
 fn what_is_mounted_below_a_read_only_mount_is_read_only_too(setup: Setup) {
@@ -394,7 +395,7 @@ fn run_takes_an_image(setup: Setup) {
         text,
     ]);
     assert_eq!((run.code, site.read("out-2")), (Some(0), "in the image\n".into()), "{run:?}");
-    assert_eq!(site.containers(), [""; 0]);
+    wait_until("the containers to go", || site.containers().is_empty());
 }
 
 /// With the keys, the image names and the shapes of OpenCue's samples.

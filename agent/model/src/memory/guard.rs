@@ -64,8 +64,15 @@ pub struct Plan {
     pub evictions: Vec<AttemptId>,
     /// If the kernel has to act between two readings, it should choose as we would.
     pub scores: Vec<(AttemptId, OomPreference)>,
-    /// How long to wait for the next reading. `None` is until the frames have been measured.
-    pub interval: Option<Duration>,
+    pub next_reading: NextReading,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum NextReading {
+    /// The frames' figures are too old to decide by, so have the keepers measure them first.
+    #[default]
+    AfterMeasuring,
+    After(Duration),
 }
 
 pub struct Guard {
@@ -114,7 +121,7 @@ impl Guard {
         frames: &[FrameMemory],
     ) -> Plan {
         let Some(reading) = self.tightest(now, host, frames) else {
-            return Plan { interval: Some(MIN_IDLE_INTERVAL), ..Plan::default() };
+            return Plan { next_reading: NextReading::After(MIN_IDLE_INTERVAL), ..Plan::default() };
         };
         let decision = self.tracker.observe(reading, now);
         // What is left of a budget does not show that a shortage is over.
@@ -138,7 +145,7 @@ impl Guard {
         }
         let is_idle = reading.scope == Scope::Budget || frames.is_empty();
         let least = if is_idle { MIN_IDLE_INTERVAL } else { Duration::ZERO };
-        plan.interval = Some(decision.interval.max(least));
+        plan.next_reading = NextReading::After(decision.interval.max(least));
         plan
     }
 

@@ -11,5 +11,5 @@ mod shortage;
 mod tests;
 mod victim;
 
-pub use guard::{FrameMemory, Guard, Plan};
+pub use guard::{FrameMemory, Guard, NextReading, Plan};
 pub use shortage::{Headroom, Rules, outside};

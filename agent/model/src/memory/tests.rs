@@ -92,7 +92,7 @@ impl Host {
 
     fn pass(&mut self, time: Duration) {
         let end = self.now + time;
-        while self.now < end || self.last.interval.is_none() {
+        while self.now < end || self.last.next_reading == NextReading::AfterMeasuring {
             let (scope, total) = (self.scope, MIB(1000));
             let held =
                 |it: &FrameMemory| if scope == Scope::Commit { it.committed } else { it.rss };
@@ -106,7 +106,10 @@ impl Host {
             self.killed.extend(&plan.kills);
             self.evicted.extend(&plan.evictions);
             self.is_held = plan.is_short.unwrap_or(self.is_held);
-            self.now += plan.interval.unwrap_or(SECOND / 1000);
+            self.now += match plan.next_reading {
+                NextReading::AfterMeasuring => SECOND / 1000,
+                NextReading::After(interval) => interval,
+            };
             self.last = plan;
         }
     }

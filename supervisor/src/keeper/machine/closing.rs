@@ -14,8 +14,6 @@ pub(super) const SNAPSHOT_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) const TIDY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an outcome waits for the log. Short, since a scheduler waits only seconds for a kill.
 pub(super) const LOG_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long it waits for an engine. After a kill, a supervisor gives a keeper 20 s to finish.
-pub(super) const IMAGE_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) const STORE_RETRY: Duration = Duration::from_secs(1);
 pub(super) const DAEMON_INTERVAL: Duration = Duration::from_millis(500);
 /// Shared daemons are asked to stop at this many checks without a tree, which bridges the gap
@@ -57,7 +55,6 @@ pub(super) struct Closing<'a> {
     log_error: Option<String>,
     is_log_closed: bool,
     is_log_finished: bool,
-    has_image: bool,
     is_stored: bool,
 }
 
@@ -77,7 +74,6 @@ impl<'a> Closing<'a> {
             log_error: None,
             is_log_closed: false,
             is_log_finished: false,
-            has_image: spec.image.is_some(),
             is_stored: false,
         }
     }
@@ -107,7 +103,6 @@ impl<'a> Closing<'a> {
                 self.is_log_closed = true;
                 self.is_log_finished = true;
             }
-            Event::ImageRemoved => self.has_image = false,
             Event::OutcomeStored => self.is_stored = true,
             Event::Kill { .. } => match &mut self.step {
                 ClosingStep::KeepingDaemons(checks) => *checks = ASK_DAEMONS_AT.max(*checks),
@@ -163,22 +158,18 @@ impl<'a> Closing<'a> {
                 let crash_reports = self.crash_reports.take().unwrap_or_default();
                 agenda.timers.stop(Timer::Tidy);
                 agenda.timers.set(Timer::CloseLog, now, LOG_TIMEOUT);
-                agenda.timers.set(Timer::RemoveImage, now, IMAGE_TIMEOUT);
                 // In this order, so that the enclosure is removed while the log's thread works.
                 agenda.push(Action::CloseLog(Outcome { crash_reports, ..outcome.clone() }.into()));
                 agenda.push(Action::RemoveEnclosure);
                 self.step = ClosingStep::ClosingLog;
             }
             ClosingStep::ClosingLog => {
-                let awaits_log = !self.is_log_closed && agenda.timers.is_set(Timer::CloseLog);
-                let awaits_image = self.has_image && agenda.timers.is_set(Timer::RemoveImage);
-                if awaits_log || awaits_image {
+                if !self.is_log_closed && agenda.timers.is_set(Timer::CloseLog) {
                     return;
                 }
                 outcome.log_error = self.log_error.take();
                 outcome.diagnosis = self.diagnosis.take();
                 agenda.timers.stop(Timer::CloseLog);
-                agenda.timers.stop(Timer::RemoveImage);
                 store(outcome, now, agenda);
                 self.step = ClosingStep::Storing;
             }

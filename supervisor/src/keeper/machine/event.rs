@@ -57,8 +57,6 @@ pub(in crate::keeper) enum Event {
     /// The user, the log, the enclosure or a process could not be had.
     LaunchFailed(LaunchFailure),
     ImageStarted,
-    /// The engine has removed the image's container, or has failed to.
-    ImageRemoved,
     /// The step's first process runs, with this pid.
     Spawned(u32),
     /// That process has ended.
@@ -169,7 +167,7 @@ pub(in crate::keeper) enum Action {
     Tidy(Box<Ending>),
     /// Have the rest of the output and the footer written.
     CloseLog(Box<Outcome>),
-    /// Remove the container, and leave the tree's namespaces. An image's takes a while longer.
+    /// Remove the enclosure, leave the tree's namespaces, and begin to remove the image's container.
     RemoveEnclosure,
     /// A log that opens after this must not rotate a retry's log out of the way.
     AbandonLog,

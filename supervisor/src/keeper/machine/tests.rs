@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::{
     Action, Activity, Daemons, Event, Leftover, Machine, Now, Step, TreeAction,
-    closing::{IMAGE_TIMEOUT, LOG_TIMEOUT, SNAPSHOT_TIMEOUT, STORE_RETRY, TIDY_TIMEOUT},
+    closing::{LOG_TIMEOUT, SNAPSHOT_TIMEOUT, STORE_RETRY, TIDY_TIMEOUT},
     running::TEMP_DIR_TIMEOUT,
 };
 use crate::{
     Bytes, Ending, Engine, Exit, Image, Kill, KillCause, LaunchFault, OomClaim, Outcome,
     ProcessUsage, Prolog, Spec, Usage, link::DesiredState, memory::MemorySnapshot,
-    store::DISK_TIMEOUT,
+    store::KILL_RECORD_TIMEOUT,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -107,7 +107,6 @@ impl<'a> Simulation<'a> {
         self.tell(Event::TreeEmpty(Box::default()));
         self.wait(SNAPSHOT_TIMEOUT);
         self.tell(Event::LogClosed(None));
-        self.tell(Event::ImageRemoved);
         self.machine.state().outcome.unwrap()
     }
 
@@ -190,7 +189,7 @@ fn the_keepers_own_cause_is_on_the_disk_before_the_signal_unless_the_disk_hangs(
         let mut keeper = Simulation::running(&spec);
         assert_eq!(keeper.tell(sample(Bytes(100))), []);
         assert!(matches!(keeper.tell(sample(Bytes(101)))[..], [Action::StoreKill(_)]));
-        assert_eq!(keeper.wait(DISK_TIMEOUT - MILLISECOND), []);
+        assert_eq!(keeper.wait(KILL_RECORD_TIMEOUT - MILLISECOND), []);
         let then =
             if is_disk_hung { keeper.wait(MILLISECOND) } else { keeper.tell(Event::KillStored) };
         assert_eq!(then, [SIGKILL]);
@@ -503,25 +502,15 @@ fn an_image_comes_first_and_a_kill_or_its_timeout_starts_nothing_after_it() {
 }
 
 #[test]
-fn an_outcome_waits_for_its_image_to_be_removed_but_not_for_long() {
+fn an_outcome_does_not_wait_for_its_images_container_to_be_removed() {
     let spec = spec(|spec| spec.image = Some(Image::new("rocky", Engine::new("podman"))));
-    let removing = || {
-        let mut keeper = Simulation::new(&spec);
-        for event in [Event::LogOpened, Event::Prepared, Event::ImageStarted, Event::Spawned(7)] {
-            keeper.tell(event);
-        }
-        keeper.exit(Exit::Code(0));
-        keeper.tell(Event::TreeEmpty(Box::default()));
-        assert_eq!(keeper.tell(Event::LogClosed(None)), []);
-        keeper
-    };
-    assert!(matches!(removing().tell(Event::ImageRemoved)[..], [Action::StoreOutcome(_)]));
-
-    let mut slow = removing();
-    slow.send_kill(KillCause::Shutdown);
-    assert_eq!(slow.wait(IMAGE_TIMEOUT - MILLISECOND), []);
-    slow.wait(MILLISECOND);
-    assert_eq!(slow.machine.state().outcome.unwrap().ending, Ending::Exited(Exit::Code(0)));
+    let mut keeper = Simulation::new(&spec);
+    for event in [Event::LogOpened, Event::Prepared, Event::ImageStarted, Event::Spawned(7)] {
+        keeper.tell(event);
+    }
+    keeper.exit(Exit::Code(0));
+    keeper.tell(Event::TreeEmpty(Box::default()));
+    assert!(matches!(keeper.tell(Event::LogClosed(None))[..], [Action::StoreOutcome(_)]));
 }
 
 #[test]

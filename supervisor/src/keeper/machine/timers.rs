@@ -38,8 +38,6 @@ pub(super) enum Timer {
     Tidy,
     /// When to hand over the outcome although the log has not closed.
     CloseLog,
-    /// When to hand over the outcome although the image's container is still there.
-    RemoveImage,
     /// When to try again to write the outcome.
     StoreOutcome,
     /// When to look whether the shared daemons are still wanted.
@@ -47,7 +45,7 @@ pub(super) enum Timer {
 }
 
 impl Timer {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 16] = [
         Self::Prepare,
         Self::Step,
         Self::Silence,
@@ -62,7 +60,6 @@ impl Timer {
         Self::Snapshot,
         Self::Tidy,
         Self::CloseLog,
-        Self::RemoveImage,
         Self::StoreOutcome,
         Self::DaemonCheck,
     ];

@@ -9,7 +9,7 @@ use crate::{
         event::{Action, KEEPER, Now, Step, TreeAction},
         timers::{Agenda, Timer},
     },
-    store::DISK_TIMEOUT,
+    store::KILL_RECORD_TIMEOUT,
 };
 
 /// The pause between rounds of SIGKILL doubles from the first of these to the second.
@@ -38,7 +38,7 @@ impl Running<'_> {
     pub(super) fn kill(&mut self, kill: Kill, skip_grace: bool, now: Now, agenda: &mut Agenda) {
         if !self.judge.is_decided() {
             agenda.push(Action::StoreKill(kill.clone()));
-            agenda.timers.set(Timer::StoreKill, now, DISK_TIMEOUT);
+            agenda.timers.set(Timer::StoreKill, now, KILL_RECORD_TIMEOUT);
         }
         self.kill_as_stored(kill, skip_grace, now);
     }

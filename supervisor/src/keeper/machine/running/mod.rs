@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     Ending, Exit, KillCause, LaunchFailure, LaunchFault, Outcome, Paused, ProcessUsage, Progress,
-    Spec, Stage, Status, Usage, link::DesiredState, process::MAX_LISTED, store::DISK_TIMEOUT,
+    Spec, Stage, Status, Usage, link::DesiredState, process::MAX_LISTED,
+    store::KILL_RECORD_TIMEOUT,
 };
 
 /// Locking takes about a millisecond, which neither a launch nor a brief command should pay.
@@ -110,14 +111,14 @@ impl<'a> Running<'a> {
             }
             Event::Prepared if self.phase == Phase::MakingTempDir => {
                 agenda.timers.stop(Timer::Prepare);
-                self.prepare(
+                self.make_due(
                     if self.spec.image.is_some() { Step::Image } else { self.first_process() },
                     agenda,
                 );
             }
             Event::ImageStarted => {
                 agenda.timers.stop(Timer::Step);
-                self.prepare(self.first_process(), agenda);
+                self.make_due(self.first_process(), agenda);
             }
             Event::LaunchFailed(failure) => {
                 agenda.timers.stop(Timer::Step);
@@ -168,7 +169,6 @@ impl<'a> Running<'a> {
             | Event::Diagnosed(_)
             | Event::LogClosed(_)
             | Event::LogFinished
-            | Event::ImageRemoved
             | Event::OutcomeStored => {}
         }
     }
@@ -203,7 +203,6 @@ impl<'a> Running<'a> {
             | Timer::Tidy
             | Timer::DaemonCheck
             | Timer::CloseLog
-            | Timer::RemoveImage
             | Timer::StoreOutcome => {}
         }
     }
@@ -256,7 +255,7 @@ impl<'a> Running<'a> {
                 agenda.push(Action::StoreKill(kill.clone()));
                 // The signal waits for a slow disk only once.
                 if !desired.is_disk_slow {
-                    agenda.timers.set(Timer::StoreKill, now, DISK_TIMEOUT);
+                    agenda.timers.set(Timer::StoreKill, now, KILL_RECORD_TIMEOUT);
                 }
             }
             self.kill_as_stored(kill, desired.skip_grace, now);
@@ -286,7 +285,7 @@ impl<'a> Running<'a> {
         if self.spec.prolog.is_some() { Step::Prolog } else { Step::Command }
     }
 
-    fn prepare(&mut self, step: Step, agenda: &mut Agenda) {
+    fn make_due(&mut self, step: Step, agenda: &mut Agenda) {
         // A kill that its caller has been promised is on the disk, but perhaps not yet here.
         agenda.push(Action::ReadStoredKill);
         self.phase = Phase::Due(step);
@@ -338,7 +337,7 @@ impl<'a> Running<'a> {
         agenda.timers.stop(Timer::Step);
         match self.phase {
             Phase::Running(Step::Prolog) => {
-                self.prepare(Step::Command, agenda);
+                self.make_due(Step::Command, agenda);
                 if exit == Exit::Code(0) {
                     agenda.push_for_tree(TreeAction::ReadExports);
                 } else {
