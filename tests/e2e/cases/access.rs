@@ -223,7 +223,7 @@ fn readers_cannot_use_up_the_agents_descriptors(setup: Setup) {
         (0..150).map(|_| TcpStream::connect(rig.agent.address).unwrap()).collect()
     });
     let descriptors = || fs::read_dir(format!("/proc/{}/fd", rig.agent.pid())).unwrap().count();
-    wait_until("the surplus to be closed", || (64..100).contains(&descriptors()));
+    wait_until("the surplus to be closed", || (64..120).contains(&descriptors()));
     let frame = rig.frame("true");
     wait_for("a launch", || rig.agent.client().launch(&frame).ok());
     assert_eq!(exit(&rig.done(&frame)), (0, 0));

@@ -170,7 +170,7 @@ fn a_drain_outlasts_unlocks_and_restarts(setup: Setup) {
     assert!(!rig.run("true").host.unwrap().nimby_locked);
 }
 
-/// The scenario of `docs/reservations.md`.
+/// The scenario of `docs/frames.md`.
 #[cfg(unix)]
 fn one_stuck_host_holds_up_no_other(setup: Setup) {
     let mut farm = Farm::without_agents(setup);

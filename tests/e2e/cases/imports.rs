@@ -193,7 +193,7 @@ fn what_is_not_acted_on_is_named(setup: Setup) {
             ],
         ),
     ] {
-        let checked = site.output(&["config", "check", "--config", file]);
+        let checked = site.output(&["config", "check", "--config", file, "--shell", "/bin/sh"]);
         assert_eq!(
             (checked.code, checked.err.matches("is ignored").count()),
             (Some(0), warnings.len())
