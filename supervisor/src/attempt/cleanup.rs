@@ -122,12 +122,12 @@ fn make_outcome(
     notes: Vec<String>,
 ) -> Outcome {
     let desired = attempt.desired.borrow().clone();
-    let paused = last.paused_time();
     let started = attempt.dir.started().read().ok().flatten();
     let since_start = started.as_ref().map(|started| time_since_start(attempt, started));
     Outcome {
         started: started.as_ref().map(|started| started.at),
-        run_time: since_start.unwrap_or_default().saturating_sub(paused),
+        // The record is from before the image and the prolog, so the keeper's last word is better.
+        run_time: last.run_time().or(since_start).unwrap_or_default(),
         usage: Usage {
             rss: Bytes::ZERO,
             kernel: Bytes::ZERO,
