@@ -66,7 +66,7 @@ fn a_kill_outruns_a_tree_that_keeps_forking(setup: Setup) {
 
 fn a_frame_that_ends_leaves_nothing(setup: Setup) {
     // Under Wine the CPU time of a sleeping process can rise, so that it never looks idle.
-    let rig = Rig::start(setup, &["--leftover-timeout", if cfg!(windows) { "2s" } else { "10m" }]);
+    let rig = Rig::start(setup, &["--leftover-timeout", if cfg!(windows) { "0" } else { "10m" }]);
     // The leftover holds the output pipe open.
     let frame = rig.sleeping(&format!("setsid sleep 600 & {}; echo done", await_file("go")));
     let leftover = rig.site.running("sleep 600")[0].pid;
