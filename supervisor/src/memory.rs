@@ -81,6 +81,9 @@ pub(crate) struct MemoryCharge {
     pub(crate) refaulted: Bytes,
     pub(crate) swap: Bytes,
     pub(crate) page_cache: Bytes,
+    /// The parts of that which are mapped, and which were used more than once.
+    pub(crate) mapped_files: Bytes,
+    pub(crate) active_files: Bytes,
     /// The most that was ever charged, page cache included.
     pub(crate) peak_charge: Option<Bytes>,
 }

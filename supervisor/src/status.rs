@@ -117,6 +117,12 @@ pub struct Usage {
     pub reached_task_limit: Option<u32>,
     /// Set once its memory limit has made it read the same files over and over.
     pub thrashing: Option<Thrashing>,
+    /// Its peak together with the files that it maps or reads repeatedly, where those are large.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needed_memory: Option<Bytes>,
+    /// The most threads that were seen at once running, or waiting for a CPU or a disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busy_threads: Option<u32>,
     /// `None` where the kernel does not count it.
     pub io: Option<Io>,
     /// `None` without a cgroup that has pressure stall counters.
@@ -127,6 +133,13 @@ pub struct Usage {
     pub peak_temp_files: Option<Bytes>,
     /// The time that the totals here cover. A steady tree is seldom measured, so rates go by this.
     pub measured_over: Duration,
+}
+
+impl Usage {
+    /// [`needed_memory`](Self::needed_memory), or what a tree that thrashes would need.
+    pub fn needed(&self) -> Option<Bytes> {
+        self.needed_memory.max(self.thrashing.map(|thrashing| thrashing.needed))
+    }
 }
 
 /// What went to and from disks and shares. On Linux a read from the page cache does not count; on

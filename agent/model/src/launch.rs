@@ -16,6 +16,13 @@ use crate::{
 
 /// Of an id, or of a job's, a frame's or a user's name.
 pub const MAX_NAME: usize = 1024;
+/// Of a label's name and value together.
+pub const MAX_LABEL: usize = 256;
+
+/// The label that gives the numbers of a chunk, as a range.
+pub const FRAMES_LABEL: &str = "frames";
+/// The label of a launch whose memory reservation is its scheduler's forecast, and no user's figure.
+pub const FORECAST_LABEL: &str = "forecast";
 
 /// What a frame needs to call its agent: where that is, and proof of which frame is calling.
 pub const AGENT_VARIABLE: &str = "FRAMEWARDEN_AGENT";

@@ -18,6 +18,7 @@ mod lookup;
 pub mod memory;
 mod pause;
 mod progress_pattern;
+pub mod range;
 mod record;
 mod request;
 mod resources;
@@ -38,12 +39,15 @@ pub use exit_rule::ExitRule;
 pub use filter::Filter;
 pub use hold::{Hold, HoldKind};
 pub use host_state::{HostState, TooManyCancellations};
-pub use launch::{AGENT_VARIABLE, Key, Launch, MAX_NAME, MemoryExit, Reporting, TOKEN_VARIABLE};
+pub use launch::{
+    AGENT_VARIABLE, FORECAST_LABEL, FRAMES_LABEL, Key, Launch, MAX_LABEL, MAX_NAME, MemoryExit,
+    Reporting, TOKEN_VARIABLE,
+};
 pub use ledger::Ledger;
 pub use lookup::NoMatch;
 pub use pause::PauseCause;
 pub use progress_pattern::ProgressPattern;
-pub use record::Record;
+pub use record::{Circumstances, Record};
 pub use request::{Command, InvalidRequest, LaunchRequest, NoImage, RequestedEnvironment};
 pub use resources::Resources;
 pub use shutdown::{PendingShutdown, PowerAction};

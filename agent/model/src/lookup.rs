@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashSet};
 
 use framewarden_supervisor::AttemptId;
 
-use crate::{Attempt, Table, text::excerpt};
+use crate::{Attempt, FRAMES_LABEL, Table, range, text::excerpt};
 
 /// Anything shorter is more likely a mistyped frame number than the start of an id.
 const MIN_PREFIX: usize = 4;
@@ -21,8 +21,9 @@ pub enum NoMatch {
 
 impl Table {
     /// Takes an id, the start of one, or a frame's name or number, and gives the latest attempt.
+    /// A number also finds the chunk that has it.
     pub fn find(&self, text: &str) -> Result<&Attempt, NoMatch> {
-        let number = text.parse::<u32>().ok();
+        let number = text.parse::<i32>().ok();
         let id = text.parse::<AttemptId>().ok();
         let ids = |frame: &Attempt| [frame.id.to_string(), frame.launch.key.frame_id.clone()];
         let is_named = |frame: &&Attempt| {
@@ -34,18 +35,27 @@ impl Table {
                 || launch.is_watched() && launch.key.resource_id == text
                 || launch.frame_name == text
                 || number.is_some() && number == own_number
+                || (launch.labels.get(FRAMES_LABEL).zip(number))
+                    .is_some_and(|(chunk, number)| range::contains(chunk, number))
                 || text.contains('.') && launch.title() == text
         };
         let is_abbreviated = |frame: &&Attempt| ids(frame).iter().any(|id| id.starts_with(text));
 
         let mut found: Vec<_> =
             self.frames().filter(is_named).filter(|_| !text.is_empty()).collect();
-        if found.is_empty() && text.len() >= MIN_PREFIX {
+        let is_by_name = !found.is_empty();
+        if !is_by_name && text.len() >= MIN_PREFIX {
             found = self.frames().filter(is_abbreviated).collect();
         }
         found.sort_by_key(|frame| Reverse(frame.launch.sequence));
         let mut seen = HashSet::new();
         found.retain(|frame| seen.insert(&frame.launch.key.frame_id));
+        // A job that is resumed has new frame ids, and its chunks may be cut anew.
+        let mut layers = HashSet::new();
+        found.retain(|frame| {
+            let is_latest = layers.insert((frame.launch.job(), &frame.launch.layer_name));
+            is_latest || frame.is_live() || !is_by_name || !frame.launch.is_watched()
+        });
         match found[..] {
             [] => Err(NoMatch::Unknown(text.into())),
             [latest] => Ok(latest),

@@ -6,7 +6,7 @@ use framewarden_supervisor::{Bytes, Outcome};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, ExitReport, Launch, Reason, crash_of,
+    Cause, ExitReport, FORECAST_LABEL, Launch, Reason, crash_of,
     units::{Cores, epoch_millis},
 };
 
@@ -35,13 +35,27 @@ pub struct Record<'a> {
     pub system_time: Duration,
     pub reserved_memory: Option<Bytes>,
     pub peak_memory: Bytes,
-    /// A limit that would have spared it reading its files over and over.
+    /// Its peak together with the files that it needs in memory, where those are large.
     pub needed_memory: Option<Bytes>,
     /// Read, and written.
     pub io: Option<[Bytes; 2]>,
     /// For CPU, I/O and memory.
     pub waits: Option<[Duration; 3]>,
     pub peak_scratch: Option<Bytes>,
+    /// Stored beside the record.
+    #[serde(skip)]
+    pub circumstances: Circumstances,
+}
+
+/// What advice has to know about an attempt, beyond its figures. It too is stored by position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Circumstances {
+    /// Its memory reservation was its scheduler's forecast.
+    pub is_forecast: bool,
+    pub was_paused: bool,
+    pub has_thrashed: bool,
+    /// The most that were seen at once running, or waiting for a CPU or a disk.
+    pub busy_threads: Option<u32>,
 }
 
 impl<'a> Record<'a> {
@@ -69,10 +83,16 @@ impl<'a> Record<'a> {
             system_time: usage.system_time,
             reserved_memory: launch.reserved_memory,
             peak_memory: usage.peak_rss,
-            needed_memory: usage.thrashing.map(|thrashing| thrashing.needed),
+            needed_memory: usage.needed(),
             io: usage.io.map(|io| [io.read, io.written]),
             waits: usage.waits.map(|waits| [waits.cpu, waits.io, waits.memory]),
             peak_scratch: usage.peak_temp_files,
+            circumstances: Circumstances {
+                is_forecast: launch.labels.contains_key(FORECAST_LABEL),
+                was_paused: !outcome.pauses.is_empty(),
+                has_thrashed: usage.thrashing.is_some(),
+                busy_threads: usage.busy_threads,
+            },
         }
     }
 

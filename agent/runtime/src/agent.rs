@@ -78,6 +78,7 @@ impl Agent {
     pub(crate) fn assemble(inputs: Inputs) -> (Arc<Self>, Recovery<Purpose>) {
         let mut table = new_table(&inputs.settings, &inputs.machine, inputs.host_state);
         table.has_scheduler = inputs.scheduler.is_some();
+        table.most_gpus = inputs.settings.gpus;
         let table = Arc::new(SharedTable::new(table));
         let supervisor = Arc::new(inputs.supervisor);
         let settings = LiveSettings::new(inputs.settings);

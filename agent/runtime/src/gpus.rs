@@ -52,7 +52,9 @@ impl GpuWatcher {
             let mut driver = Driver::load(offered.unwrap_or(u32::MAX))?;
             Some((driver.read(), driver))
         };
-        let Some((mut reading, mut driver)) = DRIVER.run(load).await else { return };
+        let Some((mut reading, mut driver)) = DRIVER.run(load).await else {
+            return self.table.change(|table| table.most_gpus = Some(offered.unwrap_or(0)));
+        };
         tracing::info!("NVML shows {}", text::count(reading.gpus.len(), "GPU"));
         let count = offered.unwrap_or(reading.gpus.len().try_into().unwrap_or(u32::MAX));
         self.offer(count, reading.gpus.clone());

@@ -13,7 +13,7 @@ use std::{
 use framewarden_supervisor::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Record;
+use crate::model::{Circumstances, Record};
 
 /// A reader holds one file in memory, and the oldest file is removed whole.
 const MAX_FILE_SIZE: Bytes = Bytes::from_mib(4);
@@ -24,6 +24,16 @@ const MIN_FILES: u64 = 8;
 enum Stored<'a> {
     #[serde(borrow)]
     First(Record<'a>),
+    Second(#[serde(borrow)] Record<'a>, Circumstances),
+}
+
+impl<'a> Stored<'a> {
+    fn into_record(self) -> Record<'a> {
+        match self {
+            Self::First(record) => record,
+            Self::Second(record, circumstances) => Record { circumstances, ..record },
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -49,8 +59,8 @@ impl UsageLog {
         let file_size = MAX_FILE_SIZE.min(limit / MIN_FILES);
         let mut batch = Vec::new();
         for record in records {
-            let framed =
-                postcard::to_stdvec_cobs(&Stored::First(record)).map_err(io::Error::other)?;
+            let stored = Stored::Second(record, record.circumstances);
+            let framed = postcard::to_stdvec_cobs(&stored).map_err(io::Error::other)?;
             if Bytes((batch.len() + framed.len()) as u64) >= file_size {
                 self.write(&std::mem::take(&mut batch), file_size, limit)?;
             }
@@ -102,7 +112,7 @@ impl UsageLog {
                 }
             };
             for framed in bytes.rsplit_mut(|byte| *byte == 0).filter(|framed| !framed.is_empty()) {
-                if let Ok(Stored::First(record)) = postcard::from_bytes_cobs(framed)
+                if let Ok(record) = postcard::from_bytes_cobs(framed).map(Stored::into_record)
                     && visit(&record).is_break()
                 {
                     return Ok(());
@@ -235,9 +245,22 @@ mod tests {
             io: Some([11, 12].map(Bytes)),
             waits: Some([13, 14, 15].map(seconds)),
             peak_scratch: Some(Bytes(16)),
+            circumstances: Circumstances::default(),
         };
         let stored = b"\0\x02id\x01j\x01l\x01f\x01u\x02\x04\x03\0\x08\x0a\x01\x01c\x01\x01a\x01\x01r\x01\x01s\
             \x64\x06\0\x07\0\x01\x08\x09\x01\x0a\x01\x0b\x0c\x01\x0d\0\x0e\0\x0f\0\x01\x10";
         assert_eq!(postcard::to_stdvec(&Stored::First(record)).unwrap(), stored);
+        assert_eq!(postcard::from_bytes(stored).map(Stored::into_record), Ok(record));
+
+        let circumstances = Circumstances {
+            is_forecast: true,
+            was_paused: false,
+            has_thrashed: true,
+            busy_threads: Some(17),
+        };
+        let stored = [b"\x01", &stored[1..], b"\x01\0\x01\x01\x11"].concat();
+        assert_eq!(postcard::to_stdvec(&Stored::Second(record, circumstances)).unwrap(), stored);
+        let read = postcard::from_bytes(&stored).map(Stored::into_record);
+        assert_eq!(read, Ok(Record { circumstances, ..record }));
     }
 }

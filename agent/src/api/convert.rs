@@ -50,6 +50,7 @@ pub(crate) fn refusal(error: LaunchError) -> tonic::Status {
             Code::FailedPrecondition
         }
         LaunchError::Refused(Refusal::Held(_) | Refusal::NoRoom { .. }) => Code::Aborted,
+        LaunchError::Refused(Refusal::TooLarge { .. }) => Code::OutOfRange,
         LaunchError::Stalled => Code::Unavailable,
     };
     tonic::Status::new(code, error.to_string())

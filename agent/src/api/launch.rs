@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::convert;
 use crate::{
     model::{
-        Assigned, Command, Key, LaunchRequest, MAX_NAME, Reporting, RequestedEnvironment, Resources,
+        Assigned, Command, Key, LaunchRequest, MAX_LABEL, MAX_NAME, Reporting,
+        RequestedEnvironment, Resources,
     },
     net::Caller,
     text::excerpt,
@@ -20,8 +21,6 @@ use crate::{
 
 const MAX_PATH: usize = 4096;
 const MAX_LABELS: usize = 32;
-/// Of a label's name and value together.
-const MAX_LABEL: usize = 256;
 
 /// What is wrong with a request, beyond what can be wrong with one of any protocol.
 #[derive(Debug, thiserror::Error)]

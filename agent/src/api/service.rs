@@ -32,6 +32,20 @@ impl Api {
         Ok(self.agent.table.read().find(&excerpt(text, 4096)).map_err(convert::no_match)?.id)
     }
 
+    /// By its whole id or its key, since any other name could come to mean a retry.
+    fn find_exactly(&self, text: &str) -> Result<Option<AttemptId>, Status> {
+        let table = self.agent.table.read();
+        let by_id = text.parse().ok().and_then(|id| table.get(id));
+        match by_id.or_else(|| table.launched_with(text)) {
+            None if text.is_empty() || !matches!(table.find(text), Err(NoMatch::Unknown(_))) => {
+                Err(Status::invalid_argument(
+                    "attempt_id must be an attempt's whole id, or its key",
+                ))
+            }
+            found => Ok(found.map(|frame| frame.id)),
+        }
+    }
+
     /// The token alone is not enough, since a frame that prints its environment publishes it.
     fn find_own(&self, token: &str, caller: &Caller) -> Result<AttemptId, Status> {
         let settings = self.agent.settings.get();
@@ -134,8 +148,9 @@ impl agent_server::Agent for Api {
         &self,
         request: Request<AcknowledgeRequest>,
     ) -> Answer<AcknowledgeResponse> {
-        let id = request.get_ref().attempt_id.parse::<AttemptId>();
-        let id = id.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let Some(id) = self.find_exactly(&request.get_ref().attempt_id)? else {
+            return Ok(Response::new(AcknowledgeResponse {}));
+        };
         let control = self.agent.control.clone();
         to_completion(async move { control.acknowledge(id).await })
             .await?

@@ -10,8 +10,8 @@ use framewarden_supervisor::{
 use super::convert;
 use crate::{
     model::{
-        Attempt, Delivery, ExitReport, Gpu, Hold, HostSnapshot, Launch, Phase, Reason, Record,
-        Table, crash_of,
+        Attempt, Delivery, ExitReport, FORECAST_LABEL, Gpu, Hold, HostSnapshot, Launch, Phase,
+        Reason, Record, Table, crash_of,
     },
     net::Caller,
     units::{epoch_millis, from_epoch_millis},
@@ -146,6 +146,7 @@ pub(super) fn compact(record: &Record<'_>) -> v1::Frame {
         written_bytes: record.io.map(|[_, written]| written.0),
         waits: record.waits.map(convert::write_waits),
         max_scratch_kib: record.peak_scratch.map(Bytes::kib),
+        busy_threads: record.circumstances.busy_threads,
         measured_seconds: record.run_time.as_secs_f64(),
         ..v1::Usage::default()
     };
@@ -156,8 +157,10 @@ pub(super) fn compact(record: &Record<'_>) -> v1::Frame {
         exit_rule: record.exit_rule.unwrap_or_default().into(),
         crash: record.crash.unwrap_or_default().into(),
         settled: true,
+        was_paused: record.circumstances.was_paused,
         ..v1::Outcome::default()
     };
+    let forecast = record.circumstances.is_forecast.then(|| (FORECAST_LABEL.into(), "1".into()));
     let at = from_epoch_millis(record.ended).unwrap_or(SystemTime::UNIX_EPOCH);
     v1::Frame {
         attempt_id: record.attempt_id.into(),
@@ -175,6 +178,7 @@ pub(super) fn compact(record: &Record<'_>) -> v1::Frame {
             .cause()
             .map(|cause| convert::write_cause(Reason { cause, by: "", evidence: "", at })),
         outcome: Some(outcome),
+        labels: forecast.into_iter().collect(),
         is_compact: true,
         ..v1::Frame::default()
     }
@@ -209,6 +213,7 @@ fn outcome(launch: &Launch, outcome: &Outcome, report: Delivery, caller: &Caller
         settled: report == Delivery::Settled,
         exit_rule: outcome.diagnosis.as_ref().map(|found| found.name.clone()).unwrap_or_default(),
         crash: crash_of(outcome).unwrap_or_default().into(),
+        was_paused: !outcome.pauses.is_empty(),
         may_start_later: may_start_later(&outcome.ending),
         ..v1::Outcome::default()
     }
@@ -229,7 +234,8 @@ fn usage(usage: &Usage) -> v1::Usage {
         kernel_kib: usage.kernel.kib(),
         reached_task_limit: usage.reached_task_limit.unwrap_or(0),
         reread_kib: usage.thrashing.map_or(0, |thrashing| thrashing.reread.kib()),
-        needed_memory_kib: usage.thrashing.map_or(0, |thrashing| thrashing.needed.kib()),
+        needed_memory_kib: usage.needed().map_or(0, Bytes::kib),
+        busy_threads: usage.busy_threads,
         user_seconds: usage.user_time.as_secs_f64(),
         system_seconds: usage.system_time.as_secs_f64(),
         last_output_time_ms: epoch_millis(usage.last_output),

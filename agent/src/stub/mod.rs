@@ -13,7 +13,6 @@ mod journal;
 mod link;
 mod outputs;
 mod queue;
-mod range;
 mod reports;
 mod request;
 mod roster;
@@ -21,6 +20,8 @@ mod scheduler;
 mod service;
 mod suspects;
 mod tokens;
+
+use crate::model::range;
 
 pub(crate) use completion::{gist, likeness};
 pub(crate) use driver::Stub;

@@ -6,11 +6,13 @@ use framewarden_proto::v1::{self, launch_request::Command};
 
 use super::{
     job::Job,
+    range::describe,
     scheduler::Booking,
     tokens::{self, LAYER, frame_name},
 };
 use crate::{
     api::convert,
+    model::{FORECAST_LABEL, FRAMES_LABEL, MAX_LABEL},
     opencue::environment::{self, MEMORY_VARIABLE, Names},
     units::millis,
 };
@@ -55,9 +57,19 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
             ..v1::Limits::default()
         }),
         log: Some(v1::Log { path: log.to_string_lossy().into(), ..v1::Log::default() }),
+        labels: labels(job, &booking.task.chunk),
         frame_name,
         ..v1::LaunchRequest::default()
     }
+}
+
+/// A chunk that is too irregular for a label goes without, and is found by its first frame.
+fn labels(job: &Job, chunk: &[i32]) -> BTreeMap<String, String> {
+    let fits = |range: &String| FRAMES_LABEL.len() + range.len() <= MAX_LABEL;
+    let frames = (chunk.len() > 1).then(|| describe(chunk)).filter(fits);
+    let forecast = (job.needs.memory.kib() == 0).then(|| "1".into());
+    let labels = [(FRAMES_LABEL, frames), (FORECAST_LABEL, forecast)].into_iter();
+    labels.filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }
 
 /// The job's own, and over them those that Cuebot would send.

@@ -83,8 +83,8 @@ impl MemoryCgroup {
         let amount = |v1, v2| stat.bytes(&[self.pick(v1, v2)]);
         let shared = amount("total_shmem", "shmem");
         let files = amount("total_cache", "file") - shared;
-        let evictable = amount("total_active_file", "active_file")
-            + amount("total_inactive_file", "inactive_file");
+        let active_files = amount("total_active_file", "active_file");
+        let evictable = active_files + amount("total_inactive_file", "inactive_file");
         // `unevictable` alone would count locked anonymous memory a second time.
         let locked_files = (files - evictable).min(amount("total_unevictable", "unevictable"));
         // Before Linux 5.9, only v2 counts refaults, and under the shorter name.
@@ -104,6 +104,8 @@ impl MemoryCgroup {
                 Self::V2(_) => self.amount("memory.swap.current").unwrap_or_default(),
             },
             page_cache: files - locked_files,
+            mapped_files: amount("total_mapped_file", "file_mapped") - shared - locked_files,
+            active_files,
             peak_charge: self.amount(self.pick("memory.max_usage_in_bytes", "memory.peak")),
         })
     }

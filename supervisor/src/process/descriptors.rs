@@ -4,10 +4,11 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{Mode, OFlags},
+    fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, statx},
 };
 
-use super::{Process, Streams, facts::Socket};
+use super::{InputFile, Process, Streams, facts::Socket};
+use crate::{Bytes, kernel_file::KernelFile};
 
 const STDIN: i32 = 0;
 const STDOUT: i32 = 1;
@@ -42,7 +43,30 @@ impl Descriptor {
     }
 }
 
+impl InputFile {
+    /// Unlike all else here, this may wait for a share. Most answer from what the host remembers.
+    pub(crate) fn size(&self) -> Option<Bytes> {
+        let found = statx(CWD, &self.link, AtFlags::STATX_DONT_SYNC, StatxFlags::SIZE).ok()?;
+        Some(Bytes(found.stx_size))
+    }
+}
+
 impl Process {
+    /// Those in `/dev/shm` are left out, since they are in memory whoever reads them.
+    pub(crate) fn input_files(&self) -> impl Iterator<Item = InputFile> {
+        let is_input = |found: &Descriptor| {
+            found.is_file() && !found.is_writable && !found.target.starts_with("/dev/")
+        };
+        let pid = self.id.pid;
+        self.descriptors().filter(is_input).filter_map(
+            move |Descriptor { number, target, .. }| {
+                let position =
+                    KernelFile::read(format!("/proc/{pid}/fdinfo/{number}"))?.bytes(&["pos"]);
+                Some(InputFile { path: target, position, link: format!("/proc/{pid}/fd/{number}") })
+            },
+        )
+    }
+
     /// `log_pipe` is the inode of the pipe that leads to the log.
     pub(crate) fn streams(&self, log_pipe: u64) -> Streams {
         let all: Vec<_> =

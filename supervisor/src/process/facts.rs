@@ -64,3 +64,13 @@ pub(crate) struct Socket {
     pub(crate) descriptor: i32,
     pub(crate) inode: u64,
 }
+
+/// A file that a process has open for reading alone.
+#[derive(Clone, Debug)]
+#[cfg_attr(windows, expect(dead_code, reason = "Windows does not say what a process has open"))]
+pub(crate) struct InputFile {
+    pub(crate) path: String,
+    pub(crate) position: Bytes,
+    /// The descriptor's link in `/proc`.
+    pub(super) link: String,
+}

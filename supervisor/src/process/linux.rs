@@ -138,6 +138,23 @@ impl Process {
         self.file("io").map_or(0, |io| io.bytes(&["rchar", "wchar", "read_bytes", "write_bytes"]).0)
     }
 
+    /// What it and the children that it has reaped have read, from the page cache and pipes too.
+    pub(crate) fn bytes_read(&self) -> Bytes {
+        self.file("io").map_or(Bytes::ZERO, |io| io.bytes(&["rchar"]))
+    }
+
+    /// The length of its mappings of files, resident or not. Waits for the address space.
+    pub(crate) fn mapped_length(&self) -> Bytes {
+        let length = |line: &str| {
+            let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+            let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).ok());
+            // Shared memory shows as a deleted file.
+            let is_file = line.contains(" /") && !line.ends_with(" (deleted)");
+            is_file.then_some(Bytes(end?) - Bytes(start?))
+        };
+        self.file("maps").map_or(Bytes::ZERO, |maps| maps.lines().filter_map(length).sum())
+    }
+
     /// Its state, and where in the kernel it waits, for people.
     pub(crate) fn describe_wait(&self) -> String {
         let function = self
@@ -181,10 +198,22 @@ impl Process {
 
     /// Whether any of its threads is running, or waiting for a CPU or a disk.
     pub(crate) fn is_active(&self) -> bool {
+        self.thread_states().any(is_busy)
+    }
+
+    /// How many of its threads are. `None` where the system does not say.
+    pub(crate) fn busy_threads(&self) -> Option<u32> {
+        Some(match self.threads {
+            1 => is_busy(self.state).into(),
+            _ => self.thread_states().map(|state| u32::from(is_busy(state))).sum(),
+        })
+    }
+
+    fn thread_states(&self) -> impl Iterator<Item = char> {
         let tasks = format!("/proc/{}/task", self.id.pid);
         let threads = numbered_entries(&tasks).into_iter();
-        let mut threads = threads.flat_map(|id| Stat::from_file(format!("{tasks}/{id}/stat")));
-        threads.any(|thread| matches!(thread.state, 'R' | 'D'))
+        let threads = threads.flat_map(move |id| Stat::from_file(format!("{tasks}/{id}/stat")));
+        threads.map(|thread| thread.state)
     }
 
     /// Its fair share of the memory and the swap in `whole`. Waits for the address space, and
@@ -273,6 +302,10 @@ impl Process {
     fn file(&self, name: &str) -> Option<KernelFile> {
         KernelFile::read(format!("/proc/{}/{name}", self.id.pid))
     }
+}
+
+fn is_busy(state: char) -> bool {
+    matches!(state, 'R' | 'D')
 }
 
 /// The children of each of a process's threads.

@@ -12,7 +12,7 @@ mod os;
 mod sockets;
 
 pub(crate) use environment::read_variable;
-pub(crate) use facts::{ProcessId, ProcessMemory, Streams, Writes};
+pub(crate) use facts::{InputFile, ProcessId, ProcessMemory, Streams, Writes};
 #[cfg(unix)]
 pub(crate) use list::own_descendants;
 pub(crate) use list::{MAX_LISTED, describe, sort_oldest_first, with_descendants};

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{ProcessId, ProcessMemory, Streams, Writes};
+use super::{InputFile, ProcessId, ProcessMemory, Streams, Writes};
 use crate::{
     Bytes, Io, ProcessUsage,
     win32::{self, process::Handle, sid::Sid, token::Token},
@@ -148,6 +148,23 @@ impl Process {
         false
     }
 
+    pub(crate) fn busy_threads(&self) -> Option<u32> {
+        None
+    }
+
+    /// A job object's limit leaves files out, so nothing is asked about them.
+    pub(crate) fn input_files(&self) -> impl Iterator<Item = InputFile> {
+        std::iter::empty()
+    }
+
+    pub(crate) fn bytes_read(&self) -> Bytes {
+        Bytes::ZERO
+    }
+
+    pub(crate) fn mapped_length(&self) -> Bytes {
+        Bytes::ZERO
+    }
+
     /// A private working set is shared with nobody, so there is nothing to divide.
     pub(crate) fn share_of(&self, whole: ProcessMemory) -> (Bytes, Bytes) {
         (whole.rss, whole.swap)
@@ -186,6 +203,12 @@ impl Process {
     /// The name of its executable.
     pub(crate) fn name(&self) -> String {
         self.handle.executable().rsplit('\\').next().unwrap_or_default().into()
+    }
+}
+
+impl InputFile {
+    pub(crate) fn size(&self) -> Option<Bytes> {
+        None
     }
 }
 

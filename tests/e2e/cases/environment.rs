@@ -110,9 +110,11 @@ fn the_log_shows_no_value_of_the_hosts_and_no_secret(setup: Setup) {
     assert_eq!(exit(&rig.done(&rig.send(frame.clone()))), (0, 0));
 
     let log = rig.log(&frame);
-    for line in ["AGENT_SECRET=(set by the host)\n", "AWS_KEY=(hidden)\n", "KEYFRAMES=12\n"] {
+    for line in ["AWS_KEY=(hidden)\n", "KEYFRAMES=12\n"] {
         assert_has(&log, line);
     }
+    let of_host: Vec<_> = log.lines().filter(|line| line.contains("set by the host")).collect();
+    assert!(matches!(of_host[..], [line] if line.contains(" AGENT_SECRET ")), "{log}");
     assert!(!log.contains("of-the-"), "{log}");
 }
 

@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod access;
+#[cfg(unix)]
+mod advice;
 mod causes;
 #[cfg(unix)]
 mod clock;

@@ -16,6 +16,8 @@ crate::cases! {
         #[cfg(unix)] every_part_of_a_request_reaches_the_frame,
         #[cfg(windows)] a_frame_knows_its_user,
         a_key_names_one_request, a_frame_that_is_still_running_is_a_passing_refusal,
+        the_key_alone_names_an_attempt_in_every_call,
+        more_than_the_host_has_is_a_lasting_refusal,
         a_bad_request_is_refused_with_the_reason,
         a_cursor_resumes_with_what_has_changed,
         an_opencue_scheduler_never_hears_of_a_typed_launch,
@@ -191,6 +193,47 @@ fn a_key_names_one_request(setup: Setup) {
     assert!(rig.client.start(&request).unwrap().is_repeat);
 }
 
+fn the_key_alone_names_an_attempt_in_every_call(setup: Setup) {
+    let rig = Rig::start(setup, ALONE);
+    let [running, late] =
+        ["7", "8"].map(|id| LaunchRequest { frame_id: id.into(), ..rig.site.request("sleep 600") });
+    let kill = |key: &str| {
+        rig.cli(&["kill", "--json", "--attempt", &format!("{key},{key},0")]).json()["result"]
+            .clone()
+    };
+    rig.client.start(&running).unwrap();
+    let key = &running.key;
+    let keep = vec![v1::AttemptKey {
+        resource_id: key.clone(),
+        frame_id: key.clone(),
+        dispatch_time_ms: 0,
+    }];
+    let reconcile = v1::ReconcileRequest { scheduler_epoch: 1, fence: u64::MAX, keep };
+    let reconciled = block_on(rig.client.api().reconcile(reconcile)).unwrap().into_inner();
+    assert_eq!(reconciled, v1::ReconcileResponse::default());
+    assert_eq!(rig.client.acknowledge(key).unwrap_err().code(), Code::FailedPrecondition);
+    assert_eq!([kill(key), kill(&late.key)], ["killed", "unknown"]);
+    assert_eq!(rig.client.start(&late).unwrap_err().code(), Code::FailedPrecondition);
+
+    assert_eq!(rig.client.acknowledge("7").unwrap_err().code(), Code::InvalidArgument);
+    rig.client.acknowledge("a key that is long forgotten").unwrap();
+    assert_eq!(rig.client.own_host().undelivered_reports, 1);
+    rig.client.acknowledge(key).unwrap();
+    assert_eq!(rig.client.own_host().undelivered_reports, 0);
+}
+
+fn more_than_the_host_has_is_a_lasting_refusal(setup: Setup) {
+    let rig = Rig::start(setup, &[ALONE, &["--cores", "3", "--gpus", "1"]].concat());
+    rig.cli(&["lock"]);
+    let refusal = |cores, gpus| {
+        let reservation = Some(v1::Resources { cores, gpus, memory_kib: 0 });
+        rig.client.start(&LaunchRequest { reservation, ..rig.site.request("true") }).unwrap_err()
+    };
+    let codes = [refusal(3.0, 1), refusal(99.0, 0), refusal(1.0, 2)].map(|refusal| refusal.code());
+    assert_eq!(codes, [Code::Aborted, Code::OutOfRange, Code::OutOfRange]);
+    assert_has(refusal(99.0, 0).message(), "the host has 3 cores");
+}
+
 fn a_bad_request_is_refused_with_the_reason(setup: Setup) {
     let rig = Rig::start(setup, ALONE);
     type Change = fn(&mut LaunchRequest);
@@ -218,7 +261,7 @@ fn a_bad_request_is_refused_with_the_reason(setup: Setup) {
     request.reservation.as_mut().unwrap().memory_kib = 2048;
     assert_has(rig.client.start(&request).unwrap_err().message(), "below the reservation");
     assert_eq!(rig.client.watch("7").err().unwrap().code(), Code::InvalidArgument);
-    assert_eq!(rig.client.acknowledge("abc").unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(rig.client.acknowledge("").unwrap_err().code(), Code::InvalidArgument);
 
     // A folder that is given for the log stays where it is.
     rig.run_typed(&rig.site.request("true"));

@@ -44,6 +44,10 @@ pub enum Refusal {
     Held(String),
     #[error("the frame needs {wanted}, and the host has {free} free ({locked} cores are locked)")]
     NoRoom { wanted: Resources, free: Resources, locked: Cores },
+    #[error(
+        "the frame needs {wanted}, and the host has {total} in all; ask for less, or use another host"
+    )]
+    TooLarge { wanted: Resources, total: Resources },
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -69,13 +73,9 @@ impl Table {
     /// Enters a new attempt as waiting and promises it its resources, or says why not.
     pub fn admit(&mut self, id: AttemptId, launch: Arc<Launch>) -> Result<Admission, Refusal> {
         let key = &launch.key;
-        let has_key = |frame: &&Attempt| {
-            frame.launch.is_watched() && frame.launch.key.resource_id == key.resource_id
-        };
         if launch.is_watched()
             && self
-                .frames()
-                .find(has_key)
+                .launched_with(&key.resource_id)
                 .is_some_and(|known| known.launch.reporting != launch.reporting)
         {
             return Err(Refusal::KeyTaken(key.resource_id.clone()));
@@ -86,7 +86,10 @@ impl Table {
         if let Some(earlier) = self.host.recall(&launch) {
             return Ok(Admission::Repeat(earlier));
         }
-        if self.host.is_cancelled(key) {
+        let by_key_alone = Key { frame_id: key.resource_id.clone(), ..key.clone() };
+        if self.host.is_cancelled(key)
+            || launch.is_watched() && self.host.is_cancelled(&by_key_alone)
+        {
             return Err(Refusal::Cancelled);
         }
         let with_same_ids =
@@ -111,11 +114,17 @@ impl Table {
         if let Some(running) = self.live_frame(&key.frame_id) {
             return Err(Refusal::Duplicate(running.launch.key.resource_id.clone()));
         }
+        let [wanted, free, total] =
+            [launch.resources(), self.ledger.promisable(), self.ledger.total()]
+                .map(Resources::without_memory);
+        let most = Resources { gpus: self.most_gpus.unwrap_or(u32::MAX), ..total };
+        // OpenCue has one answer for a host that is full and for one that is too small.
+        if launch.is_watched() && !wanted.fits_in(most) {
+            return Err(Refusal::TooLarge { wanted, total });
+        }
         if let Some(hold) = self.holds().find(|hold| hold.keeps_out(&launch)) {
             return Err(Refusal::Held(hold.to_string()));
         }
-        let [wanted, free] =
-            [launch.resources(), self.ledger.promisable()].map(Resources::without_memory);
         if !wanted.fits_in(free) {
             return Err(Refusal::NoRoom { wanted, free, locked: self.ledger.locked() });
         }
@@ -134,9 +143,7 @@ impl Table {
             return Err(Replaced { current: self.host.scheduler_epoch, theirs: epoch });
         }
         self.host.scheduler_epoch = epoch;
-        let named = keep
-            .iter()
-            .flat_map(|key| self.attempts_of(&key.frame_id).filter(|frame| frame.is_named_by(key)));
+        let named = keep.iter().flat_map(|key| self.all_named_by(key));
         let kept: HashSet<_> = named.map(|frame| frame.id).collect();
         let earlier = self.live().filter(|frame| frame.launch.sequence <= fence);
         Ok(earlier.map(|frame| frame.id).filter(|id| !kept.contains(id)).collect())

@@ -35,6 +35,7 @@ impl Table {
         let turns = gpus.iter().cycle().take(count as usize);
         let withdrawn: u32 = turns.map(|gpu| u32::from(gpu.fault.is_some())).sum();
         self.ledger.offer_gpus(count - withdrawn);
+        self.most_gpus = Some(count);
         self.gpus = gpus;
     }
 

@@ -51,6 +51,8 @@ pub struct Table {
     pub faults: BTreeMap<HoldKind, Hold>,
     /// Those on offer that the driver shows, as last read.
     pub gpus: Vec<Gpu>,
+    /// How many it offers when none is withdrawn. `None` while their driver has yet to answer.
+    pub most_gpus: Option<u32>,
     /// A hash table would double as attempts come and go, and never shrink.
     frames: BTreeMap<AttemptId, Box<Attempt>>,
     index: Index,
@@ -76,6 +78,7 @@ impl Table {
             desktop: Desktop::Unwatched,
             faults: BTreeMap::new(),
             gpus: Vec::new(),
+            most_gpus: None,
             frames: BTreeMap::new(),
             index: Index::default(),
             queue: VecDeque::new(),
@@ -155,7 +158,22 @@ impl Table {
     }
 
     pub fn named_by(&self, key: &Key) -> Option<&Attempt> {
-        self.attempts_of(&key.frame_id).find(|frame| frame.is_named_by(key))
+        self.all_named_by(key).next()
+    }
+
+    /// A watching caller may give its key for both ids, whatever the frame id is.
+    fn all_named_by<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a Attempt> {
+        let named = self.attempts_of(&key.frame_id).filter(|frame| frame.is_named_by(key));
+        let mut named = named.peekable();
+        let is_key_alone = key.frame_id == key.resource_id && key.start_time == 0;
+        let by_key =
+            (is_key_alone && named.peek().is_none()).then(|| self.launched_with(&key.resource_id));
+        named.chain(by_key.flatten())
+    }
+
+    /// The attempt that a watching caller launched with this key.
+    pub fn launched_with(&self, key: &str) -> Option<&Attempt> {
+        self.frames().find(|frame| frame.launch.is_watched() && frame.launch.key.resource_id == key)
     }
 
     pub fn queued(&self) -> Vec<AttemptId> {

@@ -69,14 +69,14 @@ pub fn header(launch: &Launch, spec: &Spec, account: &Account) -> String {
     if let Some(prolog) = spec.prolog.as_ref().and_then(|prolog| prolog.args.last()) {
         block.line("prolog", prolog);
     }
-    for (name, value) in spec.env.iter().filter(|(name, _)| *name != TOKEN_VARIABLE) {
-        let shown = match launch.requested_variables.contains(name) {
-            false => "(set by the host)",
-            true if is_secret(name) => "(hidden)",
-            true => value,
-        };
-        block.line("env", format!("{name}={shown}"));
+    let variables = spec.env.iter().filter(|(name, _)| *name != TOKEN_VARIABLE);
+    let (requested, of_host): (Vec<_>, Vec<_>) =
+        variables.partition(|(name, _)| launch.requested_variables.contains(*name));
+    for (name, value) in requested {
+        block.line("env", format!("{name}={}", if is_secret(name) { "(hidden)" } else { value }));
     }
+    let names: Vec<_> = of_host.into_iter().map(|(name, _)| name.as_str()).collect();
+    block.line("env", printable(&format!("(set by the host: {})", names.join(" "))));
     block.text + RULE
 }
 

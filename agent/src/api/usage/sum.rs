@@ -1,18 +1,26 @@
 //! Adding attempts up by layer, in a space that does not grow with their number.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
-use framewarden_proto::v1::{self, GetUsageResponse, KillCause, LayerUsage, UsageTotals};
+use framewarden_proto::v1::{self, GetUsageResponse, LayerUsage, UsageTotals};
 use framewarden_supervisor::Bytes;
 
 use crate::{
-    api::convert,
-    model::{Cause, Record},
+    api::{convert, names},
+    model::{Cause, Circumstances, FORECAST_LABEL, Record},
+    units::Cores,
 };
 
 const MAX_LAYERS: usize = 10_000;
 /// Peaks are counted in steps of under 1 %.
 const PEAK_BITS: u32 = 8;
+/// An attempt that waited for a CPU, a disk or memory for more of its time was kept from its work.
+const MAX_WAIT_SHARE: f64 = 0.25;
+/// By how much CPU time over run time can be too high, since the two are measured apart.
+const CORE_USE_ERROR: f64 = 0.05;
 
 #[derive(Default)]
 pub(crate) struct Layers {
@@ -92,12 +100,13 @@ fn totals_of(record: &Record<'_>) -> UsageTotals {
     let reserved = record.reserved_memory.map(Bytes::kib);
     let run_seconds = record.run_time.as_secs_f64();
     let booked_core_seconds = run_seconds * record.cores.as_f64();
+    let cpu_seconds = record.user_time.saturating_add(record.system_time).as_secs_f64();
     let kib_if = |counts: bool, size: Bytes| if counts { size.kib() } else { 0 };
     UsageTotals {
         attempts: 1,
         successes: is_success.into(),
         run_seconds,
-        cpu_seconds: record.user_time.saturating_add(record.system_time).as_secs_f64(),
+        cpu_seconds,
         booked_core_seconds,
         lost_core_seconds: if is_success { 0.0 } else { booked_core_seconds },
         max_peak_kib: kib_if(is_success, peak),
@@ -111,29 +120,53 @@ fn totals_of(record: &Record<'_>) -> UsageTotals {
         written_bytes: record.io.map(|[_, written]| written.0),
         max_scratch_kib: record.peak_scratch.map(Bytes::kib),
         last_end_time_ms: record.ended,
+        is_forecast: record.circumstances.is_forecast,
+        max_busy_cores: whole_cores(cpu_seconds / run_seconds)
+            .max(record.circumstances.busy_threads.unwrap_or(0)),
+        unhindered_successes: (is_success && was_unhindered(record)).into(),
     }
+}
+
+fn whole_cores(used: f64) -> u32 {
+    let whole = Cores::from_f64((used - CORE_USE_ERROR).ceil());
+    whole.map_or(0, |cores| cores.hundredths().unsigned_abs() / 100)
+}
+
+/// One whose threads were never counted may have been kept waiting unseen.
+fn was_unhindered(record: &Record<'_>) -> bool {
+    let Circumstances { was_paused, has_thrashed, busy_threads, .. } = record.circumstances;
+    let longest_wait = record.waits.into_iter().flatten().max().unwrap_or_default();
+    let has_waited = longest_wait.as_secs_f64() > record.run_time.as_secs_f64() * MAX_WAIT_SHARE;
+    busy_threads.is_some() && !was_paused && !has_thrashed && !has_waited
 }
 
 /// The part of the same that advice is made from, for a finished frame as the API gives it.
 pub(crate) fn totals_of_frame(frame: &v1::Frame) -> UsageTotals {
-    let Some(usage) = &frame.usage else { return UsageTotals::default() };
-    let is_success = frame.outcome.as_ref().is_some_and(|outcome| outcome.exit_status == 0);
-    let cause = frame.cause.as_ref().map(v1::Cause::kind);
-    let is_memory_kill = matches!(cause, Some(KillCause::FrameOverboard | KillCause::HostUnderOom));
-    UsageTotals {
-        attempts: 1,
-        successes: is_success.into(),
-        run_seconds: frame.run_seconds,
-        cpu_seconds: usage.user_seconds + usage.system_seconds,
-        booked_core_seconds: frame.run_seconds * frame.cores,
-        max_killed_peak_kib: if is_memory_kill { usage.max_rss_kib } else { 0 },
-        needed_memory_kib: if is_success {
-            usage.max_rss_kib.max(usage.needed_memory_kib)
-        } else {
-            0
+    let Some((usage, outcome)) = frame.usage.as_ref().zip(frame.outcome.as_ref()) else {
+        return UsageTotals::default();
+    };
+    let time = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+    let waits = |all: v1::Waits| [all.cpu_seconds, all.io_seconds, all.memory_seconds].map(time);
+    let cause = frame.cause.as_ref().map(|cause| names::cause(cause.kind()));
+    totals_of(&Record {
+        ended: outcome.end_time_ms,
+        run_time: time(frame.run_seconds),
+        exit_status: outcome.exit_status,
+        cause: cause.as_deref(),
+        cores: Cores::from_f64(frame.cores).unwrap_or_default(),
+        user_time: time(usage.user_seconds),
+        system_time: time(usage.system_seconds),
+        peak_memory: Bytes::from_kib(usage.max_rss_kib),
+        needed_memory: Some(Bytes::from_kib(usage.needed_memory_kib)),
+        waits: usage.waits.map(waits),
+        circumstances: Circumstances {
+            is_forecast: frame.labels.contains_key(FORECAST_LABEL),
+            was_paused: outcome.was_paused,
+            has_thrashed: usage.reread_kib > 0,
+            busy_threads: usage.busy_threads,
         },
-        ..UsageTotals::default()
-    }
+        ..Record::default()
+    })
 }
 
 pub(crate) fn add_totals(sum: &mut UsageTotals, more: &UsageTotals) {
@@ -153,7 +186,10 @@ pub(crate) fn add_totals(sum: &mut UsageTotals, more: &UsageTotals) {
     sum.read_bytes = either(sum.read_bytes, more.read_bytes, u64::saturating_add);
     sum.written_bytes = either(sum.written_bytes, more.written_bytes, u64::saturating_add);
     sum.max_scratch_kib = sum.max_scratch_kib.max(more.max_scratch_kib);
-    sum.last_end_time_ms = sum.last_end_time_ms.max(more.last_end_time_ms);
+    (sum.last_end_time_ms, sum.is_forecast) =
+        (sum.last_end_time_ms, sum.is_forecast).max((more.last_end_time_ms, more.is_forecast));
+    sum.max_busy_cores = sum.max_busy_cores.max(more.max_busy_cores);
+    sum.unhindered_successes = sum.unhindered_successes.saturating_add(more.unhindered_successes);
 }
 
 /// Whichever was measured, or what `both` makes of the two.
@@ -174,8 +210,6 @@ fn add_waits(one: v1::Waits, other: v1::Waits) -> v1::Waits {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use std::time::Duration;
-
     use proptest::prelude::*;
 
     use super::*;
@@ -208,6 +242,11 @@ pub(super) mod tests {
                 reserved_memory: measured.map(Bytes::from_mib),
                 io: measured.map(|bytes| [Bytes(bytes); 2]),
                 waits: measured.map(|seconds| [Duration::from_secs(seconds); 3]),
+                circumstances: Circumstances {
+                    is_forecast: peak % 2 == 0,
+                    busy_threads: measured.and_then(|count| count.try_into().ok()),
+                    ..Circumstances::default()
+                },
                 ..Record::default()
             },
         )

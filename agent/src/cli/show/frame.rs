@@ -4,7 +4,8 @@ use framewarden_proto::v1::{self, FrameState, KillResult, outcome::RawExit};
 use framewarden_supervisor::{Bytes, Exit, Thrashing};
 
 use super::parts::{
-    columns, command_or_name, facts, io, progress, reason, resources, size, state, title, waits,
+    columns, command_or_name, facts, io, is_forecast, progress, reason, resources, size, state,
+    title, waits,
 };
 use crate::{
     api::{convert, names},
@@ -53,8 +54,9 @@ pub(in crate::cli) fn frame(frame: &v1::Frame) -> String {
     let memory = sizes([
         (usage.rss_kib, "now"),
         (usage.max_rss_kib, "at its peak"),
+        (usage.needed_memory_kib, "with its files"),
         (usage.swap_kib, "in swap"),
-        (frame.reserved_memory_kib, "reserved"),
+        (frame.reserved_memory_kib, if is_forecast(frame) { "forecast" } else { "reserved" }),
         (frame.memory_limit_kib, "limit"),
     ]);
     let gpu_memory =

@@ -12,6 +12,8 @@ use crate::{
     text::{self, printable},
 };
 
+const NO_FIGURE: &str = "no figure is needed: frames are booked by a forecast, and have no limit";
+
 pub(in crate::cli) fn layer(layer: &LayerUsage) -> String {
     let totals = layer.totals.unwrap_or_default();
     let advised = Advice::new(&totals);
@@ -21,6 +23,7 @@ pub(in crate::cli) fn layer(layer: &LayerUsage) -> String {
     let facts = facts([
         ("  Attempts", attempts(layer, &totals)),
         ("  Peak memory", peaks(layer).unwrap_or_default()),
+        ("  With files", with_files(&totals)),
         ("  Reserved", reserved(&totals)),
         (
             "  Cores",
@@ -33,6 +36,7 @@ pub(in crate::cli) fn layer(layer: &LayerUsage) -> String {
         ("  Scratch", scratch.map(|most| format!("{most} at most")).unwrap_or_default()),
         ("  Core-hours", format!("{all:.2}, of which {lost:.2} lost")),
         ("  Ask for", advice(&advised)),
+        ("  Memory", if totals.is_forecast { NO_FIGURE.into() } else { String::new() }),
     ]);
     let name = format!("{} {}", layer.job_name, layer.layer_name);
     format!("{}\n{facts}", printable(name.trim_end()))
@@ -56,6 +60,11 @@ fn attempts(layer: &LayerUsage, totals: &UsageTotals) -> String {
 fn peaks(layer: &LayerUsage) -> Option<String> {
     let [median, high, most] = [peak_at(layer, 50)?, peak_at(layer, 95)?, peak_at(layer, 100)?];
     Some(format!("{median} median, {high} at the 95th percentile, {most} at most"))
+}
+
+fn with_files(totals: &UsageTotals) -> String {
+    let needed = Some(totals.needed_memory_kib).filter(|kib| *kib > totals.max_peak_kib);
+    needed.map(|kib| format!("{} at most", Bytes::from_kib(kib))).unwrap_or_default()
 }
 
 fn reserved(totals: &UsageTotals) -> String {

@@ -6,6 +6,7 @@ use framewarden_supervisor::Bytes;
 
 use crate::{
     api::{convert, names},
+    model::FORECAST_LABEL,
     text::{self, printable},
     units::from_epoch_millis,
 };
@@ -44,6 +45,11 @@ pub(in crate::cli) fn gpus(frame: &v1::Frame) -> String {
         (count, indices) if indices.is_empty() => count.to_string(),
         (count, indices) => format!("{count} (#{indices}, {})", Bytes::from_kib(memory)),
     }
+}
+
+/// Whether it has a memory reservation that its scheduler has forecast.
+pub(super) fn is_forecast(frame: &v1::Frame) -> bool {
+    frame.reserved_memory_kib > 0 && frame.labels.contains_key(FORECAST_LABEL)
 }
 
 /// A line for each fact that has a value.

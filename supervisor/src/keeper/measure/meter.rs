@@ -9,9 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{kernel, peak::Peak, temp_files::TempFiles, thrashing};
+use super::{
+    busy_threads::BusyThreads,
+    kernel,
+    need::{Need, Observed},
+    peak::Peak,
+    temp_files::TempFiles,
+};
 use crate::{
-    Bytes, Io, ProcessUsage, Thrashing, Usage,
+    Bytes, Io, ProcessUsage, Usage,
     keeper::members::Members,
     memory::MemoryCharge,
     process::{MAX_LISTED, Process, ProcessMemory, thread_cpu_time},
@@ -38,6 +44,8 @@ pub(in crate::keeper) struct Meter {
     usage: Usage,
     mapped_files: Bytes,
     peak: Peak,
+    need: Need,
+    busy_threads: BusyThreads,
     temp_files: Option<TempFiles>,
     began: Instant,
     /// The largest sample's memory, and its processes.
@@ -60,6 +68,8 @@ impl Meter {
             usage: Usage::default(),
             mapped_files: Bytes::ZERO,
             peak: Peak::default(),
+            need: Need::default(),
+            busy_threads: BusyThreads::new(),
             temp_files: temp_dir.map(TempFiles::new),
             began: Instant::now(),
             largest_rss: Bytes::ZERO,
@@ -100,7 +110,9 @@ impl Meter {
     pub(super) fn measure(&mut self, is_required: bool) -> Option<Sample> {
         let charged = self.members.enclosure().memory();
         let is_still = charged.is_some() && charged == self.charged;
-        if is_still && !is_required && self.listed.elapsed() < MAX_LISTING_AGE {
+        // A young tree may be computing, or reading cached files, and be gone by the next listing.
+        let max_age = MAX_LISTING_AGE.min(self.began.elapsed() / 4);
+        if is_still && !is_required && self.listed.elapsed() < max_age {
             return None;
         }
         self.charged = charged;
@@ -136,6 +148,19 @@ impl Meter {
         let mut history = mem::take(&mut self.usage.history);
         history.record(self.began.elapsed(), self.usage.rss, highest_since_last);
         let io = members.iter().map(Process::io).fold(reaped.io, Io::add);
+        let io = at_least(io, self.usage.io.unwrap_or_default());
+        let (needed_memory, thrashing) = self.need.observe(&Observed {
+            members: &members,
+            mapper: sized.iter().copied().max_by_key(|(_, memory)| memory.mapped_files),
+            charged: charged.unwrap_or_default(),
+            rss,
+            peak: peak_rss,
+            process_mark: self.peak.process_mark(),
+            io,
+            reached_limit: self
+                .limit
+                .filter(|_| self.members.enclosure().has_reached_memory_limit()),
+        });
         self.temp_files.iter_mut().for_each(TempFiles::step_if_due);
         self.usage = Usage {
             rss,
@@ -151,25 +176,16 @@ impl Meter {
             process_count: members.len().try_into().unwrap_or(u32::MAX),
             processes,
             reached_task_limit: self.members.enclosure().reached_task_limit(),
-            thrashing: self.thrashing(io, peak_rss),
-            io: Process::is_io_counted().then(|| at_least(io, self.usage.io.unwrap_or_default())),
+            thrashing,
+            needed_memory,
+            busy_threads: self.busy_threads.count_if_due(&members),
+            io: Process::is_io_counted().then_some(io),
             waits: self.members.enclosure().waits(),
             temp_files: self.temp_files.as_ref().map(TempFiles::size),
             peak_temp_files: self.temp_files.as_ref().map(TempFiles::peak),
             measured_over: self.began.elapsed(),
         };
         Some(Sample { usage: self.usage.clone(), members, measurement: 0 })
-    }
-
-    fn thrashing(&self, io: Io, peak: Bytes) -> Option<Thrashing> {
-        let limit = self.limit?;
-        let refaulted = self.charged?.refaulted;
-        if !thrashing::is_suspected(refaulted, limit)
-            || !self.members.enclosure().has_reached_memory_limit()
-        {
-            return None;
-        }
-        Some(thrashing::estimate(refaulted, io.read + io.written, peak, limit))
     }
 
     pub(super) fn finish(&mut self) -> Usage {

@@ -1,12 +1,14 @@
 //! Measuring a tree.
 
+mod busy_threads;
 mod kernel;
 mod meter;
+mod need;
 mod pace;
 mod peak;
+mod reads;
 mod sampler;
 mod temp_files;
-mod thrashing;
 
 pub(super) use meter::{Meter, Sample};
 pub(super) use sampler::Sampler;

@@ -41,6 +41,10 @@ impl Peak {
     pub(super) fn estimate(&self) -> Bytes {
         self.estimate
     }
+
+    pub(super) fn process_mark(&self) -> Bytes {
+        self.process_mark
+    }
 }
 
 #[cfg(test)]

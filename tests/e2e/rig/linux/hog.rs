@@ -1,6 +1,15 @@
 //! This executable as a frame's command, using memory in ways that a shell cannot.
 
-use std::{fs::File, hint::black_box, io::Write, num::NonZeroUsize, thread, time::Duration};
+use std::{
+    ffi::c_void,
+    fs::File,
+    hint::black_box,
+    io::{Read, Write},
+    num::NonZeroUsize,
+    ptr::NonNull,
+    thread,
+    time::Duration,
+};
 
 use nix::{
     fcntl::{FcntlArg, fcntl},
@@ -11,6 +20,7 @@ use nix::{
 const MIB: usize = 1 << 20;
 /// After each MiB.
 const GROWTH_PAUSE: Duration = Duration::from_millis(5);
+const PASSES: usize = 6;
 
 pub(crate) fn run_if_asked() {
     let args: Vec<String> = std::env::args().collect();
@@ -36,6 +46,15 @@ pub(crate) fn run_if_asked() {
         }
         "shared" => touch(None, size, MapFlags::MAP_SHARED),
         "file" => touch(Some(File::open("texture").unwrap()), size, MapFlags::MAP_PRIVATE),
+        "file-again" => {
+            for _ in 0..PASSES {
+                let start = map(Some(File::open("texture").unwrap()), size, MapFlags::MAP_PRIVATE);
+                // SAFETY: nothing else knows of that mapping.
+                unsafe { mman::munmap(start, size) }.unwrap();
+            }
+        }
+        "read" => read_texture(1),
+        "read-again" => read_texture(PASSES),
         "forked" => {
             touch(None, size, MapFlags::MAP_PRIVATE);
             // SAFETY: there is one thread.
@@ -56,6 +75,17 @@ pub(crate) fn run_if_asked() {
     println!("holding");
     thread::sleep(time);
     std::process::exit(0);
+}
+
+/// Slowly enough for each pass to be sampled.
+fn read_texture(passes: usize) {
+    let mut piece = vec![0; MIB];
+    for _ in 0..passes {
+        let mut file = File::open("texture").unwrap();
+        while file.read(&mut piece).unwrap() > 0 {
+            thread::sleep(GROWTH_PAUSE);
+        }
+    }
 }
 
 /// Reading one byte in each 2 MiB takes a page table, and no page.
@@ -104,6 +134,10 @@ fn lock_a_file(size: usize) {
 
 /// Maps `size` bytes for good, and makes each page resident.
 fn touch(file: Option<File>, size: usize, flags: MapFlags) {
+    map(file, size, flags);
+}
+
+fn map(file: Option<File>, size: usize, flags: MapFlags) -> NonNull<c_void> {
     let (length, access) =
         (NonZeroUsize::new(size).unwrap(), ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
     // SAFETY: the kernel chooses the address, and every offset is within the new mapping.
@@ -119,5 +153,6 @@ fn touch(file: Option<File>, size: usize, flags: MapFlags) {
                 None => page.write_volatile(1),
             }
         }
+        start.cast()
     }
 }

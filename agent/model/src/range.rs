@@ -2,17 +2,17 @@
 
 use std::{collections::HashSet, str::FromStr, sync::Arc};
 
-pub(super) const MAX_FRAMES: i64 = 10_000_000;
+pub const MAX_FRAMES: i64 = 10_000_000;
 
 /// Frame numbers in the order given, each once.
 #[derive(Clone, Debug)]
-pub(crate) struct FrameRange {
-    pub(super) text: String,
-    pub(crate) numbers: Arc<[i32]>,
+pub struct FrameRange {
+    pub text: String,
+    pub numbers: Arc<[i32]>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum InvalidRange {
+pub enum InvalidRange {
     #[error("in {part:?}, {why}")]
     Part { part: String, why: InvalidPart },
     #[error("the range has no frames in it")]
@@ -20,7 +20,7 @@ pub(crate) enum InvalidRange {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum InvalidPart {
+pub enum InvalidPart {
     #[error("expected 32-bit frame numbers, as in 7, 1-24, 1-24x2 or 1,5,9")]
     Number,
     #[error("a step of {step} never gets from {first} to {last}")]
@@ -54,7 +54,7 @@ impl FromStr for FrameRange {
 }
 
 /// The range that gives these numbers in this order.
-pub(crate) fn describe(mut numbers: &[i32]) -> String {
+pub fn describe(mut numbers: &[i32]) -> String {
     let gap = |pair: &[i32]| if let [a, b] = *pair { i64::from(b) - i64::from(a) } else { 0 };
     let mut parts = Vec::new();
     while let Some(first) = numbers.first() {
@@ -73,7 +73,27 @@ pub(crate) fn describe(mut numbers: &[i32]) -> String {
     parts.join(",")
 }
 
-fn expand(part: &str, numbers: &mut Vec<i32>) -> Result<(), InvalidPart> {
+/// Whether `range` has this frame. It lists none, so a range of millions costs no more than any.
+pub(crate) fn contains(range: &str, number: i32) -> bool {
+    let has = |Span { first, last, step, kind }| {
+        let is_on_step = (i64::from(number) - first) % step == 0;
+        (first.min(last)..=first.max(last)).contains(&number.into())
+            && (kind == Some(':') || is_on_step != (kind == Some('y')))
+    };
+    range.split(',').filter_map(|part| span(part.trim()).ok()).any(has)
+}
+
+/// What stands between two commas.
+struct Span {
+    first: i64,
+    last: i64,
+    /// Never zero.
+    step: i64,
+    /// The sign before the step.
+    kind: Option<char>,
+}
+
+fn span(part: &str) -> Result<Span, InvalidPart> {
     let number = |text: &str| {
         let parsed = text.trim().parse::<i32>().map(i64::from);
         parsed.map_err(|_| InvalidPart::Number)
@@ -93,7 +113,12 @@ fn expand(part: &str, numbers: &mut Vec<i32>) -> Result<(), InvalidPart> {
     if step.signum() != direction {
         return Err(InvalidPart::Step { step, first, last });
     }
+    Ok(Span { first, last, step, kind })
+}
 
+fn expand(part: &str, numbers: &mut Vec<i32>) -> Result<(), InvalidPart> {
+    let Span { first, last, step, kind } = span(part)?;
+    let direction = step.signum();
     let length = (last - first).abs() + 1;
     let stride = step.abs();
     let count = if kind == Some('x') { length / stride } else { length };
@@ -162,6 +187,13 @@ mod tests {
                 frames.reverse();
             }
             prop_assert_eq!(numbers(&describe(&frames)).unwrap(), frames);
+        }
+
+        #[test]
+        fn a_range_contains_the_frames_that_it_lists(text in "(-?[0-9]--?[0-9]([xy:]-?[1-4])?,){0,2}[0-9]") {
+            if let Ok(numbers) = numbers(&text) {
+                prop_assert!((-10..=10).all(|number| contains(&text, number) == numbers.contains(&number)));
+            }
         }
 
         #[test]
