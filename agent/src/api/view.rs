@@ -247,6 +247,7 @@ fn usage(usage: &Usage) -> v1::Usage {
         scratch_kib: usage.temp_files.map(Bytes::kib),
         max_scratch_kib: usage.peak_temp_files.map(Bytes::kib),
         measured_seconds: usage.measured_over.as_secs_f64(),
+        growth_kib: usage.history.recent_growth(usage.rss).kib(),
         ..v1::Usage::default()
     }
 }

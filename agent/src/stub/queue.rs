@@ -335,7 +335,11 @@ impl Queue {
 
 fn grow(task: &mut Task, peak: Bytes, seen: &Circumstances<'_>) -> Verdict {
     let most = seen.hosts.iter().map(|host| host.memory).max().unwrap_or_default();
-    let Some(more) = claim::for_retry(seen.memory, peak, most) else {
+    let more = match seen.memory {
+        Bytes::ZERO => claim::for_unlimited_retry(seen.memory, peak, most),
+        limit => claim::for_retry(limit, most),
+    };
+    let Some(more) = more else {
         return Failure(format!("it does not fit in {most}, the most that a host has"));
     };
     task.memory = more;

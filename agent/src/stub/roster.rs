@@ -134,6 +134,7 @@ impl Roster {
             user: entry.user.clone(),
             tally: entry.latest.tally,
             has_ended: entry.has_ended(),
+            ..<_>::default()
         };
         self.ended.iter().chain(&self.live).map(summary).collect()
     }

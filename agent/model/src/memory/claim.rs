@@ -18,11 +18,18 @@ pub fn on_kernel(launch: &Launch, total: Bytes) -> OomClaim {
     OomClaim { reserved: launch.reserved_memory.unwrap_or_default(), total }
 }
 
-/// The reservation for another attempt after a kill for memory, where no host has more than `most`.
+/// The limit for another attempt after a kill for memory, where no host has more than `most`.
 /// `None` if the frame had that much already.
-pub fn for_retry(reserved: Bytes, peak: Bytes, most: Bytes) -> Option<Bytes> {
-    let had = if reserved == Bytes::ZERO { peak.max(MIN_RESERVATION) } else { reserved };
-    (reserved < most).then(|| (had * 2).min(most))
+pub fn for_retry(limit: Bytes, most: Bytes) -> Option<Bytes> {
+    (limit < most).then(|| (limit * 2).max(Bytes::from_mib(1)).min(most))
+}
+
+/// The same for a frame that has a reservation or none, and no limit.
+pub fn for_unlimited_retry(reserved: Bytes, peak: Bytes, most: Bytes) -> Option<Bytes> {
+    // A leak's peak is whatever the host had left, so a margin on top of that would idle the host.
+    let bound = if reserved == Bytes::ZERO { most } else { (reserved * 3).max(peak) };
+    let wanted = (peak + peak / 2).min(bound).max(reserved + reserved / 4).max(MIN_RESERVATION);
+    (reserved < most).then(|| wanted.min(most))
 }
 
 /// The reservation for more frames like some that `needed` this much to pass, or were `killed_at`
@@ -39,16 +46,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_retry_doubles_the_reservation_or_else_the_peak_as_far_as_a_host_allows() {
-        for (reserved, peak, expected) in [
-            (100, 900, Some(200)),
-            (0, 300, Some(600)),
-            (0, 1, Some(64)),
-            (600, 600, Some(1000)),
-            (1000, 10, None),
+    fn a_retry_gets_more_as_far_as_a_host_allows() {
+        for (had, peak, limited, unlimited) in [
+            (100, 120, Some(200), Some(180)),
+            (100, 250, Some(200), Some(300)),
+            (100, 900, Some(200), Some(900)),
+            (400, 100, Some(800), Some(500)),
+            (600, 800, Some(1000), Some(1000)),
+            (0, 300, Some(1), Some(450)),
+            (0, 1, Some(1), Some(32)),
+            (1000, 10, None, None),
         ] {
-            let [reserved, peak, most] = [reserved, peak, 1000].map(Bytes::from_mib);
-            assert_eq!(for_retry(reserved, peak, most), expected.map(Bytes::from_mib));
+            let [had, peak, most] = [had, peak, 1000].map(Bytes::from_mib);
+            assert_eq!(for_retry(had, most), limited.map(Bytes::from_mib));
+            assert_eq!(for_unlimited_retry(had, peak, most), unlimited.map(Bytes::from_mib));
         }
     }
 
@@ -56,10 +67,13 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn retries_always_grow_and_soon_end(first: u64, peak: u64, most: u64) {
-            let next = |had: &Bytes| for_retry(*had, Bytes(peak), Bytes(most));
-            let all: Vec<_> = std::iter::successors(Some(Bytes(first >> (peak % 65).min(63))), next).take(99).collect();
-            prop_assert!(all.len() <= 65 && all.is_sorted_by(|a, b| a < b && b.0 <= most));
+        fn retries_always_grow_and_soon_end(first: u64, peak: u64, most: u64, has_limit: bool) {
+            let next = |had: &Bytes| match has_limit {
+                true => for_retry(*had, Bytes(most)),
+                false => for_unlimited_retry(*had, Bytes(peak >> (first % 64)), Bytes(most)),
+            };
+            let all: Vec<_> = std::iter::successors(Some(Bytes(first >> (peak % 64))), next).take(200).collect();
+            prop_assert!(all.len() < 130 && all.is_sorted_by(|a, b| a < b && b.0 <= most));
         }
     }
 }

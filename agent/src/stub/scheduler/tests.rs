@@ -94,8 +94,8 @@ fn memory_doubles_up_to_the_hosts_and_then_the_frame_fails() {
 }
 
 #[test]
-fn a_job_without_a_limit_gets_twice_its_peak() {
-    assert_eq!(verdicts(scheduler(&[], &[(1, 1000)]), 33)[0], more(140));
+fn a_job_without_a_limit_gets_more_than_its_peak() {
+    assert_eq!(verdicts(scheduler(&[], &[(1, 1000)]), 33)[0], more(105));
 }
 
 fn booked_mib(scheduler: &Scheduler) -> Vec<(i32, u64)> {
