@@ -21,11 +21,11 @@ struct Point {
 }
 
 impl Progress {
-    /// A step back begins another pass, which has a pace of its own.
+    /// A step back shows that the pace so far was wrong.
     pub(crate) fn after(before: Option<Self>, done: f64, at: Uptime) -> Self {
         let latest = Point { done, at };
-        let same_pass = before.filter(|before| before.latest.done <= done);
-        Self { first: same_pass.map_or(latest, |before| before.first), latest }
+        let unbroken = before.filter(|before| before.latest.done <= done);
+        Self { first: unbroken.map_or(latest, |before| before.first), latest }
     }
 
     /// The same, had it all happened later by the length of a pause.
@@ -40,16 +40,20 @@ impl Progress {
         self.latest.done
     }
 
-    /// At the pace so far. `None` until there is a pace.
+    /// At the pace so far. `None` until there is a pace, and for whatever follows the last count.
     pub fn time_left(self) -> Option<Duration> {
         self.time_left_at(Uptime::now())
     }
 
     fn time_left_at(self, now: Uptime) -> Option<Duration> {
         let Self { first, latest } = self;
-        let pace = latest.at.since(first.at).as_secs_f64() / (latest.done - first.done);
-        let left = Duration::try_from_secs_f64(pace * (1.0 - latest.done)).ok()?;
-        Some(left.saturating_sub(now.since(latest.at)))
+        let left_at = |then: Uptime| {
+            let pace = then.since(first.at).as_secs_f64() / (latest.done - first.done);
+            Duration::try_from_secs_f64(pace * (1.0 - latest.done)).ok()
+        };
+        // Once the estimate has run out, the time since the latest count is part of the pace.
+        let left = left_at(latest.at)?.checked_sub(now.since(latest.at));
+        left.or_else(|| left_at(now)).filter(|_| latest.done < 1.0)
     }
 }
 
@@ -58,7 +62,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_time_left_goes_by_the_pace_of_the_latest_pass() {
+    fn the_time_left_goes_by_the_pace_and_never_stands_at_zero() {
         let start = Uptime::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let left = |progress: Progress, now| progress.time_left_at(at(now)).map(|t| t.as_secs());
@@ -66,9 +70,10 @@ mod tests {
         let loaded = Progress::after(None, 0.25, at(600));
         assert_eq!(left(loaded, 601), None);
         let half = Progress::after(Some(loaded), 0.5, at(610));
-        assert_eq!([610, 615, 700].map(|now| left(half, now)), [Some(20), Some(15), Some(0)]);
-        let next_pass = Progress::after(Some(half), 0.0, at(620));
-        assert_eq!(left(next_pass, 620), None);
-        assert_eq!(left(Progress::after(Some(next_pass), 0.5, at(720)), 720), Some(100));
+        assert_eq!([610, 615, 700].map(|now| left(half, now)), [Some(20), Some(15), Some(200)]);
+        assert_eq!(left(Progress::after(Some(half), 1.0, at(630)), 631), None);
+        let set_back = Progress::after(Some(half), 0.0, at(620));
+        assert_eq!(left(set_back, 620), None);
+        assert_eq!(left(Progress::after(Some(set_back), 0.5, at(720)), 720), Some(100));
     }
 }

@@ -216,7 +216,7 @@ pub trait Metadata: Serialize + DeserializeOwned + Send + Sync + 'static {
     }
 
     /// Called at the command's first output. What it returns makes [`Status::progress`](crate::Status::progress).
-    fn progress_reader(&self) -> Option<ProgressReader> {
+    fn progress_reader(&self, _spec: &Spec) -> Option<ProgressReader> {
         None
     }
 
@@ -236,7 +236,8 @@ impl Metadata for serde_json::Value {
     type Note = Self;
 }
 
-/// Given whole lines of output, says what share of the work is done, if any of them tells.
+/// Given the next whole lines of output, says what share of all the work is done by now. `None`
+/// withdraws an earlier figure.
 pub type ProgressReader = Box<dyn FnMut(&[u8]) -> Option<f64>>;
 
 /// Somewhere other than a file for a log to go. The keeper drops it after the outcome is out, so

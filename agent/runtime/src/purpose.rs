@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     framelog::{loki::Loki, text},
-    model::{ExitRule, Launch, Note, ProgressPattern},
+    model::{self, ExitRule, Launch, Note},
 };
 
 /// What an attempt in the state directory is for.
@@ -60,8 +60,11 @@ impl Metadata for Purpose {
         Some(Loki::open(launch.loki_url.as_ref()?, launch).map(|loki| Box::new(loki) as _))
     }
 
-    fn progress_reader(&self) -> Option<ProgressReader> {
-        Some(Box::new(ProgressPattern::reader(&self.frame()?.progress_patterns)))
+    fn progress_reader(&self, spec: &Spec) -> Option<ProgressReader> {
+        let launch = self.frame()?;
+        let command = launch.whole_command(spec);
+        let mut reader = model::ProgressReader::new(&launch.progress_patterns, &command, &spec.env);
+        Some(Box::new(move |lines| reader.read(lines)))
     }
 
     fn diagnose(&self, tail: &[u8]) -> Option<Diagnosis> {

@@ -14,6 +14,7 @@ crate::cases! {
         waiting_for_a_cpu_is_shown_where_the_kernel_counts_it;
     Once, Nothing:
         progress_is_read_from_the_log_and_outlasts_a_restart,
+        progress_is_for_the_whole_command_or_is_withdrawn,
         ps_answers_what_failed_here_last_night,
         an_ambiguous_name_lists_its_matches,
         usage_adds_up_several_agents_and_advises,
@@ -102,6 +103,20 @@ fn progress_is_read_from_the_log_and_outlasts_a_restart(setup: Setup) {
     let own = Rig::start(setup, &["--progress-patterns", r"bucket (\d+) of (\d+)"]);
     let frame = own.launch("echo bucket 3 of 4; echo ALF_PROGRESS 10%; sleep 600");
     wait_until("its own pattern", || status(&own, &frame)["progress"] == 0.75);
+}
+
+fn progress_is_for_the_whole_command_or_is_withdrawn(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    let mut chunk = rig.frame("printf 'Fra:7 | Sample 9/10\\nFra:8 | Sample 5/10\\n'; sleep 600");
+    chunk.environment.insert("CUE_CHUNK".into(), "4".into());
+    let chunk = rig.send(chunk);
+    wait_until("a frame and a half of four", || status(&rig, &chunk)["progress"] == 0.375);
+
+    let second_pass = format!("{}; echo 'R90000    5%'", await_file("go"));
+    let still = rig.launch(&format!("echo 'R90000   45%'; {second_pass}; sleep 600"));
+    wait_until("RenderMan's figure", || status(&rig, &still)["progress"] == 0.45);
+    rig.site.touch("go");
+    wait_until("no figure", || status(&rig, &still)["progress"].is_null());
 }
 
 fn ps_answers_what_failed_here_last_night(setup: Setup) {

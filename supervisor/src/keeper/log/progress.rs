@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::shared::LogEvent;
 use crate::ProgressReader;
 
 pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(500);
@@ -27,7 +28,7 @@ impl ProgressFinder {
         self.line.extend_from_slice(chunk);
         let whole = memchr::memrchr2(b'\n', b'\r', &self.line).map_or(0, |end| end + 1);
         let found = (self.read)(&self.line[..whole]).filter(|done| !done.is_nan());
-        self.found = found.map(|done| done.clamp(0.0, 1.0)).or(self.found);
+        self.found = found.map(|done| done.clamp(0.0, 1.0));
         self.line.drain(..whole.max(self.line.len().saturating_sub(MAX_LINE)));
     }
 
@@ -35,13 +36,13 @@ impl ProgressFinder {
         self.found != self.told
     }
 
-    pub(super) fn take_news(&mut self, now: Instant) -> Option<f64> {
+    pub(super) fn take_news(&mut self, now: Instant) -> Option<LogEvent> {
         if !self.has_news() || now < self.next_news {
             return None;
         }
         self.next_news = now + MIN_INTERVAL;
         self.told = self.found;
-        self.told
+        Some(LogEvent::Progress(self.told))
     }
 }
 
@@ -51,20 +52,29 @@ mod tests {
 
     #[test]
     fn only_whole_lines_count_and_the_latest_is_told_after_an_interval() {
-        let last_number = |lines: &[u8]| {
-            str::from_utf8(lines).ok()?.split_whitespace().rev().find_map(|word| word.parse().ok())
-        };
-        let mut finder = ProgressFinder::new(Box::new(last_number));
+        let mut latest = None;
+        let mut finder = ProgressFinder::new(Box::new(move |lines| {
+            let last_word = str::from_utf8(lines).ok()?.split_whitespace().last();
+            latest = last_word.map_or(latest, |word| word.parse().ok());
+            latest
+        }));
         let now = Instant::now();
+        let news = |finder: &mut ProgressFinder, intervals| match finder
+            .take_news(now + MIN_INTERVAL * intervals)?
+        {
+            LogEvent::Progress(done) => Some(done),
+            _ => None,
+        };
 
         finder.push(b"0.1\r0.2");
-        assert_eq!(finder.take_news(now), Some(0.1));
+        assert_eq!(news(&mut finder, 0), Some(Some(0.1)));
         finder.push(b"5\n");
+        assert_eq!(news(&mut finder, 0), None);
+        assert_eq!(news(&mut finder, 1), Some(Some(0.25)));
         finder.push(b"NaN\n");
-        assert_eq!(finder.take_news(now), None);
-        assert_eq!(finder.take_news(now + MIN_INTERVAL), Some(0.25));
+        assert_eq!(news(&mut finder, 2), Some(None));
         finder.push(b"7\n");
-        assert_eq!(finder.take_news(now + MIN_INTERVAL * 2), Some(1.0));
+        assert_eq!(news(&mut finder, 3), Some(Some(1.0)));
         assert!(!finder.has_news());
     }
 }

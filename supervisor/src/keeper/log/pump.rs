@@ -87,10 +87,10 @@ impl<'a, 'b> Pump<'a, 'b> {
                 Flow::Nothing if self.log.outcome.get().is_none() => self.notice_direct_writes(),
                 Flow::Nothing => {}
             }
-            if let Some(done) =
+            if let Some(news) =
                 self.progress.as_mut().and_then(|found| found.take_news(Instant::now()))
             {
-                (self.tell)(LogEvent::Progress(done));
+                (self.tell)(news);
             }
         };
         if is_open {

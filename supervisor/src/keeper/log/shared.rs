@@ -19,8 +19,8 @@ pub(in crate::keeper) enum LogEvent {
     Failed(LaunchFailure),
     /// The log was written in a later second than before.
     Output,
-    /// It says that this share of the work is done.
-    Progress(f64),
+    /// It says that this share of the work is done, or no longer tells.
+    Progress(Option<f64>),
     /// It has grown past this limit.
     OverLimit(Bytes),
     Diagnosed(Diagnosis),

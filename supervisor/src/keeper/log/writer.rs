@@ -49,7 +49,7 @@ fn copy(
     log.note_output(SystemTime::now());
     tell(LogEvent::Opened(opened));
 
-    let new_reader = || metadata.progress_reader();
+    let new_reader = || metadata.progress_reader(spec);
     let mut pump = Pump::new(log, &spec.log, &mut destination, tell, &new_reader);
     let outcome = pump.until_outcome(&pipe);
     // The command has run, so a panic in the caller's hooks must not cost its outcome.

@@ -93,8 +93,8 @@ pub(in crate::keeper) enum Event {
     Daemons(Daemons),
     /// When the log was last written.
     Output(Option<SystemTime>),
-    /// The log says that this share of the work is done.
-    Progress(f64),
+    /// The log says that this share of the work is done, or no longer tells.
+    Progress(Option<f64>),
     LogOverLimit(Bytes),
     Diagnosed(Diagnosis),
     /// The footer is out. The text says why the log is incomplete, if it is.

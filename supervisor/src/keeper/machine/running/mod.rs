@@ -147,7 +147,7 @@ impl<'a> Running<'a> {
             Event::Output(at) if self.status.kill.is_none() => self.handle_output(at, now, agenda),
             Event::Progress(done) => {
                 self.status.progress =
-                    Some(Progress::after(self.status.progress, done, now.uptime));
+                    done.map(|done| Progress::after(self.status.progress, done, now.uptime));
             }
             Event::LogOverLimit(limit) => {
                 let evidence = format!("the log grew past its limit of {limit}");
