@@ -109,7 +109,7 @@ impl Server {
             let page = Page { agent: agent.clone(), authorizer: authorizer.clone(), counters };
             metrics::serve(address, page).await?;
         }
-        let api = Api { agent: agent.clone(), authorizer: authorizer.clone() };
+        let api = Api { agent: agent.clone(), authorizer: authorizer.clone(), recorded_host: None };
         Ok(Self {
             routes: routes(api, Rqd(agent.clone())).await?,
             agent,

@@ -74,6 +74,19 @@ pub(crate) async fn recover<M: Metadata>(workspace: &Workspace) -> Result<Recove
     Ok(Recovery { attempts, history })
 }
 
+/// Every attempt that has an outcome, as history. What cannot be read is left out, and left alone.
+pub(crate) fn inspect<M: Metadata>(store: &Store) -> Recovery<M> {
+    let read = |subdirectory, id| {
+        let dir = store.dir(subdirectory, id);
+        let outcome = dir.outcome().read().ok()??;
+        let metadata = dir.launch_record::<M>().read().ok()??.metadata;
+        Some(Archived { id, metadata, note: dir.note().read().ok().flatten(), outcome })
+    };
+    let all_in = |folder| store.peek(folder).filter_map(move |id| read(folder, id));
+    let history = all_in(Subdirectory::Attempts).chain(all_in(Subdirectory::History)).collect();
+    Recovery { attempts: Vec::new(), history }
+}
+
 fn read_attempt<M: Metadata>(
     workspace: &Workspace,
     id: AttemptId,

@@ -91,6 +91,18 @@ impl<M: Metadata> Supervisor<M> {
         Ok((Self { workspace, metadata: PhantomData }, recovery))
     }
 
+    /// Opens a state directory to read its finished attempts and their logs, and for nothing else.
+    ///
+    /// It takes no lock, makes no cgroup, and kills and removes nothing. Every attempt that has an
+    /// outcome is returned as history.
+    pub fn inspect(state_dir: &Path, keeper: Keeper<M>) -> Result<(Self, Recovery<M>), Error> {
+        let store = Arc::new(Store::inspect(state_dir)?);
+        let recovery = recovery::inspect(&store);
+        let (fork_server, containment) = (keeper.into_fork_server(), Preference::ProcessGroup);
+        let workspace = Workspace::new(store, fork_server, containment, None, None, None)?;
+        Ok((Self { workspace, metadata: PhantomData }, recovery))
+    }
+
     /// Records an attempt and starts it. After an error nothing has started.
     ///
     /// A command that cannot be started is no error here: that is its outcome.

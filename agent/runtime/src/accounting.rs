@@ -1,10 +1,10 @@
 //! Adding each finished attempt to the usage log exactly once, and reading that log for callers.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     io, mem,
     ops::ControlFlow,
-    sync::{self, Arc, PoisonError},
+    sync::{self, Arc, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     live_settings::LiveSettings,
-    model::{Launch, Record},
+    model::{Attempt, Launch, Record},
     usage_log::UsageLog,
 };
 
@@ -28,7 +28,11 @@ pub struct Accounting {
     unwritten: sync::Mutex<Vec<Ended>>,
     writer: Arc<Mutex<Writer>>,
     log: UsageLog,
+    included: Arc<OnceLock<Included>>,
 }
+
+/// Attempts that count whether or not the log has them, by their ids.
+type Included = HashMap<String, (Arc<Launch>, Arc<Outcome>)>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the usage records in {dir}: {cause}")]
@@ -56,7 +60,16 @@ impl Accounting {
             recorded_earlier: HashSet::new(),
             is_failing: false,
         };
-        Self { settings, unwritten: <_>::default(), writer: Arc::new(writer.into()), log }
+        let writer = Arc::new(writer.into());
+        Self { settings, unwritten: <_>::default(), writer, log, included: <_>::default() }
+    }
+
+    /// For an agent that writes nothing. The one before it may have ended before it recorded these.
+    pub(crate) fn include<'a>(&self, frames: impl Iterator<Item = &'a Attempt>) {
+        let ended = |frame: &Attempt| {
+            Some((frame.id.to_string(), (frame.launch.clone(), frame.outcome()?.clone())))
+        };
+        self.included.get_or_init(|| frames.filter_map(ended).collect());
     }
 
     /// Call it before the attempt is archived, so that a crash in between leads here again.
@@ -77,8 +90,18 @@ impl Accounting {
         mut sum: T,
         visit: impl Fn(&mut T, &Record<'_>) -> ControlFlow<()> + Send + 'static,
     ) -> Result<T, Unreadable> {
-        let log = self.log.clone();
-        let read = move || log.read(|record| visit(&mut sum, record)).map(|()| sum);
+        let (log, included) = (self.log.clone(), self.included.clone());
+        let read = move || {
+            let included = included.get_or_init(Included::new);
+            for (id, (launch, outcome)) in included {
+                let _ = visit(&mut sum, &Record::new(id, launch, outcome));
+            }
+            let visit_once = |record: &Record<'_>| match included.contains_key(record.attempt_id) {
+                true => ControlFlow::Continue(()),
+                false => visit(&mut sum, record),
+            };
+            log.read(visit_once).map(|()| sum)
+        };
         let read = READING.within(READ_TIMEOUT, read).await.flatten();
         read.map_err(|cause| Unreadable { dir: self.log.dir().display().to_string(), cause })
     }

@@ -74,6 +74,14 @@ impl Agent {
         agent
     }
 
+    /// One that only answers questions about the history in `inputs`. It starts no task.
+    pub fn of_history(inputs: Inputs) -> Arc<Self> {
+        let (agent, recovery) = Self::assemble(inputs);
+        recovery::restore_history(recovery.history, &agent.table);
+        agent.accounting.include(agent.table.read().frames());
+        agent
+    }
+
     /// Starts no task, and hands back what is to be adopted.
     pub(crate) fn assemble(inputs: Inputs) -> (Arc<Self>, Recovery<Purpose>) {
         let mut table = new_table(&inputs.settings, &inputs.machine, inputs.host_state);

@@ -76,7 +76,7 @@ pub(crate) async fn adopt(recovery: Recovery<Purpose>, lifecycle: &Arc<Lifecycle
     lifecycle.trim_history().await;
 }
 
-fn restore_history(mut history: Vec<Archived<Purpose>>, table: &SharedTable) {
+pub(crate) fn restore_history(mut history: Vec<Archived<Purpose>>, table: &SharedTable) {
     // Not by the wall clock, which may have been set. Those of earlier boots have no uptime.
     history.sort_by_key(|Archived { outcome, metadata, .. }| {
         (outcome.ended_uptime, metadata.frame().map(|launch| launch.sequence))

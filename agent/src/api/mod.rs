@@ -1,6 +1,7 @@
 //! The adapter for `framewarden.v1`, the agent's own protocol.
 
 pub(crate) mod convert;
+mod ended;
 mod kill;
 mod launch;
 mod list;
@@ -17,8 +18,9 @@ use tonic::Status;
 
 use crate::{model::Attempt, net::Caller};
 
+pub(crate) use ended::of_ended_agent;
 pub(crate) use reflection::with_reflection;
-pub(crate) use service::Api;
+pub(crate) use service::{Api, host_of};
 
 /// Runs `change` in a task of its own. gRPC drops a call's future when the caller goes away.
 pub(crate) async fn to_completion<T: Send + 'static>(

@@ -20,11 +20,17 @@ use crate::{
 pub(crate) struct Api {
     pub(crate) agent: Arc<Agent>,
     pub(crate) authorizer: Arc<Authorizer>,
+    /// For an agent that has ended, which measures nothing.
+    pub(crate) recorded_host: Option<Host>,
+}
+
+pub(crate) fn host_of(agent: &Agent) -> Host {
+    view::host(&agent.host.snapshot(), &agent.memory.reading())
 }
 
 impl Api {
     fn host(&self) -> Option<Host> {
-        let host = view::host(&self.agent.host.snapshot(), &self.agent.memory.reading());
+        let host = self.recorded_host.clone().unwrap_or_else(|| host_of(&self.agent));
         Some(Host { refusals: self.authorizer.refusals(), ..host })
     }
 

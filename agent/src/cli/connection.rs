@@ -1,13 +1,26 @@
 //! Calling an agent or a stub from the command line.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use clap::Args;
 use framewarden_proto::v1::{self, agent_client::AgentClient};
+use futures_util::{StreamExt, stream};
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 use tonic::{Code, Status, transport::Channel};
 
-use super::print;
+use super::{
+    output::warn,
+    print,
+    runs::{self, Run},
+};
 use crate::{
     config::AGENT_PORT,
     model::AGENT_VARIABLE,
@@ -17,16 +30,43 @@ use crate::{
 
 /// How many tries a call gets that is lost, and safe to repeat.
 const TRIES: u32 = 3;
+const AGENTS_AT_ONCE: usize = 64;
+const USUAL_AGENT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), AGENT_PORT);
+/// The kernel connects at once to a port that anybody listens on. Windows takes seconds to refuse.
+const LOCAL_CONNECT_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub(super) type Client = AgentClient<Channel>;
 
 /// The flags of every command that asks an agent.
 #[derive(Args)]
 pub(super) struct Target {
-    /// The agent to ask
-    #[arg(long, value_name = "ADDR", env = AGENT_VARIABLE, default_value = "127.0.0.1:8444", global = true)]
+    /// The agent to ask [default: 127.0.0.1:8444]
+    #[arg(long, value_name = "ADDR", env = AGENT_VARIABLE, global = true)]
     #[arg(value_parser = Address::parser(AGENT_PORT))]
-    agent: Address,
+    agent: Option<Address>,
+
+    #[command(flatten)]
+    tls: ClientTls,
+
+    /// The caller's own run, if that is asked.
+    #[arg(skip)]
+    run: Option<Run>,
+    /// What answers for that run once it has ended.
+    #[arg(skip)]
+    records: Option<Channel>,
+}
+
+/// The flags of those that add up the answers of several agents.
+#[derive(Args)]
+pub(super) struct Targets {
+    /// An agent to ask; repeat it for several [default: 127.0.0.1:8444]
+    #[arg(long, value_name = "ADDR", env = AGENT_VARIABLE)]
+    #[arg(value_delimiter = ',', value_parser = Address::parser(AGENT_PORT))]
+    agent: Vec<Address>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
 
     #[command(flatten)]
     tls: ClientTls,
@@ -44,8 +84,69 @@ pub(super) struct Connection {
 }
 
 impl Target {
-    pub(super) fn new(agent: Address, tls: ClientTls) -> Self {
-        Self { agent, tls }
+    fn new(agent: Option<Address>, tls: &ClientTls) -> Self {
+        Self { agent, tls: tls.clone(), run: None, records: None }
+    }
+
+    /// Turns to the caller's latest live `run`, unless an agent was named.
+    pub(super) fn prefer_live_run(&mut self) {
+        if self.agent.is_some() {
+            return;
+        }
+        let mut runs = runs::all();
+        runs.retain(|run| run.is_live);
+        let Some(run) = runs.pop() else { return };
+        let other = |Run { note, .. }: &Run| format!(", as {} for {}", note.agent, note.job);
+        // The host may have an agent of its own.
+        let others: String = runs.iter().map(other).collect();
+        warn(&format!("asking {run}; --agent names another agent{others}"));
+        (self.agent, self.run) = (Some(run.note.agent.into()), Some(run));
+    }
+
+    /// The same, and to the latest run that has ended if the host has no agent either. This is for
+    /// questions alone: a kill must not seem to succeed because the agent is down.
+    pub(super) async fn prefer_run(&mut self) -> Result<()> {
+        self.prefer_live_run();
+        let Some(run) = self.agent.is_none().then(runs::all).and_then(|mut all| all.pop()) else {
+            return Ok(());
+        };
+        let connected = timeout(LOCAL_CONNECT_TIMEOUT, TcpStream::connect(USUAL_AGENT)).await;
+        if !matches!(connected, Ok(Ok(_))) {
+            warn(&format!("no agent answers at {USUAL_AGENT}, so this is {run}"));
+            *self = self.of_run(run).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns once the run that is asked has ended, or has been followed by another.
+    pub(super) async fn next_run(&self, interval: Duration) -> Self {
+        let Some(own) = &self.run else { return std::future::pending().await };
+        loop {
+            sleep(interval).await;
+            let mut runs = runs::all();
+            let is_over = !(own.is_live && runs.contains(own));
+            let is_next =
+                |run: &Run| is_over && run != own && (run.is_live || run.time >= own.time);
+            if let Some(run) = runs.pop().filter(is_next)
+                && let Ok(next) = self.of_run(run).await
+            {
+                return next;
+            }
+        }
+    }
+
+    async fn of_run(&self, run: Run) -> Result<Self> {
+        let records = if run.is_live { None } else { Some(run.open_records().await?) };
+        let agent = Some(run.note.agent.into());
+        Ok(Self { agent, tls: self.tls.clone(), run: Some(run), records })
+    }
+
+    pub(super) fn run(&self) -> Option<&Run> {
+        self.run.as_ref()
+    }
+
+    pub(super) fn address(&self) -> Address {
+        self.agent.clone().unwrap_or(USUAL_AGENT.into())
     }
 
     pub(super) async fn host(&self) -> Result<v1::Host> {
@@ -68,7 +169,12 @@ impl Target {
         call: impl AsyncFn(&mut Client, R) -> Answer<T>,
     ) -> Result<T> {
         let call = |channel| async { call(&mut client_on(channel), request.clone()).await };
-        self.peer(extra_time).call(call).await
+        match &self.records {
+            Some(records) => {
+                Ok(call(records.clone()).await.map_err(|no| self.explain(&no))?.into_inner())
+            }
+            None => self.peer(&self.address(), extra_time).call(call).await,
+        }
     }
 
     /// Makes a call that would count twice if it were repeated.
@@ -76,21 +182,55 @@ impl Target {
     where
         F: Future<Output = Answer<T>>,
     {
-        self.peer(Duration::ZERO).try_up_to(1, call).await
+        self.peer(&self.address(), Duration::ZERO).try_up_to(1, call).await
     }
 
     /// A client for many calls, or a stream. It connects when it is first used.
     pub(super) fn client(&self) -> Result<Client> {
-        Ok(client_on(Dialer::new(&self.tls)?.channel(&self.agent)?))
+        Ok(client_on(match &self.records {
+            Some(records) => records.clone(),
+            None => Dialer::new(&self.tls)?.channel(&self.address())?,
+        }))
     }
 
     pub(super) fn explain(&self, status: &Status) -> Error {
-        self.peer(Duration::ZERO).explain(status)
+        match self.records {
+            Some(_) => anyhow!(net::describe(status)),
+            None => self.peer(&self.address(), Duration::ZERO).explain(status),
+        }
     }
 
-    fn peer(&self, extra_time: Duration) -> Peer<'_> {
-        Peer { address: &self.agent, tls: &self.tls, kind: "agent", command: "serve", extra_time }
+    fn peer<'a>(&'a self, address: &'a Address, extra_time: Duration) -> Peer<'a> {
+        Peer { address, tls: &self.tls, kind: "agent", command: "serve", extra_time }
     }
+}
+
+impl Targets {
+    /// Each agent that was named, once, or else what [`Target::prefer_run`] chooses.
+    pub(super) async fn list(&self) -> Result<Vec<Target>> {
+        if self.agent.is_empty() {
+            let mut target = Target::new(None, &self.tls);
+            return target.prefer_run().await.map(|()| vec![target]);
+        }
+        let named = BTreeSet::from_iter(&self.agent).into_iter();
+        Ok(named.map(|agent| Target::new(Some(agent.clone()), &self.tls)).collect())
+    }
+}
+
+/// Of several, one that does not answer is named and left out.
+pub(super) async fn ask_each<T>(
+    targets: &[Target],
+    ask: impl AsyncFn(&Target) -> Result<T>,
+) -> Result<Vec<T>> {
+    if let [only] = targets {
+        return Ok(vec![ask(only).await?]);
+    }
+    let answers = stream::iter(targets).map(|target| ask(target)).buffer_unordered(AGENTS_AT_ONCE);
+    let answered = |answer: Result<T>| answer.inspect_err(|error| warn(&format!("{error:#}"))).ok();
+    let answers: Vec<_> =
+        answers.collect::<Vec<_>>().await.into_iter().filter_map(answered).collect();
+    ensure!(!answers.is_empty(), "no agent answered");
+    Ok(answers)
 }
 
 fn client_on(channel: Channel) -> Client {
@@ -111,12 +251,16 @@ impl Connection {
         for_scripts: impl FnOnce() -> serde_json::Value,
         for_people: impl FnOnce() -> String,
     ) -> Result<u8> {
-        print(&if self.json {
-            printable_json(&format!("{:#}", for_scripts()))
-        } else {
-            for_people()
-        })
+        print_as(self.json, for_scripts, for_people)
     }
+}
+
+pub(super) fn print_as(
+    is_json: bool,
+    for_scripts: impl FnOnce() -> serde_json::Value,
+    for_people: impl FnOnce() -> String,
+) -> Result<u8> {
+    print(&if is_json { printable_json(&format!("{:#}", for_scripts())) } else { for_people() })
 }
 
 pub(super) struct Peer<'a> {

@@ -41,6 +41,13 @@ pub(super) fn frame(frame: &v1::Frame) -> Value {
     parts.iter().filter_map(Value::as_object).flat_map(Clone::clone).collect()
 }
 
+/// With the address of the agent that has it.
+pub(super) fn listed_frame(&(host, listed): &(&str, &v1::Frame)) -> Value {
+    let mut listed = frame(listed);
+    listed["host"] = host.into();
+    listed
+}
+
 fn launch(frame: &v1::Frame) -> Value {
     json!({
         "attempt_id": frame.attempt_id,

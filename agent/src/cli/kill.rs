@@ -70,8 +70,9 @@ pub(super) struct ReconcileArgs {
 }
 
 pub(super) async fn kill(
-    KillArgs { id, attempt, cause, reason, wait, connection }: KillArgs,
+    KillArgs { id, attempt, cause, reason, wait, mut connection }: KillArgs,
 ) -> Result<u8> {
+    connection.target.prefer_live_run();
     let mut request = v1::KillFrameRequest {
         id: String::new(),
         attempt,

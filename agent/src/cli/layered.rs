@@ -3,18 +3,13 @@
 use std::env;
 
 use anyhow::{Context, Result};
-use clap::{
-    ArgMatches, Command, CommandFactory, FromArgMatches, error::ErrorKind, parser::ValueSource,
-};
+use clap::{ArgMatches, Command, CommandFactory, FromArgMatches, error::ErrorKind};
 
-use super::{
-    Cli, SettingsArgs, config::Config, help, output::warn, run, runs, stub, submit::SubmitArgs,
-};
+use super::{Cli, SettingsArgs, config::Config, help, run, stub, submit::SubmitArgs};
 use crate::{
     config::{Sources, with_file},
     platform,
     stub::JobArgs,
-    text::printable,
 };
 
 /// Parses twice: first to learn which file is meant, then with that file's values as defaults.
@@ -63,23 +58,6 @@ pub(super) fn parse() -> Result<Cli> {
                 job.keep_variables(variables);
             }
         }
-        Cli::Ps(_)
-        | Cli::Status(_)
-        | Cli::Logs(_)
-        | Cli::Top(_)
-        | Cli::Kill(_)
-        | Cli::Pause(_)
-        | Cli::Resume(_)
-        | Cli::Usage(_) => {
-            if innermost(&flags).value_source("agent") == Some(ValueSource::DefaultValue)
-                && let Some(agent) = own_run()
-            {
-                let matches = parse_again(&flags, |command| {
-                    Ok(command.mut_arg("agent", |arg| arg.default_value(agent)))
-                })?;
-                cli = Cli::from_arg_matches(&matches)?;
-            }
-        }
         _ => {}
     }
     Ok(cli)
@@ -93,16 +71,6 @@ fn with_short_help(error: clap::Error) -> clap::Error {
     };
     let short = is_short.then(|| help::shorten(Cli::command()).try_get_matches().err());
     short.flatten().unwrap_or(error)
-}
-
-/// The agent of the caller's latest `run`. It says so, since the host may have an agent of its own.
-fn own_run() -> Option<String> {
-    let mut runs = runs::live();
-    let (agent, job) = runs.pop()?;
-    let others: String =
-        runs.iter().map(|(agent, job)| format!(", as {agent} for {job}")).collect();
-    warn(&printable(&format!("asking your run of {job}; --agent names another agent{others}")));
-    Some(agent.to_string())
 }
 
 fn parse_again(

@@ -51,7 +51,8 @@ struct Printer {
     lost_since: Option<Instant>,
 }
 
-pub(super) async fn main(Args { id, follow, tail, raw, target }: Args) -> Result<u8> {
+pub(super) async fn main(Args { id, follow, tail, raw, mut target }: Args) -> Result<u8> {
+    target.prefer_run().await?;
     // Settled first, so that resuming cannot slip into the log of a retry.
     let id = target.frame(id).await?.attempt_id;
     let mut printer = Printer {

@@ -29,12 +29,14 @@ pub(super) struct PauseArgs {
 }
 
 pub(super) async fn pause(PauseArgs { reason, frame }: PauseArgs) -> Result<u8> {
-    let ResumeArgs { id, connection } = frame;
+    let ResumeArgs { id, mut connection } = frame;
+    connection.target.prefer_live_run();
     let answer = connection.call(v1::PauseFrameRequest { id, reason }, Client::pause_frame).await?;
     print(&connection, &answer.frame.unwrap_or_default())
 }
 
-pub(super) async fn resume(ResumeArgs { id, connection }: ResumeArgs) -> Result<u8> {
+pub(super) async fn resume(ResumeArgs { id, mut connection }: ResumeArgs) -> Result<u8> {
+    connection.target.prefer_live_run();
     let answer = connection.call(v1::ResumeFrameRequest { id }, Client::resume_frame).await?;
     print(&connection, &answer.frame.unwrap_or_default())
 }

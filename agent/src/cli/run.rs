@@ -12,6 +12,7 @@ use framewarden_supervisor::{Account, Bytes, Lane, other_state_dirs};
 
 use super::{executor, progress::Progress, runs};
 use crate::{
+    api,
     config::{Containment, RunAs, Settings, SharedMemory, containers, values},
     net::{Address, Allowed, Dialer, Listener, Tls},
     platform, runtime,
@@ -91,13 +92,16 @@ pub(super) fn main(args: Args) -> Result<u8> {
     let Some(mut progress) = Progress::of_new_job(&mut job, args.resume, args.json)? else {
         return Ok(0);
     };
-    let state = runs::new_state_dir()?;
+    let state = runs::StateDir::new()?;
 
     let mut kept = None;
     let followed = super::block_on(async {
         let mut stop = executor::catch_stop()?;
         let mut first_signal = platform::StopSignals::catch()?;
         runs::clean_up_killed().await;
+        if args.resume {
+            state.inherit(&job);
+        }
         let any_port = Address::from(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let listener = Listener::bind(&any_port, &Tls::default()).await?;
         let mut settings = args.host.settings(state.path(), &job)?;
@@ -105,7 +109,8 @@ pub(super) fn main(args: Args) -> Result<u8> {
         settings.scheduler = vec![listener.local_addr()?.into()];
 
         let server = Server::start(settings).await?;
-        runs::announce(state.path(), server.address, &job.name)
+        state
+            .announce([server.address, listener.local_addr()?], &job, &api::host_of(&server.agent))
             .context("cannot note the agent's address")?;
         let agent = kept.insert(server.agent.clone());
         let containment = agent.supervisor.containment();

@@ -1,49 +1,151 @@
-//! The state directories of this user's `run`s: finding a live one, and clearing up after dead ones.
+//! The state directories of this user's `run`s: finding one, keeping the latest few, and clearing up
+//! after those that were killed.
 
 use std::{
     fs::{self, File},
     io,
     net::SocketAddr,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result};
+use framewarden_proto::v1;
 use framewarden_supervisor::{Keeper, Kill, KillCause, Options, Recovered, Supervisor};
 use futures_util::future::join_all;
-use tempfile::TempDir;
+use prost::Message;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
+use tonic::transport::Channel;
 
-use crate::{platform, runtime::Purpose};
+use crate::{api, platform, runtime::Purpose, stub::Job, text};
 
 const PREFIX: &str = "framewarden-run-";
-/// Has the agent's address and the job's name, with a space between.
-const ADDRESS_FILE: &str = "address";
+const NOTE_FILE: &str = "run.json";
+/// Says that no process or cgroup of the run is left.
+const CLEAN_FILE: &str = "clean";
+/// Only the latest is asked, but a job may be resumed after others have run.
+const MAX_KEPT: usize = 3;
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A directory that is still unlocked and without its folders by then is no new one.
 const START_TIME: Duration = Duration::from_secs(60);
 
-pub(super) fn new_state_dir() -> Result<TempDir> {
-    let mut state = tempfile::Builder::new();
-    platform::make_private(&mut state);
-    state.prefix(PREFIX).tempdir().context("cannot create a state directory (TMPDIR says where)")
+/// What a run says of itself once its agent answers.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Note {
+    pub(super) agent: SocketAddr,
+    pub(super) stub: SocketAddr,
+    pub(super) job: String,
+    log_dir: String,
+    /// A `v1::Host`.
+    host: Vec<u8>,
 }
 
-pub(super) fn announce(state: &Path, agent: SocketAddr, job: &str) -> io::Result<()> {
-    fs::write(state.join(ADDRESS_FILE), format!("{agent} {job}"))
+#[derive(Clone, PartialEq)]
+pub(super) struct Run {
+    pub(super) note: Note,
+    pub(super) is_live: bool,
+    /// When it started, or else when its last frame ended.
+    pub(super) time: SystemTime,
+    dir: PathBuf,
 }
 
-/// Each one's agent and job, oldest first.
-pub(super) fn live() -> Vec<(SocketAddr, String)> {
-    let read = |state: PathBuf| {
-        let path = state.join(ADDRESS_FILE);
-        let text = fs::read_to_string(&path).ok().filter(|_| is_locked(&state))?;
-        let (agent, job) = text.split_once(' ')?;
-        Some((path.metadata().ok()?.modified().ok()?, (agent.parse().ok()?, job.to_owned())))
-    };
-    let mut runs: Vec<_> = state_dirs().filter_map(read).collect();
-    runs.sort();
-    runs.into_iter().map(|(_, run)| run).collect()
+/// That of this process's own run. It is kept when this is dropped, if the run got to start.
+pub(super) struct StateDir(PathBuf);
+
+impl StateDir {
+    pub(super) fn new() -> Result<Self> {
+        let mut state = tempfile::Builder::new();
+        platform::make_private(&mut state);
+        let made = state.prefix(PREFIX).tempdir();
+        Ok(Self(made.context("cannot create a state directory (TMPDIR says where)")?.keep()))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Takes over the records of the run that `job` resumes, so that questions cover the whole job.
+    pub(super) fn inherit(&self, job: &Job) {
+        let is_same = |run: &Run| run.note.job == job.name && run.note.log_dir == job.log_dir;
+        let Some(earlier) = kept().rfind(is_same) else { return };
+        for folder in ["history", "usage"] {
+            let _ = fs::rename(earlier.dir.join(folder), self.0.join(folder));
+        }
+        let _ = fs::remove_dir_all(earlier.dir);
+    }
+
+    pub(super) fn announce(
+        &self,
+        [agent, stub]: [SocketAddr; 2],
+        job: &Job,
+        host: &v1::Host,
+    ) -> io::Result<()> {
+        let (log_dir, host) = (job.log_dir.clone(), host.encode_to_vec());
+        let note = Note { agent, stub, job: job.name.clone(), log_dir, host };
+        fs::write(self.0.join(NOTE_FILE), serde_json::to_vec(&note)?)
+    }
+}
+
+impl Drop for StateDir {
+    fn drop(&mut self) {
+        // Attempts that are left are for the next run to clear up.
+        if !fs::read_dir(self.0.join("attempts")).is_ok_and(|mut left| left.next().is_some()) {
+            keep_or_remove(&self.0);
+        }
+        kept().rev().skip(MAX_KEPT).for_each(|run| drop(fs::remove_dir_all(run.dir)));
+    }
+}
+
+impl Run {
+    fn read(dir: PathBuf) -> Option<Self> {
+        let note = serde_json::from_slice(&fs::read(dir.join(NOTE_FILE)).ok()?).ok()?;
+        let is_live = is_locked(&dir);
+        let changed = |name| dir.join(name).metadata().and_then(|file| file.modified()).ok();
+        let time = changed(NOTE_FILE).max(changed("attempts").filter(|_| !is_live))?;
+        Some(Self { note, is_live, time, dir })
+    }
+
+    /// Where its agent's service answers, now that it has ended.
+    pub(super) async fn open_records(&self) -> Result<Channel> {
+        let mut host = v1::Host::decode(&*self.note.host).unwrap_or_default();
+        let reason = format!("this is {self}");
+        host.holds = vec![v1::Hold { kind: v1::HoldKind::Leaving.into(), reason, is_fault: false }];
+        let opened = api::of_ended_agent(&self.dir, host).await;
+        opened.with_context(|| format!("cannot read the records of {self}"))
+    }
+}
+
+impl std::fmt::Display for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "your run of {}", text::printable(&self.note.job))?;
+        if !self.is_live {
+            write!(f, ", which ended at {}", text::local_time(self.time, "%Y-%m-%d %H:%M:%S"))?;
+        }
+        Ok(())
+    }
+}
+
+/// The ended ones and then the live ones, each oldest first.
+pub(super) fn all() -> Vec<Run> {
+    let mut runs: Vec<_> = state_dirs().filter_map(Run::read).collect();
+    runs.sort_by_key(|run| (run.is_live, run.time));
+    runs
+}
+
+fn kept() -> impl DoubleEndedIterator<Item = Run> {
+    all().into_iter().filter(|run| is_clean(&run.dir))
+}
+
+fn is_clean(state: &Path) -> bool {
+    state.join(CLEAN_FILE).exists()
+}
+
+/// For a directory of which no attempt is left.
+fn keep_or_remove(state: &Path) {
+    if Run::read(state.into()).is_none() || File::create(state.join(CLEAN_FILE)).is_err() {
+        let _ = fs::remove_dir_all(state);
+    }
 }
 
 fn state_dirs() -> impl Iterator<Item = PathBuf> {
@@ -55,13 +157,15 @@ fn state_dirs() -> impl Iterator<Item = PathBuf> {
     entries.filter(is_own).map(|entry| entry.path())
 }
 
+/// Shared, so that two who look at once do not take each other for the run.
 fn is_locked(state: &Path) -> bool {
-    File::open(state.join("lock")).is_ok_and(|lock| lock.try_lock().is_err())
+    File::open(state.join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
 }
 
-/// A run that got SIGKILL leaves its state directory. If its keepers got one too, it leaves more.
+/// A run that got SIGKILL leaves its attempts. If its keepers got one too, it leaves processes.
 pub(super) async fn clean_up_killed() {
-    for path in state_dirs().filter(|path| !is_locked(path)) {
+    let is_kept = |path: &PathBuf| is_clean(path) && Run::read(path.clone()).is_some();
+    for path in state_dirs().filter(|path| !is_locked(path) && !is_kept(path)) {
         // A new directory is locked before it gets its folders.
         if !path.join("attempts").exists() {
             let age = path.metadata().and_then(|dir| dir.modified()).map(|at| at.elapsed());
@@ -80,12 +184,12 @@ pub(super) async fn clean_up_killed() {
                 .handle()
                 .kill(Kill::new(KillCause::Shutdown, "a later run", "its own run was killed"))
                 .await;
-            attempt.start().wait().await.ack().await
+            attempt.start().wait().await.archive().await
         };
         // A tree that cannot die must not keep this run from starting.
         if timeout(CLEAN_UP_TIMEOUT, join_all(recovery.attempts.into_iter().map(end))).await.is_ok()
         {
-            let _ = fs::remove_dir_all(&path);
+            keep_or_remove(&path);
         }
     }
 }

@@ -1,15 +1,22 @@
 //! `framewarden ps` and `framewarden status`
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Args;
-use framewarden_proto::v1;
+use framewarden_proto::v1::{self, stub_client::StubClient};
 
 use super::{
-    connection::{Client, Connection},
+    connection::{Client, Connection, Target, Targets, ask_each, print_as},
     filter::FilterArgs,
     json,
-    output::warn,
+    output::{print, warn},
+    runs::Run,
     show,
+};
+use crate::{
+    net::{self, Dialer},
+    text::printable,
 };
 
 #[derive(Args)]
@@ -28,7 +35,7 @@ pub(super) struct PsArgs {
     filter: FilterArgs,
 
     #[command(flatten)]
-    connection: Connection,
+    agents: Targets,
 }
 
 #[derive(Args)]
@@ -40,20 +47,49 @@ pub(super) struct StatusArgs {
     connection: Connection,
 }
 
-pub(super) async fn ps(PsArgs { running, all, failed, filter, connection }: PsArgs) -> Result<u8> {
-    let filter = v1::Filter { failed, ..filter.into() };
+/// The exit code is 1 if an agent was left out.
+pub(super) async fn ps(PsArgs { running, all, failed, filter, agents }: PsArgs) -> Result<u8> {
+    let mut filter = v1::Filter { failed, ..filter.into() };
     // Whoever filters wants every match.
     let all = all || filter != v1::Filter::default();
+    let targets = agents.list().await?;
+    let run = targets.first().and_then(Target::run);
+    // All of a run's frames are wanted, also those that only their compact records still show.
+    filter.since_ms = filter.since_ms.max(run.is_some().into());
     let request = v1::ListFramesRequest { include_finished: !running, filter: Some(filter) };
-    let v1::ListFramesResponse { frames, is_truncated, .. } =
-        connection.call(request, Client::list_frames).await?;
-    if is_truncated {
-        warn("too many frames match, so the oldest are left out; narrow the search");
+    let ask = async |target: &Target| {
+        let answer = target.call(Duration::ZERO, request.clone(), Client::list_frames).await?;
+        if answer.is_truncated {
+            warn("too many frames match, so the oldest are left out; narrow the search");
+        }
+        Ok((target.address().to_string(), answer.frames))
+    };
+    let mut answers = ask_each(&targets, ask).await?;
+    answers.sort_by(|(one, _), (other, _)| one.cmp(other));
+
+    let rows: Vec<_> = (answers.iter())
+        .flat_map(|(host, frames)| frames.iter().map(move |frame| (&**host, frame)))
+        .collect();
+    let for_people = || show::frames(&rows, all, targets.len() > 1);
+    print_as(agents.json, || rows.iter().map(json::listed_frame).collect(), for_people)?;
+    if let Some(run) = run.filter(|run| run.is_live && !agents.json) {
+        for sentence in why_frames_wait(run).await.unwrap_or_default() {
+            print(&printable(&sentence))?;
+        }
     }
-    connection.print(|| frames.iter().map(json::frame).collect(), || show::frames(&frames, all))
+    Ok((answers.len() < targets.len()).into())
 }
 
-pub(super) async fn status(StatusArgs { id, connection }: StatusArgs) -> Result<u8> {
+/// `None` if its stub does not answer, as when the run has just ended.
+async fn why_frames_wait(run: &Run) -> Option<Vec<String>> {
+    let mut stub = StubClient::new(Dialer::default().channel(&run.note.stub.into()).ok()?);
+    let listed = net::within(net::DEADLINE, stub.list_jobs(v1::ListJobsRequest {})).await.ok()?;
+    let sentences = listed.into_inner().jobs.into_iter().map(|job| job.waiting);
+    Some(sentences.filter(|sentence| !sentence.is_empty()).collect())
+}
+
+pub(super) async fn status(StatusArgs { id, mut connection }: StatusArgs) -> Result<u8> {
+    connection.target.prefer_run().await?;
     let Some(id) = id else {
         let host = connection.target.host().await?;
         return connection.print(|| json::host(&host), || show::host(&host));

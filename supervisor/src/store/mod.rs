@@ -41,7 +41,7 @@ pub(crate) const KILL_RECORD_TIMEOUT: Duration = Duration::from_millis(500);
 const PROBE_FILE: &str = "probe";
 const PROBE_BYTES: usize = 64 << 10;
 
-/// A state directory that this process has locked.
+/// A state directory that this process has locked, or only reads.
 pub(crate) struct Store {
     root: PathBuf,
     lock: File,
@@ -79,6 +79,15 @@ impl Store {
         }
         store.remove_stale_files();
         Ok(store)
+    }
+
+    /// For reading alone. It takes no lock, and makes and removes nothing.
+    pub(crate) fn inspect(root: &Path) -> Result<Self, Error> {
+        let root = os::resolve(root).doing("resolve", root)?;
+        let path = root.join("lock");
+        let lock = os::open_record(&path).doing("open", &path)?;
+        let boot_id = process::boot_id()?;
+        Ok(Self { lock, root, boot_id, allocated: Mutex::default(), leases: Arc::default() })
     }
 
     pub(crate) fn lease_space(&self) -> SpaceLease {
@@ -171,6 +180,12 @@ impl Store {
             }
         }
         Ok(ids)
+    }
+
+    /// The same, passing over anything else.
+    pub(crate) fn peek(&self, subdirectory: Subdirectory) -> impl Iterator<Item = AttemptId> {
+        let entries = fs::read_dir(self.root.join(subdirectory.name())).into_iter().flatten();
+        entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
     }
 
     /// Reads a record, and sets it aside if it is damaged. An I/O error may pass, and is returned.

@@ -4,6 +4,8 @@
 mod access;
 #[cfg(unix)]
 mod advice;
+#[cfg(unix)]
+mod afterwards;
 mod causes;
 #[cfg(unix)]
 mod clock;

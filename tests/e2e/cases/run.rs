@@ -74,8 +74,6 @@ fn the_demo_is_killed_for_memory_and_passes_on_retry(setup: Setup) {
         (site.processes().len(), site.sandbox.iter().flat_map(Sandbox::cgroups).count()),
         (0, 0)
     );
-    let names = fs::read_dir(site.dir()).unwrap().map(|entry| entry.unwrap().file_name());
-    assert!(names.into_iter().all(|name| !name.to_string_lossy().starts_with("framewarden-run-")));
 }
 
 #[cfg(unix)]

@@ -86,7 +86,8 @@ impl Forecast {
         }
         let oldest = running.iter().filter(|frame| frame.age >= MIN_AGE).max_by_key(|it| it.age);
         oldest.map_or(Estimate::Unknown, |oldest| {
-            let shown = running.iter().map(|frame| (frame.peak + frame.peak / 4).max(frame.reserved));
+            let shown =
+                running.iter().map(|frame| (frame.peak + frame.peak / 4).max(frame.reserved));
             Estimate::Rough(shown.fold(oldest.peak + oldest.growth * GROWTH_TO_COME, Bytes::max))
         })
     }
@@ -173,7 +174,8 @@ mod tests {
         {
             assert_eq!(after(&[100; 3]).will_hold(&frame, Bytes(100)), Bytes(expected));
         }
-        let leak = [&[100; 3][..], &[100; 2]].map(|it| after(it).will_hold(&running(400, 100), Bytes(100)));
+        let leak = [&[100; 3][..], &[100; 2]]
+            .map(|it| after(it).will_hold(&running(400, 100), Bytes(100)));
         assert_eq!(leak, [Bytes(100), Bytes(500)]);
     }
 

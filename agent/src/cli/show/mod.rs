@@ -60,7 +60,7 @@ pub(super) mod tests {
             user_name: text(),
             command: text(),
             log_path: text(),
-            labels: [(text(), text())].into(),
+            labels: [(text(), text()), ("frames".into(), text())].into(),
             gpus: 1,
             cpus: vec![0, 1, 8, 9],
             gpu_indices: vec![1],
@@ -87,15 +87,15 @@ pub(super) mod tests {
     fn gpus_pins_rules_and_holds_are_shown_to_people_and_scripts() {
         let (machine, attempt) = samples("x");
         let attempt = v1::Frame { cause: None, ..attempt };
-        let shown = [host(&machine), frame(&attempt), frames(std::slice::from_ref(&attempt), true)];
+        let shown = [host(&machine), frame(&attempt), frames(&[("", &attempt)], true, false)];
         let shown = shown.join(" ").split_whitespace().collect::<Vec<_>>().join(" ");
         for part in [
             "GPU 1: x, 13 GiB of 16 GiB free",
             "On hold x",
             "(rule:x)",
             "Pinned to 0-1,8-9 GPU indices 1 GPU memory 3 GiB at its peak",
-            "CAUSE GPUS",
-            "rule:x 1 (#1, 3 GiB)",
+            "CAUSE CHUNK GPUS",
+            "rule:x x 1 (#1, 3 GiB)",
         ] {
             assert!(shown.contains(part), "no {part:?} in {shown}");
         }
@@ -122,7 +122,7 @@ pub(super) mod tests {
                 host(&machine),
                 locks(&machine),
                 frame(&attempt),
-                frames(&list, true),
+                frames(&[(&text, &list[0])], true, true),
                 housekeeping(&list),
                 layer(&v1::LayerUsage { job_name: text.clone(), failures: [(text.clone(), 1)].into(), ..<_>::default() }),
                 kill_verdict(KillResult::Killed, list.first()),

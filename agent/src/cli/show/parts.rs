@@ -1,6 +1,6 @@
 //! The cells and layouts that several commands share.
 
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, Table, presets};
 use framewarden_proto::v1;
 use framewarden_supervisor::Bytes;
 
@@ -65,8 +65,12 @@ pub(super) fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> 
 pub(in crate::cli) fn columns<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
-    for column in table.column_iter_mut() {
+    let widths = table.column_max_content_widths();
+    for (column, width) in table.column_iter_mut().zip(widths) {
         column.set_padding((0, 2));
+        if width == 0 {
+            column.set_constraint(ColumnConstraint::Hidden);
+        }
     }
     table.trim_fmt()
 }

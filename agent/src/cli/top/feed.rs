@@ -56,17 +56,35 @@ pub(super) enum Request {
     Resume(String),
 }
 
-pub(super) struct Feed<'a> {
-    pub(super) target: &'a Target,
+pub(super) struct Feed {
+    pub(super) target: Target,
     pub(super) interval: Duration,
     pub(super) updates: mpsc::Sender<Update>,
 }
 
-impl Feed<'_> {
-    pub(super) async fn run(
+impl Feed {
+    /// If it asks the user's run, it goes on with that run's records, and with the next run.
+    pub(super) async fn follow(
+        mut self,
+        focus: watch::Receiver<Option<Focus>>,
+        mut requests: mpsc::UnboundedReceiver<Request>,
+    ) -> Result<Infallible> {
+        loop {
+            let next = tokio::select! {
+                failed = self.run(focus.clone(), &mut requests) => return failed,
+                next = self.target.next_run(self.interval) => next,
+            };
+            self.target = next;
+            if let Some(run) = self.target.run() {
+                self.updates.send(Update::Answer(format!("This is {run}"))).await?;
+            }
+        }
+    }
+
+    async fn run(
         &self,
         focus: watch::Receiver<Option<Focus>>,
-        requests: mpsc::UnboundedReceiver<Request>,
+        requests: &mut mpsc::UnboundedReceiver<Request>,
     ) -> Result<Infallible> {
         tokio::select! {
             failed = self.poll_overview() => failed,
@@ -126,7 +144,7 @@ impl Feed<'_> {
         }
     }
 
-    async fn send_all(&self, mut requests: mpsc::UnboundedReceiver<Request>) -> Result<()> {
+    async fn send_all(&self, requests: &mut mpsc::UnboundedReceiver<Request>) -> Result<()> {
         while let Some(request) = requests.recv().await {
             let answer =
                 self.send(request).await.unwrap_or_else(|error| format!("That failed: {error:#}"));
@@ -136,7 +154,7 @@ impl Feed<'_> {
     }
 
     async fn send(&self, request: Request) -> Result<String> {
-        let (target, reason) = (self.target, "framewarden top".into());
+        let (target, reason) = (&self.target, "framewarden top".into());
         let extra_time = Duration::from_millis(KILL_WAIT_MS.into());
         let frame = match request {
             Request::Pause(id) => {

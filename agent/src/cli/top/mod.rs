@@ -36,12 +36,13 @@ pub(super) struct Args {
     target: Target,
 }
 
-pub(super) async fn main(Args { id, interval, target }: Args) -> Result<u8> {
+pub(super) async fn main(Args { id, interval, mut target }: Args) -> Result<u8> {
     ensure!(
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "top needs a terminal; scripts have `framewarden ps --json` and `framewarden status --json`"
     );
     // Before the screen is taken, so that a wrong address or name is an ordinary error.
+    target.prefer_run().await?;
     let mut state = State::new(target.host().await?);
     if let Some(id) = id {
         state.open(target.frame(id).await?);
@@ -51,7 +52,7 @@ pub(super) async fn main(Args { id, interval, target }: Args) -> Result<u8> {
     let (updates, mut inbox) = mpsc::channel(8);
     let (requests, outbox) = mpsc::unbounded_channel();
     let focus = watch::Sender::new(None);
-    let feed = Feed { target: &target, interval, updates };
+    let feed = Feed { target, interval, updates };
     let mut screen = Screen::take().context("cannot take over the terminal")?;
 
     let interact = async {
@@ -73,6 +74,6 @@ pub(super) async fn main(Args { id, interval, target }: Args) -> Result<u8> {
     };
     tokio::select! {
         code = interact => code,
-        Err(error) = feed.run(focus.subscribe(), outbox) => Err(error),
+        Err(error) = feed.follow(focus.subscribe(), outbox) => Err(error),
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Reads {
     files: Vec<File>,
     /// From a thread that can be left behind, since a share may hang. One runs at a time.
     sizes: Option<Receiver<Vec<(String, Bytes)>>>,
+    /// What the processes had read in all, at its highest.
+    total: Bytes,
     repeated: Bytes,
 }
 
@@ -39,6 +41,8 @@ struct File {
     read: Bytes,
     /// Who had it open when it was last seen, and where.
     seen: Option<(ProcessId, Bytes)>,
+    /// The first process that was seen to read it from its start.
+    first_reader: Option<ProcessId>,
 }
 
 impl File {
@@ -68,9 +72,10 @@ impl Reads {
     /// Returns what the processes have read in all.
     pub(super) fn observe(&mut self, members: &[Process]) -> Bytes {
         let before = std::mem::take(&mut self.counted);
-        let mut total = Bytes::ZERO;
-        for process in members {
-            let now = process.bytes_read();
+        let counts: Vec<_> = members.iter().map(Process::bytes_read).collect();
+        let total = counts.iter().copied().sum();
+        self.total = self.total.max(total);
+        for (process, now) in members.iter().zip(counts) {
             let mut counted = before.get(&process.id).copied().unwrap_or_default();
             if now - counted >= MIN_READ {
                 let open: Vec<_> = process.input_files().take(MAX_FILES).collect();
@@ -80,7 +85,6 @@ impl Reads {
                 counted = now;
             }
             self.counted.insert(process.id, counted);
-            total = total + now;
         }
         total
     }
@@ -136,6 +140,12 @@ impl Reads {
             // Before it opened this file, the reader may have read others.
             let was_open = file.seen.is_some_and(|(earlier, _)| earlier == reader);
             file.read = file.read + if was_open { share } else { share.min(at) };
+            // Brief readers are seldom sampled. Once two have begun it, it is taken for what the tree
+            // reads, though half of that may have come through a pipe.
+            let is_from_start = !was_open && at >= MIN_READ && share >= at - at / 4;
+            if is_from_start && *file.first_reader.get_or_insert(reader) != reader {
+                file.read = file.read.max(self.total / 2);
+            }
             file.seen = Some((reader, at));
             self.files.push(file);
             let since = self.files.iter().skip(place).filter(|file| file.is_repeated());
@@ -151,7 +161,7 @@ mod tests {
     /// A process, the MiB that it has read since the last sample, and its positions in its files.
     type Sample<'a> = (u32, u64, &'a [(&'a str, u64)]);
 
-    /// The files `a` and `b` have 100 MiB each.
+    /// The files `a` and `b` have 100 MiB each, and the tree has read as much for each process.
     fn repeated_mib(samples: &[Sample<'_>]) -> u64 {
         let file =
             |path: &str| File { path: path.into(), size: Bytes::from_mib(100), ..<_>::default() };
@@ -159,6 +169,7 @@ mod tests {
         for &(pid, amount, open) in samples {
             let open: Vec<_> =
                 open.iter().map(|(path, at)| (*path, Bytes::from_mib(*at))).collect();
+            reads.total = Bytes::from_mib(u64::from(pid) * 100);
             reads.put_down(ProcessId { pid, start_ticks: 0 }, Bytes::from_mib(amount), &open);
         }
         reads.repeated().kib() / 1024
@@ -167,6 +178,7 @@ mod tests {
     #[test]
     fn files_that_are_read_once_need_no_room() {
         assert_eq!(repeated_mib(&[(1, 900, &[("a", 10)]), (1, 90, &[("a", 100)])]), 0);
+        assert_eq!(repeated_mib(&[(5, 9, &[("a", 59)]), (6, 9, &[("a", 9)])]), 0, "in parts");
         let side_by_side: [Sample<'_>; 2] =
             [(1, 100, &[("a", 50), ("b", 50)]), (1, 100, &[("a", 100), ("b", 100)])];
         assert_eq!(repeated_mib(&side_by_side), 0);
@@ -178,6 +190,7 @@ mod tests {
     #[test]
     fn a_file_that_is_read_again_counts_whoever_reads_it_and_however() {
         assert_eq!(repeated_mib(&[(1, 70, &[("a", 70)]), (2, 70, &[("a", 70)])]), 100);
+        assert_eq!(repeated_mib(&[(1, 9, &[("a", 9)]), (5, 9, &[("a", 9)])]), 100);
         assert_eq!(repeated_mib(&[(1, 70, &[("a", 0)]), (1, 200, &[("a", 0)])]), 100);
     }
 

@@ -23,6 +23,13 @@ impl Network {
         (one, other)
     }
 
+    /// A host with no cable, on which no other program has a port.
+    pub(crate) fn alone() -> Self {
+        let host = Self::new();
+        host.ip("link set lo up");
+        host
+    }
+
     /// Sockets and processes that `act` makes are on this host.
     pub(crate) fn run<T: Send>(&self, act: impl FnOnce() -> T + Send) -> T {
         let inside = || {
