@@ -100,9 +100,9 @@ impl<'a> Running<'a> {
                 let run = around.command(&[run, job].concat()).env("TMPDIR", &state).spawn();
                 agent = wait_for("the run's address", || {
                     let mut folders = fs::read_dir(&state).unwrap().flatten();
-                    let note =
-                        folders.find_map(|it| fs::read_to_string(it.path().join("address")).ok());
-                    note?.split_once(' ')?.0.parse().ok()
+                    let note = folders.find_map(|it| fs::read(it.path().join("run.json")).ok());
+                    let note: serde_json::Value = serde_json::from_slice(&note?).ok()?;
+                    note["agent"].as_str()?.parse().ok()
                 });
                 vec![(run.unwrap(), 143)]
             }
