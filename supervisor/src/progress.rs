@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Uptime;
 
+/// A pace needs this much of the work behind it. A renderer's first sample is far slower than the rest.
+const MIN_MEASURED: f64 = 0.01;
+
 /// What a command's output last said of its work.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
@@ -53,7 +56,8 @@ impl Progress {
         };
         // Once the estimate has run out, the time since the latest count is part of the pace.
         let left = left_at(latest.at)?.checked_sub(now.since(latest.at));
-        left.or_else(|| left_at(now)).filter(|_| latest.done < 1.0)
+        left.or_else(|| left_at(now))
+            .filter(|_| latest.done < 1.0 && latest.done - first.done >= MIN_MEASURED)
     }
 }
 
@@ -69,6 +73,7 @@ mod tests {
 
         let loaded = Progress::after(None, 0.25, at(600));
         assert_eq!(left(loaded, 601), None);
+        assert_eq!(left(Progress::after(Some(loaded), 0.251, at(601)), 601), None);
         let half = Progress::after(Some(loaded), 0.5, at(610));
         assert_eq!([610, 615, 700].map(|now| left(half, now)), [Some(20), Some(15), Some(200)]);
         assert_eq!(left(Progress::after(Some(half), 1.0, at(630)), 631), None);
