@@ -83,8 +83,8 @@ def test_the_example_outlasts_an_agent_that_is_killed_in_mid_run(tmp_path, addre
     assert ask("status")["undelivered_reports"] == 0
 
 
-def test_the_stub_has_reflection(address, start):
-    start(BINARY, "stub", "--listen", address)
+def test_the_stub_has_reflection(address, start, tmp_path):
+    start(BINARY, "stub", "--listen", address, "--state-dir", str(tmp_path / "stub"))
     with grpc.insecure_channel(address) as channel:
         grpc.channel_ready_future(channel).result(timeout=60)
         database = ProtoReflectionDescriptorDatabase(channel)

@@ -92,7 +92,8 @@ as_artist() {
 
 start_stub() {
   : >$farm/stub.log
-  $head stub >>$farm/stub.log 2>&1 &
+  # Each begins with no jobs, so that none from before a reboot goes on.
+  $head stub --state-dir "$(mktemp -d)" >>$farm/stub.log 2>&1 &
   check "the stub listens" eventually grep 'is waiting for' $farm/stub.log
 }
 
@@ -215,7 +216,7 @@ containing() {
   check "a frame runs as its user" same "$(stat -c %U "/proc/$pid")" artist
   check "a frame is in the frames' unit" in_frames_unit "$pid"
   check "so is a keeper" in_frames_unit "$keeper"
-  check "a frame has its own task limit, and no other" says '^[0-9]{4,5} max$' task_limits "$pid"
+  check "a frame has its own task limit, and no other" says '^[0-9]{3,5} max$' task_limits "$pid"
   [ "$hierarchy" = v1 ] || check "a frame has the CPU weight of its cores" same "$(cpu_weight "$pid")" 25
   check "a frame has RQD's limit on open files" says 'open files +500000 ' cat "/proc/$pid/limits"
   check "a frame has no protection from the OOM killer" test "$(<"/proc/$pid/oom_score_adj")" -ge 0
@@ -521,7 +522,7 @@ after_the_reboot() {
   check "the drain has lasted" says 'drained: a test' framewarden status
   check "it ends" framewarden undrain
   back_to_work shut-down
-  # Stopped gently, the stub would cancel its frame.
+  # Stopped gently, `submit` would cancel its frame.
   # shellcheck disable=SC2046 # One word for each job.
   { kill -KILL $(jobs -p); wait; } 2>/dev/null
   boot_into after_the_shutdown systemctl reboot

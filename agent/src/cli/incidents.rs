@@ -1,5 +1,7 @@
 //! A job's failures and retries, and what was done to its frames, each kind told once.
 
+use std::collections::BTreeSet;
+
 use framewarden_proto::v1::{AttemptEnded, Process, attempt_ended::Verdict};
 use framewarden_supervisor::Bytes;
 
@@ -18,6 +20,7 @@ struct Kind {
     first: AttemptEnded,
     /// The frames of the later ones.
     others: Vec<i32>,
+    agents: BTreeSet<String>,
     attempts: usize,
 }
 
@@ -41,10 +44,13 @@ impl Incidents {
     /// Returns how many attempts of its kind there have been.
     pub(super) fn add(&mut self, end: &AttemptEnded) -> usize {
         let likeness = stub::likeness(end);
-        let is_same =
-            |kind: &&mut Kind| kind.likeness == likeness && kind.first.verdict == end.verdict;
+        let is_same = |Kind { first, likeness: known, .. }: &&mut Kind| {
+            *known == likeness && first.verdict == end.verdict
+        };
         let Some(kind) = self.kinds.iter_mut().find(is_same) else {
-            let kind = Kind { likeness, first: end.clone(), others: Vec::new(), attempts: 1 };
+            let agents = [end.agent.clone()].into();
+            let kind =
+                Kind { likeness, first: end.clone(), others: Vec::new(), agents, attempts: 1 };
             if self.kinds.len() < MAX_KINDS {
                 self.kinds.push(kind);
             } else {
@@ -52,7 +58,10 @@ impl Incidents {
             }
             return 1;
         };
-        kind.others.extend(frames_of(end));
+        kind.others.extend(end.at_frame.map_or_else(|| frames_of(end), |frame| vec![frame]));
+        if kind.agents.len() < MAX_KINDS {
+            kind.agents.insert(end.agent.clone());
+        }
         kind.attempts += 1;
         kind.attempts
     }
@@ -77,12 +86,12 @@ impl Incidents {
     }
 
     /// The output goes with the last paragraph that it fits, which is nearest to the prompt.
-    pub(super) fn paragraphs(&self) -> impl Iterator<Item = String> {
+    pub(super) fn paragraphs(&self, names_hosts: bool) -> impl Iterator<Item = String> {
         let untold = format!("Failed in other ways: {}.", text::count(self.untold, "attempt"));
-        let told = self.kinds.iter().enumerate().map(|(at, kind)| {
+        let told = self.kinds.iter().enumerate().map(move |(at, kind)| {
             let is_last =
                 !self.kinds.iter().skip(at + 1).any(|later| later.likeness == kind.likeness);
-            kind.paragraph(is_last)
+            kind.paragraph(is_last, names_hosts)
         });
         told.chain((self.untold > 0).then_some(untold)).chain(self.remarks())
     }
@@ -101,10 +110,12 @@ impl Incidents {
 }
 
 impl Kind {
-    fn paragraph(&self, with_output: bool) -> String {
+    fn paragraph(&self, with_output: bool, names_host: bool) -> String {
         let AttemptEnded { evidence, log_path, last_output, .. } = &self.first;
+        let agents = Vec::from_iter(self.agents.iter().map(String::as_str)).join(", ");
         let mut lines = vec![headline(&self.first)];
         lines.extend((!evidence.is_empty()).then(|| format!("  why: {evidence}")));
+        lines.extend(names_host.then(|| format!("  host: {agents}")));
         lines.push(format!("  log: {log_path}"));
         lines.extend(last_output.iter().filter(|_| with_output).map(|line| format!("  | {line}")));
         let others = range(&self.others);
@@ -141,7 +152,9 @@ pub(super) fn headline(end: &AttemptEnded) -> String {
     let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
     let exit = ExitReport { status: end.exit_status, signal: end.exit_signal };
     let (time, peak) = (text::seconds(end.seconds), Bytes::from_kib(end.max_rss_kib));
-    let (frames, attempt) = (title(&end.frames), end.attempt);
+    let of_chunk = |frame| format!("frame {frame} (of {})", end.frames);
+    let (frames, attempt) =
+        (end.at_frame.map_or_else(|| title(&end.frames), of_chunk), end.attempt);
     printable(&format!(
         "{frames}, attempt {attempt}: {exit}{cause} after {time}, peak {peak}; {next}"
     ))
@@ -160,7 +173,7 @@ mod tests {
             let frames = frame.to_string();
             incidents.add_remarks(&AttemptEnded { frames, notes, ..<_>::default() });
         }
-        let told: String = incidents.paragraphs().collect();
+        let told: String = incidents.paragraphs(false).collect();
         let lines: Vec<_> = told.lines().collect();
         assert_eq!(lines[0], "frames 1-10000: removed /dev/shm/cache1");
         assert_eq!(lines[MAX_KINDS..], ["The logs and --json have 9981 other notes."]);

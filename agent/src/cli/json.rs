@@ -257,6 +257,8 @@ pub(super) fn attempt(end: &v1::AttemptEnded) -> Value {
         "log_error": set(&end.log_error),
         "leftovers": processes(&end.leftovers),
         "notes": end.notes,
+        "frames_passed": set(&end.frames_passed),
+        "at_frame": end.at_frame,
     })
 }
 
@@ -271,5 +273,7 @@ pub(super) fn job(job: &v1::JobSummary) -> Value {
         "running": tally.running,
         "succeeded": tally.succeeded,
         "failed": tally.failed,
+        "is_cancelled": job.is_cancelled,
+        "waiting": set(&job.waiting),
     })
 }

@@ -18,6 +18,7 @@ mod output;
 mod pause;
 mod progress;
 mod rates;
+mod reconnect;
 mod report;
 mod reservations;
 mod run;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use framewarden_proto::v1::{
     AttemptEnded, JobEnded, SubmitJobResponse, Tally, submit_job_response::Event,
 };
+use framewarden_supervisor::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{
@@ -25,6 +26,8 @@ const MAX_ALIKE_LINES: usize = 5;
 
 pub(super) struct Report {
     json: bool,
+    /// Not where there is only this machine.
+    pub(super) names_hosts: bool,
     /// Hidden unless standard error is a terminal.
     bar: ProgressBar,
     began: Instant,
@@ -44,6 +47,7 @@ impl Report {
             ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         Self {
             json,
+            names_hosts: true,
             bar,
             began: Instant::now(),
             tally: Tally::default(),
@@ -55,6 +59,9 @@ impl Report {
     }
 
     pub(super) fn show(&mut self, message: SubmitJobResponse) {
+        if let Some(Event::Note(note)) = &message.event {
+            return self.note(&printable(note));
+        }
         // Only once the job is accepted, since nothing clears the bar for an error.
         if self.tally.total == 0 && !self.bar.is_hidden() {
             self.bar.enable_steady_tick(Duration::from_secs(1));
@@ -73,8 +80,7 @@ impl Report {
                     printable(&lost.reason)
                 ));
             }
-            Some(Event::Note(note)) => self.note(&printable(&note)),
-            None => {}
+            Some(Event::Note(_)) | None => {}
         }
     }
 
@@ -97,6 +103,7 @@ impl Report {
         }
         self.incidents.add_remarks(end);
         let is_news = match end.verdict {
+            Some(_) if end.was_stopped => false,
             Some(_) => self.incidents.add(end) <= MAX_ALIKE_LINES,
             None => end.attempt > 1 || self.bar.is_hidden(),
         };
@@ -106,9 +113,12 @@ impl Report {
     }
 
     /// Returns whether every frame has succeeded.
-    pub(super) fn summarise(&mut self, can_resume: bool) -> Result<bool> {
+    pub(super) fn summarise(&mut self) -> Result<bool> {
         self.clear();
         let Tally { total, succeeded, failed, retried, .. } = self.tally;
+        if total == 0 {
+            return Ok(true);
+        }
         let mut summary = format!("{succeeded} of {} succeeded", count(total as usize, "frame"));
         let unfinished = total.saturating_sub(succeeded).saturating_sub(failed);
         for (number, what) in [(failed, "failed"), (unfinished, "unfinished"), (retried, "retried")]
@@ -117,20 +127,28 @@ impl Report {
                 summary += &format!(", {number} {what}");
             }
         }
-        summary += &format!(", in {}.", text::duration(self.began.elapsed()));
-        if let Some(JobEnded { frames_left, usage, log_dir }) = &self.ending {
+        let seconds =
+            self.ending.as_ref().map_or(self.began.elapsed().as_secs_f64(), |it| it.seconds);
+        summary += &format!(", in {}.", text::seconds(seconds));
+        if let Some(ending @ JobEnded { frames_left, usage, log_dir, can_resume, .. }) =
+            &self.ending
+        {
             summary += &format!(" Logs: {}", printable(log_dir));
+            summary.extend(memory(ending).map(|line| format!("\n{line}")));
             let advice = show::advice(&Advice::new(&usage.unwrap_or_default()));
             if !advice.is_empty() {
                 summary += &format!("\nNext time, ask for {advice}.");
             }
             if !frames_left.is_empty() {
-                let hint = if can_resume { " (--resume runs these)" } else { "" };
+                let hint = if *can_resume { " (--resume runs these)" } else { "" };
                 summary += &format!("\nLeft: {}{hint}", printable(frames_left));
             }
         }
-        let parts =
-            self.incidents.paragraphs().chain(self.given_up.iter().cloned()).chain([summary]);
+        let parts = self
+            .incidents
+            .paragraphs(self.names_hosts)
+            .chain(self.given_up.iter().cloned())
+            .chain([summary]);
         let text: String = parts.map(|part| format!("\n{part}\n")).collect();
         // With --json, standard output has nothing else on it.
         if self.json {
@@ -141,4 +159,19 @@ impl Report {
         let printed = self.unwritten.take().map_or(Ok(succeeded == total), Err);
         printed.context("cannot write to standard output, so what it has is incomplete")
     }
+}
+
+/// What was forecast, and whether memory held the job up.
+fn memory(JobEnded { forecast_kib, memory_wait_seconds, usage, .. }: &JobEnded) -> Option<String> {
+    let forecast = forecast_kib.filter(|kib| *kib > 0).map(|kib| {
+        let largest = Bytes::from_kib(usage.unwrap_or_default().max_peak_kib);
+        format!(
+            "A frame is forecast to need {}, and the largest took {largest}.",
+            Bytes::from_kib(kib)
+        )
+    });
+    let wait = (*memory_wait_seconds >= 1.0).then(|| {
+        format!("Frames waited for memory during {}.", text::seconds(*memory_wait_seconds))
+    });
+    forecast.into_iter().chain(wait).reduce(|one, other| format!("{one} {other}"))
 }

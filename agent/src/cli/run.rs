@@ -14,10 +14,10 @@ use super::{executor, progress::Progress, runs};
 use crate::{
     api,
     config::{Containment, RunAs, Settings, SharedMemory, containers, values},
-    net::{Address, Allowed, Dialer, Listener, Tls},
+    net::{Address, Listener, Tls},
     platform, runtime,
     serve::Server,
-    stub::{Job, JobArgs, Stub},
+    stub::{Job, JobArgs, Options, Stub},
     text,
     units::Cores,
 };
@@ -87,11 +87,10 @@ struct HostArgs {
 pub(super) fn main(args: Args) -> Result<u8> {
     let _log = super::start_logging(tracing::Level::ERROR)?;
     runtime::exit_on_panic();
-    let mut job = args.job.into_job(args.file.as_deref())?;
+    let job = args.job.into_job(args.file.as_deref(), args.resume)?;
     check(&job)?;
-    let Some(mut progress) = Progress::of_new_job(&mut job, args.resume, args.json)? else {
-        return Ok(0);
-    };
+    let mut progress = Progress::of_new_job(&job, args.json)?;
+    progress.name_no_hosts();
     let state = runs::StateDir::new()?;
 
     let mut kept = None;
@@ -119,7 +118,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
         tokio::spawn(super::suspend::pause_on_ctrl_z(agent.clone())?);
         tokio::spawn(progress.warn_later(neighbours(state.path().into())));
         tokio::spawn(server.run(std::future::pending::<()>()));
-        let stub = Stub::start(listener, Dialer::default(), Allowed::default(), 1, 1)?;
+        let stub = Stub::start(listener, Options { epoch: 1, agents: 1, ..Options::default() })?;
         let overdue = async {
             first_signal.next().await;
             tokio::time::sleep(args.host.kill_grace.saturating_add(KILL_WAIT)).await;
@@ -195,7 +194,7 @@ fn check(job: &Job) -> Result<()> {
     let directory = &job.directory;
     let logs = &job.log_dir;
     ensure!(
-        job.user == own || cfg!(windows) && job.user.eq_ignore_ascii_case(&own),
+        job.is_own(),
         "`run` runs frames as {own}, and the job names user {}; remove `user`",
         job.user
     );

@@ -9,7 +9,8 @@ use super::{StopSignals, executor, progress::Progress};
 use crate::{
     config::SCHEDULER_PORT,
     net::{Address, Allowed, Dialer, Listener, Tls},
-    stub::{Job, JobArgs, Stub},
+    platform,
+    stub::{Job, JobArgs, Options, Store, Stub},
     text,
     units::epoch_millis,
 };
@@ -28,6 +29,10 @@ pub(super) struct Args {
     /// How many agents to wait for before starting
     #[arg(long, value_name = "N", default_value_t = 1)]
     agents: usize,
+
+    /// Where submitted jobs are kept, for the next start [default: one for this user and address]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["file", "command"])]
+    state_dir: Option<PathBuf>,
 
     /// Agents obey the scheduler with the highest [default: the time in milliseconds]
     #[arg(long, value_name = "N")]
@@ -56,37 +61,50 @@ pub(super) fn main(args: Args) -> Result<u8> {
         let _log = super::start_logging(Level::INFO)?;
         return super::block_on(async {
             let mut stop = executor::catch_stop()?;
-            let stub = args.start(|waiting| tracing::info!("{waiting}")).await?;
+            let mut stub = args.start(true, |waiting| tracing::info!("{waiting}")).await?;
             stop.next().await;
-            stub.cancel_all();
-            close(stub, &mut stop).await;
+            tracing::info!(
+                "stopping; frames run on, and jobs go on when the stub is started again"
+            );
+            stub.close().await;
             Ok(0)
         });
     }
-    let mut job = args.job.clone().into_job(args.file.as_deref())?;
-    let Some(mut progress) = Progress::of_new_job(&mut job, args.resume, args.json)? else {
-        return Ok(0);
-    };
+    let job = args.job.clone().into_job(args.file.as_deref(), args.resume)?;
+    let mut progress = Progress::of_new_job(&job, args.json)?;
     // The job's own progress says the rest.
     let _log = super::start_logging(Level::WARN)?;
     let followed = super::block_on(async {
         let mut stop = executor::catch_stop()?;
-        let stub = args.start(|waiting| progress.note(waiting)).await?;
+        let stub = args.start(false, |waiting| progress.note(waiting)).await?;
         run_job(stub, job, &mut progress, &mut stop).await
     });
     progress.finish(followed)
 }
 
 impl Args {
-    async fn start(self, say: impl FnOnce(String)) -> Result<Stub> {
+    async fn start(self, keeps_jobs: bool, say: impl FnOnce(String)) -> Result<Stub> {
         let listener = Listener::bind(&self.listen, &self.tls).await?;
         let address = listener.local_addr()?;
+        // By its address, since that is how agents and submitters tell one stub from another.
+        let own_dir = format!("{}_{}", address.ip(), address.port()).replace(':', "-");
+        let own_dir =
+            platform::default_state_dir().with_file_name("framewarden-stub").join(own_dir);
+        let state_dir = self.state_dir.unwrap_or(own_dir);
+        let options = Options {
+            dialer: Dialer::new(&self.tls.client)?,
+            allowed: self.allowed,
+            epoch: self.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs()),
+            agents: self.agents,
+            store: keeps_jobs.then(|| Store::open(&state_dir)).transpose()?,
+        };
+        tracing::info!("keeping jobs in {}", state_dir.display());
+        let stub = Stub::start(listener, options)?;
         let agents = text::count(self.agents.max(1), "agent");
         say(format!(
             "The stub is waiting for {agents}; start each with `framewarden serve --scheduler {address}`."
         ));
-        let epoch = self.epoch.unwrap_or(epoch_millis(SystemTime::now()).unsigned_abs());
-        Stub::start(listener, Dialer::new(&self.tls.client)?, self.allowed, epoch, self.agents)
+        Ok(stub)
     }
 }
 
@@ -98,11 +116,6 @@ pub(super) async fn run_job(
     progress: &mut Progress,
     stop: &mut StopSignals,
 ) -> Result<Option<u8>> {
-    // Before any frame can overwrite a file that the journal says is whole.
-    tokio::select! {
-        () = progress.begin_journal() => {}
-        () = stop.next() => return Ok(stop.exit_code()),
-    }
     let code = progress.follow(stub.submit(job), stop, Some(&|| stub.cancel_all())).await?;
     if !stop.is_repeated() {
         close(stub, stop).await;

@@ -1,22 +1,30 @@
 //! `framewarden submit`, `jobs`, `follow` and `cancel`
 
-use std::{path::PathBuf, pin::pin};
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use framewarden_proto::v1::{
     CancelJobRequest, FollowJobRequest, ListJobsRequest, SubmitJobRequest, SubmitJobResponse,
-    stub_client::StubClient,
+    stub_client::StubClient, submit_job_response::Event,
 };
-use tokio_stream::{Stream, StreamExt};
-use tonic::{Response, Status, Streaming};
+use futures_util::{StreamExt, stream};
+use tokio::sync::watch;
+use tonic::transport::Channel;
 
-use super::{block_on, connection::Peer, executor, json, print, progress::Progress, show};
+use super::{
+    block_on,
+    connection::Peer,
+    executor, json, print,
+    progress::Progress,
+    reconnect::{self, with_first},
+    show,
+};
 use crate::{
     config::SCHEDULER_PORT,
-    net::{Address, Answer, ClientTls},
+    net::{self, Address, ClientTls, Dialer},
     stub::{Job, JobArgs},
-    text::printable_json,
+    text::{printable, printable_json},
 };
 
 #[derive(Args, Clone)]
@@ -92,9 +100,9 @@ pub(super) struct JobsArgs {
 pub(super) fn submit(
     SubmitArgs { file, detach, resume, json, connection, job }: SubmitArgs,
 ) -> Result<u8> {
-    let mut job = job.into_job(file.as_deref())?;
+    let job = job.into_job(file.as_deref(), resume)?;
     let job_id = job.id.clone();
-    let Some(mut progress) = Progress::of_new_job(&mut job, resume, json)? else { return Ok(0) };
+    let mut progress = Progress::of_new_job(&job, json)?;
     let followed = block_on(hand_over(job, detach, &connection, &mut progress));
     if detach && matches!(followed, Ok(None)) {
         print(&job_id)?;
@@ -110,60 +118,66 @@ async fn hand_over(
     progress: &mut Progress,
 ) -> Result<Option<u8>> {
     let job_id = job.id.clone();
-    let request = SubmitJobRequest { job: Some(job.into()), detach };
+    let request = SubmitJobRequest { job: Some(job.into()), detach, after: Some(0) };
     let call = |channel| async {
-        with_first(StubClient::new(channel).submit_job(request.clone()).await?).await
+        with_first(StubClient::new(channel).submit_job(request.clone()).await).await
     };
     // Before the call, since frames may start before its answer is here.
     let mut stop = executor::catch_stop()?;
     let _killing = executor::Killing::begin();
-    let stub = connection.peer();
-    let mut answer = pin!(stub.call(call));
-    let updates = loop {
-        tokio::select! {
-            biased;
-            () = stop.next() => {}
-            updates = &mut answer => break updates?,
+    let (stub, submission) = (connection.peer(), watch::Sender::new(Some(request.clone())));
+    let channel = connection.channel()?;
+    let accepted = async {
+        let answer = stub.call(call).await?;
+        let mut updates = reconnect::for_ever(answer, channel.clone(), submission.subscribe());
+        loop {
+            match updates.next().await.context("the stub has not taken the job")? {
+                Ok(SubmitJobResponse { event: Some(Event::Note(note)), .. }) => {
+                    progress.note(printable(&note))
+                }
+                Ok(first) => return anyhow::Ok(stream::iter([Ok(first)]).chain(updates)),
+                Err(refusal) => bail!("{}", net::describe(&refusal)),
+            }
         }
-        if stop.is_repeated() {
-            return Ok(stop.exit_code());
-        }
+    };
+    let impatience = async {
+        stop.next().await;
         progress.note(format!(
             "Stopping: waiting for the stub, to cancel {job_id}. Interrupt again not to wait."
         ));
+        stop.next().await;
     };
-    // The frames may have started, so there is no use in waiting for it.
-    drop(progress.begin_journal());
-    let cancel_it =
-        || cancel(CancelArgs { job_id: job_id.clone(), connection: connection.clone() });
+    let updates = tokio::select! {
+        biased;
+        () = impatience => return Ok(stop.exit_code()),
+        updates = accepted => updates?,
+    };
+    let start_cancel = || {
+        submission.send_replace(None);
+        let (stub, request) = (channel.clone(), CancelJobRequest { job_id: job_id.clone() });
+        tokio::spawn(async move {
+            let call = || async { StubClient::new(stub.clone()).cancel_job(request.clone()).await };
+            let _ = net::until_answered(call).await;
+        });
+    };
     match (detach, stop.exit_code()) {
         (true, None) => Ok(None),
-        (true, code) => cancel_it().await.map(|_| code),
-        (false, _) => {
-            let start_cancel = || {
-                tokio::spawn(cancel_it());
-            };
-            progress.follow(updates, &mut stop, Some(&start_cancel)).await
+        (true, code) => {
+            cancel(CancelArgs { job_id, connection: connection.clone() }).await.map(|_| code)
         }
+        (false, _) => progress.follow(updates, &mut stop, Some(&start_cancel)).await,
     }
 }
 
-/// A refusal comes in place of the first message, so the call is not answered before that.
-async fn with_first(
-    mut answer: Response<Streaming<SubmitJobResponse>>,
-) -> Answer<impl Stream<Item = Result<SubmitJobResponse, Status>> + Unpin> {
-    let first = answer.get_mut().message().await?;
-    Ok(answer.map(|rest| tokio_stream::iter(first.map(Ok)).chain(rest)))
-}
-
 pub(super) fn follow(FollowArgs { job_id, json, connection }: FollowArgs) -> Result<u8> {
-    let request = FollowJobRequest { job_id };
+    let request = FollowJobRequest { job_id, after: Some(0) };
     let call = |channel| async {
-        with_first(StubClient::new(channel).follow_job(request.clone()).await?).await
+        with_first(StubClient::new(channel).follow_job(request.clone()).await).await
     };
     let mut progress = Progress::new(json)?;
     let followed = block_on(async {
-        let updates = connection.peer().call(call).await?;
+        let answer = connection.peer().call(call).await?;
+        let updates = reconnect::for_ever(answer, connection.channel()?, watch::channel(None).1);
         progress.follow(updates, &mut executor::catch_stop()?, None).await
     });
     progress.finish(followed)
@@ -189,6 +203,10 @@ pub(super) async fn cancel(CancelArgs { job_id, connection }: CancelArgs) -> Res
 }
 
 impl Connection {
+    fn channel(&self) -> Result<Channel> {
+        Ok(Dialer::new(&self.tls)?.channel(&self.stub)?)
+    }
+
     fn peer(&self) -> Peer<'_> {
         Peer {
             address: &self.stub,

@@ -11,6 +11,7 @@ use tonic::{
 use super::{Address, ClientFiles, ClientTls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const KEEPALIVE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub(crate) struct Dialer(Option<ClientTlsConfig>);
@@ -43,6 +44,9 @@ impl Dialer {
         }));
         connector.enforce_http(false);
         connector.set_nodelay(true);
+        // Or a stream would wait for ever for a machine that has lost its power.
+        connector.set_keepalive(Some(KEEPALIVE));
+        connector.set_keepalive_interval(Some(KEEPALIVE));
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         Ok(endpoint.connect_with_connector_lazy(connector))
     }

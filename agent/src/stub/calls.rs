@@ -1,6 +1,6 @@
 //! The stub's calls to agents. Each is safe to repeat, and is repeated until the agent answers.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use framewarden_proto::v1::{self, KillResult, agent_client::AgentClient, read_log_request::Start};
 use framewarden_supervisor::Lane;
@@ -8,9 +8,10 @@ use tokio::{sync::watch, time::sleep};
 use tonic::{Code, Response, transport::Channel};
 
 use super::{
+    Job,
     completion::Completion,
     event::Event,
-    outputs::Outputs,
+    outputs::{Outputs, Written},
     scheduler::{Reconcile, Reconciled},
 };
 use crate::{
@@ -82,6 +83,12 @@ pub(super) async fn reconcile(agent: Channel, address: Address, request: Reconci
     Event::Reconciled(address, answer)
 }
 
+pub(super) async fn acknowledge(agent: Channel, attempt_id: String) {
+    let request = v1::AcknowledgeRequest { attempt_id };
+    let call = || async { AgentClient::new(agent.clone()).acknowledge(request.clone()).await };
+    let _ = until_answered(call).await;
+}
+
 /// Empty if the log cannot be read: the ending is still worth telling.
 async fn last_output(agent: Channel, attempt_id: String) -> Vec<String> {
     let request = v1::ReadLogRequest {
@@ -100,31 +107,35 @@ async fn last_output(agent: Channel, attempt_id: String) -> Vec<String> {
     framelog::last_output(&String::from_utf8_lossy(&end))
 }
 
-/// Looks into an ending, at the files that it should have written and at its log.
+/// Looks into an ending, at the files that it should have written and at its attempt's log.
 pub(super) async fn examine(
-    agent: Channel,
-    frame: v1::Frame,
-    outputs: Option<Outputs>,
+    mut completion: Completion,
+    attempt: Option<(Channel, String)>,
+    outputs: Option<(Outputs, Arc<Job>)>,
     mut is_cancelled: watch::Receiver<bool>,
 ) -> Completion {
-    let attempt_id = frame.attempt_id.clone();
-    let mut completion = Completion::of(frame);
-    if let Some(outputs) = outputs.filter(|_| completion.exit().is_success()) {
+    if let Some((outputs, job)) = outputs {
+        let is_success = completion.exit().is_success();
+        let look = move || match is_success {
+            true => outputs.after_success(&job),
+            false => outputs.after_failure(&job),
+        };
         let give_up = async {
             let _ = is_cancelled.wait_for(|is_cancelled| *is_cancelled).await;
             sleep(CANCELLED_WAIT).await;
+            let fault =
+                is_success.then(|| "its files could not be checked: their folder hangs".into());
+            Written { fault, ..Written::default() }
         };
-        let fault = tokio::select! {
-            fault = on_a_share(move || outputs.fault()) => fault,
-            () = give_up => Some("its files could not be checked: their folder hangs".into()),
-        };
-        if let Some(fault) = fault {
-            completion = completion.without_output(fault);
-        }
+        completion = completion.with_files(tokio::select! {
+            written = on_a_share(look) => written,
+            written = give_up => written,
+        });
     }
     // A memory kill is explained by its evidence, and not by what was being printed.
     let exit = completion.exit();
-    if !exit.is_success() && !exit.is_memory_failure() && !*is_cancelled.borrow() {
+    let is_unexplained = !exit.is_success() && !exit.is_memory_failure() && !*is_cancelled.borrow();
+    if let Some((agent, attempt_id)) = attempt.filter(|_| is_unexplained) {
         tokio::select! {
             lines = last_output(agent, attempt_id) => completion.told.last_output = lines,
             _ = is_cancelled.changed() => {}

@@ -2,6 +2,7 @@
 
 use framewarden_proto::v1::{self, KillCause};
 
+use super::outputs::Written;
 use crate::{
     api::{names, usage},
     model::ExitReport,
@@ -14,9 +15,10 @@ const STATUSES_BY_HAND: [i32; 2] = [128 + 2, 128 + 15];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Completion {
-    /// What the job's followers are told. The queue adds the frames and its verdict.
+    /// What the job's followers are told. Its task adds the frames and its verdict.
     pub(super) told: v1::AttemptEnded,
     pub(super) totals: v1::UsageTotals,
+    pub(super) written: Written,
     pub(super) has_timed_out: bool,
     pub(super) was_killed_by_hand: bool,
     /// It could not be started, through no fault of its own.
@@ -32,6 +34,7 @@ impl Completion {
         let cause = frame.cause.unwrap_or_default();
         Self {
             totals,
+            written: Written::default(),
             was_killed_by_hand: match kind {
                 Some(kind) => kind == KillCause::UserRequest,
                 None => {
@@ -71,10 +74,13 @@ impl Completion {
         Self::default().with(ExitReport::LOST, names::cause(KillCause::Lost), why.into())
     }
 
-    pub(super) fn without_output(mut self, evidence: String) -> Self {
+    pub(super) fn with_files(mut self, written: Written) -> Self {
+        let fault = written.fault.clone();
+        self.written = written;
+        let Some(fault) = fault else { return self };
         // Its peak says nothing of what a render needs.
         self.totals = v1::UsageTotals { attempts: 1, ..<_>::default() };
-        self.with(ExitReport { status: 1, signal: 0 }, "output_missing".into(), evidence)
+        self.with(ExitReport { status: 1, signal: 0 }, "output_missing".into(), fault)
     }
 
     fn with(self, exit: ExitReport, cause: String, evidence: String) -> Self {

@@ -19,6 +19,8 @@ pub(crate) enum InvalidJob {
     Command,
     #[error("a job needs an id of letters, digits and dashes")]
     Id,
+    #[error("a job's fingerprint has up to 32 letters and digits")]
+    Fingerprint,
     #[error("a chunk has {MAX_CHUNK} frames at most")]
     Chunk,
     #[error("{0}")]
@@ -34,6 +36,8 @@ impl From<Job> for v1::Job {
         Self {
             id: job.id,
             name: job.name,
+            fingerprint: job.fingerprint,
+            resume: job.resumes,
             command: job.command,
             frames: job.frames.text,
             skip: job.skip.map(|skip| skip.text).unwrap_or_default(),
@@ -61,10 +65,18 @@ impl TryFrom<v1::Job> for Job {
         if job.command.is_empty() || job.command.concat().contains('\0') {
             return Err(InvalidJob::Command);
         }
+        if job.fingerprint.len() > 32 || !job.fingerprint.chars().all(|c| c.is_ascii_alphanumeric())
+        {
+            return Err(InvalidJob::Fingerprint);
+        }
+        let job_name = name(&job.name).map_err(InvalidJob::Name)?;
         let time = |millis| (millis > 0).then(|| Duration::from_millis(millis));
         Ok(Self {
             id: name(&job.id).map_err(|_| InvalidJob::Id)?,
-            name: name(&job.name).map_err(InvalidJob::Name)?,
+            log_name: job_name.clone(),
+            name: job_name,
+            fingerprint: job.fingerprint,
+            resumes: job.resume,
             command: job.command,
             frames: job.frames.parse()?,
             skip: (!job.skip.is_empty()).then(|| job.skip.parse()).transpose()?,

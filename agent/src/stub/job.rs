@@ -3,9 +3,11 @@
 use std::{
     collections::{BTreeMap, HashSet},
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
+
+use framewarden_supervisor::{Account, Bytes};
 
 use super::{range::FrameRange, tokens};
 use crate::{model::Resources, opencue};
@@ -16,6 +18,12 @@ pub(super) const MAX_CHUNK: u32 = 10_000;
 pub(crate) struct Job {
     pub(crate) id: String,
     pub(crate) name: String,
+    /// What its logs' names begin with. It is `name`, unless a rival had that.
+    pub(super) log_name: String,
+    /// Equal for jobs that make the same images. Empty if its submitter has not said.
+    pub(super) fingerprint: String,
+    /// It skips the frames that such a job has passed.
+    pub(crate) resumes: bool,
     pub(super) command: Vec<String>,
     pub(super) frames: FrameRange,
     /// Those that passed in an earlier run.
@@ -23,7 +31,7 @@ pub(crate) struct Job {
     pub(super) chunk: u32,
     /// The file that each frame must write, with tokens.
     pub(super) output: Option<String>,
-    /// For each frame. No memory means no limit.
+    /// For each frame. No memory means a forecast, and no limit.
     pub(super) needs: Resources,
     pub(super) is_threadable: bool,
     pub(super) retries: u32,
@@ -44,13 +52,30 @@ impl Job {
         self.frames.numbers.iter().filter(|number| !skip.contains(number)).copied().collect()
     }
 
-    /// The first of `frames` that one command is given. One that knows only a chunk's ends would
-    /// render what lies in a gap, so its chunk ends there.
-    pub(super) fn next_chunk<'a>(&self, frames: &'a [i32]) -> &'a [i32] {
-        let most = frames.chunks(self.chunk.max(1) as usize).next().unwrap_or_default();
-        let spans_gaps = tokens::has_any(&self.command, &[tokens::SPEC]);
-        let mut runs = most.chunk_by(|a, b| spans_gaps || a.checked_add(1) == Some(*b));
-        runs.next().unwrap_or_default()
+    pub(super) fn is_forecast(&self) -> bool {
+        self.needs.memory == Bytes::ZERO
+    }
+
+    /// Whether it belongs to the account that runs the stub.
+    pub(crate) fn is_own(&self) -> bool {
+        static OWN: LazyLock<String> = LazyLock::new(|| Account::current().name);
+        self.user == *OWN || cfg!(windows) && self.user.eq_ignore_ascii_case(&OWN)
+    }
+
+    /// Divides `frames` among commands. One that knows only a chunk's ends would render what lies
+    /// in a gap, so its chunk ends there.
+    pub(super) fn chunks<'a>(
+        &self,
+        mut frames: &'a [i32],
+    ) -> impl Iterator<Item = &'a [i32]> + use<'a> {
+        let (size, spans_gaps) =
+            (self.chunk.max(1), tokens::has_any(&self.command, &[tokens::SPEC]));
+        std::iter::from_fn(move || {
+            let most = frames.chunks(size as usize).next()?;
+            let chunk = most.chunk_by(|a, b| spans_gaps || a.checked_add(1) == Some(*b)).next()?;
+            frames = frames.get(chunk.len()..)?;
+            Some(chunk)
+        })
     }
 
     /// How many frame numbers it keeps in memory, and how many bytes of text.
@@ -66,7 +91,7 @@ impl Job {
     }
 
     pub(super) fn log_path(&self, number: i32) -> PathBuf {
-        opencue::log_path(&self.log_dir, &self.name, &tokens::frame_name(number))
+        opencue::log_path(&self.log_dir, &self.log_name, &tokens::frame_name(number))
     }
 
     pub(super) fn output_path(&self, number: i32) -> Option<PathBuf> {

@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, ArgAction, Args, Command, ValueHint, builder::BoolishValueParser};
 use framewarden_supervisor::{Account, Bytes};
+use uuid::Uuid;
 
 use super::{
     job::{Job, MAX_CHUNK, is_name_character, name},
@@ -28,7 +29,7 @@ pub(crate) struct JobArgs {
     #[arg(long, value_name = "RANGE", default_value = "1", allow_hyphen_values = true)]
     frames: FrameRange,
 
-    /// Each frame's memory limit, which doubles for a frame that outgrows it [default: none]
+    /// Each frame's memory limit, which doubles if it is outgrown [default: none, and a forecast]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<Bytes>,
 
@@ -121,7 +122,7 @@ impl JobArgs {
         self.env.splice(..0, of_file);
     }
 
-    pub(crate) fn into_job(self, file: Option<&Path>) -> Result<Job> {
+    pub(crate) fn into_job(self, file: Option<&Path>, resumes: bool) -> Result<Job> {
         let Some(program) = self.command.first().filter(|first| !first.trim().is_empty()) else {
             bail!("the job has no command; give one after `--`, or as `command` in a job file");
         };
@@ -153,8 +154,11 @@ impl JobArgs {
             env.entry(variable.into()).or_insert(env::var(variable).unwrap_or(default.into()));
         }
         Ok(Job {
-            id: uuid::Uuid::new_v4().to_string(),
+            id: Uuid::new_v4().to_string(),
+            log_name: name.clone(),
             name,
+            fingerprint: fingerprint(&self.command, &directory, &env, self.image.as_deref()),
+            resumes,
             log_dir: absolute(&self.log_dir)?,
             directory,
             skip: None,
@@ -177,6 +181,22 @@ impl JobArgs {
             user: self.user.unwrap_or_else(|| Account::current().name),
         })
     }
+}
+
+/// A hash of all that makes the images.
+fn fingerprint(
+    command: &[String],
+    directory: &str,
+    variables: &BTreeMap<String, String>,
+    image: Option<&str>,
+) -> String {
+    let text = command.join(" ");
+    let words =
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    // Shell text may take its scene from the caller's variables.
+    let named: Vec<_> = words.filter_map(|name| env::var(name).ok()).collect();
+    let what = serde_json::json!([command, directory, variables, image, named]).to_string();
+    format!("{:016x}", Uuid::new_v5(&Uuid::NAMESPACE_OID, what.as_bytes()).as_u64_pair().0)
 }
 
 /// Relative to where the frames start, as the command's own paths are.
@@ -236,7 +256,10 @@ impl Job {
     pub(super) fn from_flags(flags: &[&str]) -> Self {
         use clap::FromArgMatches;
         let command = JobArgs::augment_args(Command::new("run").no_binary_name(true));
-        JobArgs::from_arg_matches(&command.get_matches_from(flags)).unwrap().into_job(None).unwrap()
+        JobArgs::from_arg_matches(&command.get_matches_from(flags))
+            .unwrap()
+            .into_job(None, false)
+            .unwrap()
     }
 }
 

@@ -1,4 +1,4 @@
-//! One job's frames: which run next, and what becomes of each attempt.
+//! One job's frames: which run next, and what has become of the others.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -7,70 +7,35 @@ use std::{
 
 use framewarden_proto::v1::{
     self, Tally,
-    attempt_ended::Verdict::{self, Failure, RetryMemoryKib},
+    attempt_ended::Verdict::{Failure, RetryMemoryKib},
 };
 use framewarden_supervisor::Bytes;
-use uuid::Uuid;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Job,
-    completion::{Completion, likeness},
+    completion::likeness,
     range::describe,
     suspects::Suspects,
+    task::{Candidate, Judgement, Task},
 };
 use crate::{
     api::usage::{Advice, add_totals},
-    model::Resources,
-    model::memory::claim,
+    model::{Resources, memory::forecast::Forecast},
     net::Address,
     text::excerpt,
 };
 
-/// A frame that keeps losing its host or its keeper is not retried for ever.
-const MAX_FREE_RETRIES: u32 = 10;
 /// A job stops when so many of its commands have failed for good in the same way, and none has passed.
 const FIRST_FAILURES: u32 = 5;
 const MAX_RANGE_BYTES: usize = 4000;
-/// With the memory that it had.
-const RETRY: Verdict = RetryMemoryKib(0);
 
-/// The frames of one command, and its history.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Task {
-    pub(super) chunk: Vec<i32>,
-    pub(super) frame_id: String,
-    /// What it gets, if the job's is less, since it was killed for memory.
-    memory: Bytes,
-    /// How many attempts have ended.
-    attempts: u32,
-    failures: u32,
-    free_retries: u32,
-    /// How many of its failures may have been their host's.
-    blamed: u32,
-    /// Hosts where it failed, or could not be started.
-    avoid: Vec<Address>,
-}
-
-impl Task {
-    pub(super) fn first(&self) -> i32 {
-        self.chunk.first().copied().unwrap_or_default()
-    }
-}
-
-/// What [`Queue::judge`] needs to know of an attempt besides how it ended.
-pub(super) struct Circumstances<'a> {
-    pub(super) host: &'a Address,
-    /// What the attempt had reserved.
-    pub(super) memory: Bytes,
-    pub(super) hosts: Vec<Candidate<'a>>,
-}
-
-/// A host that could run the job with some amount of memory.
-pub(super) struct Candidate<'a> {
-    pub(super) address: &'a Address,
-    pub(super) memory: Bytes,
-    /// Whether it takes frames, or soon will.
-    pub(super) is_available: bool,
+/// What a job's attempts have shown, in this run and in those that it goes on from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Learned {
+    pub(super) forecast: Forecast,
+    pub(super) usage: v1::UsageTotals,
 }
 
 /// How the tasks that have failed for good compare.
@@ -87,31 +52,41 @@ pub(super) struct Queue {
     pub(super) is_cancelled: bool,
     pub(super) tally: Tally,
     pub(super) suspects: Suspects,
+    pub(super) learned: Learned,
+    /// Frames whose files may have been cut short.
+    pub(super) doubtful: HashSet<i32>,
     frames: Arc<[i32]>,
     /// How many of `frames` have left for a task.
     taken: usize,
-    retries: VecDeque<Task>,
+    /// The tasks that have come back, or were split off.
+    pub(super) retries: VecDeque<Task>,
     passed: HashSet<i32>,
     failures: Failures,
-    usage: v1::UsageTotals,
 }
 
 impl Queue {
-    pub(super) fn new(job: Job) -> Self {
+    pub(super) fn new(job: Arc<Job>, learned: Learned, doubtful: HashSet<i32>) -> Self {
         let frames = job.frames_to_run();
         Self {
             needs: job.needs,
-            job: job.into(),
+            job,
             is_cancelled: false,
             tally: Tally { total: size(&frames), ..Tally::default() },
             suspects: Suspects::default(),
+            learned,
+            doubtful,
             frames,
             taken: 0,
             retries: VecDeque::new(),
             passed: HashSet::new(),
             failures: Failures::None,
-            usage: v1::UsageTotals::default(),
         }
+    }
+
+    /// For a job that is read back: only frames that are none of these, and wait in no task, are new.
+    pub(super) fn keep_new_frames(&mut self, mut others: HashSet<i32>) {
+        others.extend(self.retries.iter().flat_map(|task| &task.chunk).chain(&self.passed));
+        self.frames = self.frames.iter().copied().filter(|n| !others.contains(n)).collect();
     }
 
     pub(super) fn needs(&self) -> Resources {
@@ -123,7 +98,17 @@ impl Queue {
     }
 
     pub(super) fn has_waiting(&self) -> bool {
-        !self.is_cancelled && (!self.retries.is_empty() || self.has_new() && !self.is_hopeless())
+        let has_any = match self.is_hopeless() {
+            true => self.retries.iter().any(|task| task.attempts > 0),
+            false => self.has_new() || !self.retries.is_empty(),
+        };
+        has_any && !self.is_cancelled
+    }
+
+    /// How many frames have yet to be booked.
+    pub(super) fn waiting(&self) -> u32 {
+        let Tally { total, running, succeeded, failed, .. } = self.tally;
+        total.saturating_sub(running + succeeded + failed)
     }
 
     fn has_new(&self) -> bool {
@@ -144,22 +129,32 @@ impl Queue {
 
     /// Why a job that is over has frames that never ran, unless it was cancelled.
     pub(super) fn early_stop(&self) -> Option<&'static str> {
-        (self.has_new() && !self.is_cancelled).then_some(
+        (self.waiting() > 0 && !self.is_cancelled).then_some(
             "Stopped early, since the first frames all failed alike. --keep-going runs the rest.",
         )
     }
 
+    /// These two are in the job's order.
+    pub(super) fn passed(&self) -> Vec<i32> {
+        self.job.frames.numbers.iter().copied().filter(|n| self.passed.contains(n)).collect()
+    }
+
+    fn left(&self) -> Vec<i32> {
+        self.job.frames_to_run().iter().copied().filter(|n| !self.passed.contains(n)).collect()
+    }
+
     pub(super) fn ending(&self) -> v1::JobEnded {
-        let left: Vec<_> =
-            self.frames.iter().copied().filter(|n| !self.passed.contains(n)).collect();
+        let forecast = self.learned.forecast.estimate(&[]).reservation();
         v1::JobEnded {
-            frames_left: excerpt(&describe(&left), MAX_RANGE_BYTES),
-            usage: Some(self.usage),
+            frames_left: excerpt(&describe(&self.left()), MAX_RANGE_BYTES),
+            usage: Some(self.learned.usage),
             log_dir: excerpt(&self.job.log_dir, MAX_RANGE_BYTES),
+            forecast_kib: self.job.is_forecast().then_some(forecast.kib()),
+            ..v1::JobEnded::default()
         }
     }
 
-    /// The next task for `host`, of which `has_room` says what it can take now.
+    /// The next task for `host`, of which `has_room` says whether it can take those needs now.
     ///
     /// A task goes to a suspect host, or back to one where it failed, only if no other could run it.
     pub(super) fn take(
@@ -172,7 +167,8 @@ impl Queue {
             let needs = self.needs_of(task);
             let mut able =
                 hosts.iter().filter(|other| other.is_available && other.memory >= needs.memory);
-            has_room(needs)
+            (task.attempts > 0 || !self.is_hopeless())
+                && has_room(needs)
                 && able.all(|other| self.doubt(task, host) <= self.doubt(task, other.address))
         };
         // One frame that waits for more memory may have a leak, and holds up no other. When two
@@ -180,14 +176,10 @@ impl Queue {
         let outgrown = self.retries.iter().filter(|task| task.memory > self.needs.memory).count();
         let task = match self.retries.iter().position(may_run) {
             Some(at) => self.retries.remove(at)?,
-            None if self.has_new()
-                && !self.is_hopeless()
-                && outgrown < 2
-                && may_run(&Task::default()) =>
-            {
-                let chunk = self.job.next_chunk(self.frames.get(self.taken..)?).to_vec();
-                self.taken += chunk.len();
-                Task { chunk, frame_id: Uuid::new_v4().to_string(), ..Task::default() }
+            None if outgrown < 2 && may_run(&Task::default()) => {
+                let task = Task::new(self.job.chunks(self.frames.get(self.taken..)?).next()?);
+                self.taken += task.chunk.len();
+                task
             }
             None => return None,
         };
@@ -206,144 +198,59 @@ impl Queue {
         self.retries.push_front(task);
     }
 
-    /// Fails the waiting frames that fit on no host. Returns how many those are, and what they need.
-    pub(super) fn give_up(&mut self, fits: impl Fn(Resources) -> bool) -> Option<(u32, Resources)> {
+    /// Takes out the waiting frames that fit on no host. Returns them, and what they need.
+    pub(super) fn give_up(
+        &mut self,
+        fits: impl Fn(Resources) -> bool,
+    ) -> Option<(Vec<i32>, Resources)> {
         let (kept, lost): (VecDeque<_>, _) = std::mem::take(&mut self.retries)
             .into_iter()
             .partition(|task| fits(self.needs_of(task)));
         self.retries = kept;
-        let mut count = lost.iter().map(|task| size(&task.chunk)).sum();
+        let needs = lost.front().map_or(self.needs, |task| self.needs_of(task));
+        let mut frames: Vec<_> = lost.into_iter().flat_map(|task| task.chunk).collect();
         if !fits(self.needs) {
-            count += size(self.frames.get(self.taken..).unwrap_or_default());
+            frames.extend(self.frames.get(self.taken..).unwrap_or_default());
             self.taken = self.frames.len();
         }
-        self.tally.failed += count;
-        (count > 0).then(|| (count, lost.front().map_or(self.needs, |task| self.needs_of(task))))
+        self.tally.failed += size(&frames);
+        (!frames.is_empty()).then_some((frames, needs))
     }
 
-    /// What [`Self::judge`] would say of a retry.
-    pub(super) fn would_retry(
-        &self,
-        task: &Task,
-        completion: &Completion,
-        seen: &Circumstances<'_>,
-    ) -> bool {
-        matches!(self.verdict(&mut task.clone(), completion, seen), Some(RetryMemoryKib(_)))
+    /// Acts on a judgement, as it is made and when it is read back.
+    pub(super) fn apply(&mut self, judged: &Judgement) {
+        let Judgement { memory, told, totals, passed, failed, next, doubtful, .. } = judged;
+        add_totals(&mut self.learned.usage, totals);
+        self.tally.succeeded += size(passed);
+        self.tally.failed += size(failed);
+        self.passed.extend(passed);
+        self.doubtful.extend(doubtful);
+        passed.iter().for_each(|number| _ = self.doubtful.remove(number));
+        self.retries.extend(next.iter().cloned());
+        match told.verdict {
+            None if told.exit_status == 0 => self.learn(told, totals, *memory),
+            None => {}
+            Some(Failure(_)) => self.fail(likeness(told)),
+            Some(RetryMemoryKib(_)) => self.tally.retried += 1,
+        }
     }
 
-    /// Decides what becomes of the task after this attempt, and acts on that.
-    pub(super) fn judge(
-        &mut self,
-        mut task: Task,
-        completion: Completion,
-        seen: &Circumstances<'_>,
-    ) -> v1::AttemptEnded {
-        task.attempts += 1;
-        add_totals(&mut self.usage, &completion.totals);
-        let blamed_before = task.blamed;
-        let verdict = self.verdict(&mut task, &completion, seen);
-        if task.blamed > blamed_before {
-            self.suspects.on_failure(seen.host, task.first(), &task.avoid);
-            if !task.avoid.contains(seen.host) {
-                task.avoid.push(seen.host.clone());
-            }
+    /// From a success, whose task had been given `memory` after a kill.
+    fn learn(&mut self, told: &v1::AttemptEnded, totals: &v1::UsageTotals, memory: Bytes) {
+        self.learned.forecast.learn(Bytes::from_kib(told.max_rss_kib), memory > Bytes::ZERO);
+        if !self.job.is_forecast() {
+            let needed = Advice::new(totals).memory.unwrap_or_default();
+            self.needs.memory = self.needs.memory.max(needed.min(memory));
         }
-        let mut ended = v1::AttemptEnded {
-            frame: task.first(),
-            frames: describe(&task.chunk),
-            attempt: task.attempts,
-            agent: seen.host.to_string(),
-            verdict,
-            ..completion.told
-        };
-        if ended.log_path.is_empty() {
-            ended.log_path = self.job.log_path(task.first()).to_string_lossy().into();
-        }
-        self.tally.running -= size(&task.chunk);
-        match ended.verdict {
-            None => self.pass(task, seen.host, &completion.totals),
-            Some(Failure(_)) => self.fail(&task, likeness(&ended)),
-            Some(RetryMemoryKib(_)) => {
-                self.tally.retried += 1;
-                self.retries.push_back(task);
-            }
-        }
-        ended
     }
 
-    fn pass(&mut self, task: Task, host: &Address, totals: &v1::UsageTotals) {
-        self.tally.succeeded += size(&task.chunk);
-        self.suspects.on_success(host);
-        let needed = Advice::new(totals).memory.unwrap_or_default();
-        // A job without a limit keeps none: it would kill frames that nothing else would.
-        if self.needs.memory > Bytes::ZERO {
-            self.needs.memory = self.needs.memory.max(needed.min(task.memory));
-        }
-        self.passed.extend(task.chunk);
-    }
-
-    fn fail(&mut self, task: &Task, this: String) {
-        self.tally.failed += size(&task.chunk);
+    fn fail(&mut self, this: String) {
         match &mut self.failures {
             Failures::None => self.failures = Failures::Alike { likeness: this, count: 1 },
             Failures::Alike { likeness, count } if *likeness == this => *count += 1,
             _ => self.failures = Failures::Various,
         }
     }
-
-    /// `None` for a success. It also counts the attempt against the task's retries of its kind.
-    fn verdict(
-        &self,
-        task: &mut Task,
-        completion: &Completion,
-        seen: &Circumstances<'_>,
-    ) -> Option<Verdict> {
-        let exit = Some(completion.exit()).filter(|exit| !exit.is_success())?;
-        let retry_if = |may_retry: bool, otherwise: &str| {
-            if may_retry { RETRY } else { Failure(otherwise.into()) }
-        };
-        Some(if self.is_cancelled {
-            Failure("the job was cancelled".into())
-        } else if exit.is_memory_failure() {
-            grow(task, Bytes::from_kib(completion.told.max_rss_kib), seen)
-        } else if completion.has_timed_out {
-            Failure("a frame that timed out is not retried".into())
-        } else if completion.was_killed_by_hand {
-            Failure("a frame that somebody killed is not retried".into())
-        } else if exit.is_failed_launch() {
-            task.blamed += 1;
-            let memory = self.needs_of(task).memory;
-            let is_better = |at| {
-                let is_untried = at != seen.host && !task.avoid.contains(at);
-                is_untried && self.suspects.contains(at) <= self.suspects.contains(seen.host)
-            };
-            let mut others = seen.hosts.iter().filter(|host| is_better(host.address));
-            retry_if(
-                others.any(|host| host.is_available && host.memory >= memory),
-                "no agent could start it",
-            )
-        } else if exit.is_free_retry() {
-            task.free_retries += 1;
-            retry_if(task.free_retries <= MAX_FREE_RETRIES, "it was interrupted too often")
-        } else {
-            task.blamed += 1;
-            task.failures += 1;
-            retry_if(task.failures <= self.job.retries, "no retries are left")
-        })
-    }
-}
-
-fn grow(task: &mut Task, peak: Bytes, seen: &Circumstances<'_>) -> Verdict {
-    let most = seen.hosts.iter().map(|host| host.memory).max().unwrap_or_default();
-    let more = match seen.memory {
-        Bytes::ZERO => claim::for_unlimited_retry(seen.memory, peak, most),
-        limit => claim::for_retry(limit, most),
-    };
-    let Some(more) = more else {
-        return Failure(format!("it does not fit in {most}, the most that a host has"));
-    };
-    task.memory = more;
-    RetryMemoryKib(task.memory.kib())
 }
 
 pub(super) fn size(frames: &[i32]) -> u32 {

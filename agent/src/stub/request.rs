@@ -31,8 +31,6 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
         log: &log,
     };
     let assigned = environment::assigned().into_iter();
-    // A retry of a job without a limit only reserves more.
-    let memory_kib = if job.needs.memory.kib() > 0 { booking.needs.memory.kib() } else { 0 };
     v1::LaunchRequest {
         key: booking.key.resource_id.clone(),
         frame_id: booking.key.frame_id.clone(),
@@ -51,7 +49,7 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
         pin: job.is_threadable,
         image: job.image.clone().unwrap_or_default(),
         limits: Some(v1::Limits {
-            memory_kib,
+            memory_kib: limit_kib(job, booking),
             timeout_ms: millis(job.timeout),
             log_timeout_ms: millis(job.llu_timeout),
             ..v1::Limits::default()
@@ -63,11 +61,16 @@ pub(super) fn launch(job: &Job, booking: &Booking) -> v1::LaunchRequest {
     }
 }
 
+/// A forecast is no limit, and a program that sized its caches by it would make it shrink.
+fn limit_kib(job: &Job, booking: &Booking) -> u64 {
+    if job.is_forecast() { 0 } else { booking.needs.memory.kib() }
+}
+
 /// A chunk that is too irregular for a label goes without, and is found by its first frame.
 fn labels(job: &Job, chunk: &[i32]) -> BTreeMap<String, String> {
     let fits = |range: &String| FRAMES_LABEL.len() + range.len() <= MAX_LABEL;
     let frames = (chunk.len() > 1).then(|| describe(chunk)).filter(fits);
-    let forecast = (job.needs.memory.kib() == 0).then(|| "1".into());
+    let forecast = job.is_forecast().then(|| "1".into());
     let labels = [(FRAMES_LABEL, frames), (FORECAST_LABEL, forecast)].into_iter();
     labels.filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }
@@ -79,7 +82,7 @@ fn variables(job: &Job, booking: &Booking) -> BTreeMap<String, String> {
         ("CUE3", "1".into()),
         ("CUE_THREADS", (booking.needs.cores.hundredths() / 100).max(1).to_string()),
         ("CUE_THREADABLE", u8::from(job.is_threadable).to_string()),
-        (MEMORY_VARIABLE, booking.needs.memory.kib().to_string()),
+        (MEMORY_VARIABLE, limit_kib(job, booking).to_string()),
         ("CUE_GPUS", booking.needs.gpus.to_string()),
         ("CUE_GPU_MEMORY", "0".into()),
         ("CUE_LOG_PATH", job.log_dir.clone()),

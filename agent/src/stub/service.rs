@@ -6,7 +6,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Job,
-    event::{self, Event, Events},
+    event::{Event, Events, Submission},
     follower::{Follower, JobUpdates},
 };
 use crate::net::Answer;
@@ -27,10 +27,14 @@ impl stub_server::Stub for Service {
     type FollowJobStream = JobUpdates;
 
     async fn submit_job(&self, request: Request<v1::SubmitJobRequest>) -> Answer<JobUpdates> {
-        let v1::SubmitJobRequest { job, detach } = request.into_inner();
+        let v1::SubmitJobRequest { job, detach, after } = request.into_inner();
         let job = Job::try_from(job.unwrap_or_default());
         let job = job.map_err(|error| Status::invalid_argument(error.to_string()))?;
-        Ok(Response::new(event::submit(&self.0, job, detach)))
+        let (follower, updates) = Follower::new(after);
+        let submission =
+            Submission { job: job.into(), is_detached: detach, is_local: false, follower };
+        let _ = self.0.send(Event::Submit(submission));
+        Ok(Response::new(updates))
     }
 
     async fn cancel_job(
@@ -42,8 +46,9 @@ impl stub_server::Stub for Service {
     }
 
     async fn follow_job(&self, request: Request<v1::FollowJobRequest>) -> Answer<JobUpdates> {
-        let (follower, updates) = Follower::new();
-        let _ = self.0.send(Event::Follow(request.into_inner().job_id, follower));
+        let v1::FollowJobRequest { job_id, after } = request.into_inner();
+        let (follower, updates) = Follower::new(after);
+        let _ = self.0.send(Event::Follow(job_id, follower));
         Ok(Response::new(updates))
     }
 

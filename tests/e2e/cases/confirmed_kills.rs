@@ -96,7 +96,7 @@ fn a_job_dies_with_its_client_unless_detached(setup: Setup) {
     farm.wait_for_stub_to_say("dropped is over with 0 of 9 frames done; none is running");
     assert_eq!(farm.sleepers(), 1);
 
-    let cancel = |id| farm.site.output(&["cancel", id, "--stub", &farm.address.to_string()]);
+    let cancel = |id| farm.ask(&["cancel", id]);
     assert_eq!(cancel(detached.out.trim()).code, Some(0));
     farm.wait_for_stub_to_say("kept is over");
     assert_eq!((farm.sleepers(), cancel(detached.out.trim()).code), (0, Some(0)));

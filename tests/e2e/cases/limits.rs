@@ -326,7 +326,8 @@ fn no_request_harms_the_stub(setup: Setup) {
     // All three reports have their host in the same place.
     let boot_report = Some(BootReport { host, core_info: None });
     let own_host = RqdReportRqdStartupRequest { boot_report }.encode_to_vec();
-    let submit = |job| v1::SubmitJobRequest { job: Some(job), detach: false }.encode_to_vec();
+    let submit =
+        |job| v1::SubmitJobRequest { job: Some(job), detach: false, after: None }.encode_to_vec();
     let log_dir = farm.site.path("logs").display().to_string();
     let own_logs = submit(v1::Job { log_dir, ..<_>::default() });
 

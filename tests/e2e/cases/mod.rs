@@ -30,6 +30,8 @@ mod fixtures;
 #[cfg(unix)]
 mod footprint;
 #[cfg(unix)]
+mod forecasts;
+#[cfg(unix)]
 mod gpus;
 #[cfg(unix)]
 mod health;
@@ -74,6 +76,8 @@ mod pressure;
 mod private_files;
 #[cfg(unix)]
 mod programs;
+#[cfg(unix)]
+mod programs_on_a_farm;
 mod protocol;
 mod reconcile;
 mod recovery;
@@ -95,6 +99,8 @@ mod shared_memory;
 mod shares;
 #[cfg(unix)]
 mod stalls;
+#[cfg(unix)]
+mod stub_restarts;
 #[cfg(unix)]
 mod stuck;
 #[cfg(unix)]

@@ -11,7 +11,7 @@ crate::cases! {
     Once, Nothing:
         only_reservations_from_before_the_fence_are_released,
         an_older_scheduler_is_refused,
-        a_restarted_stub_clears_every_agent,
+        a_stub_without_the_last_ones_jobs_clears_every_agent,
         the_stub_releases_a_frame_that_it_did_not_book,
         #[cfg(unix)] the_stub_retries_a_frame_that_its_agent_has_forgotten;
 }
@@ -74,7 +74,7 @@ fn an_older_scheduler_is_refused(setup: Setup) {
     );
 }
 
-fn a_restarted_stub_clears_every_agent(setup: Setup) {
+fn a_stub_without_the_last_ones_jobs_clears_every_agent(setup: Setup) {
     let mut farm = Farm::start(setup, &[&["--cores", "1"], &["--cores", "1"]]);
     farm.submit(&["--detach", "--frames", "1-2", "--", "sleep", "600"]);
     wait_until("both frames", || farm.sleepers() == 2);
@@ -87,6 +87,7 @@ fn a_restarted_stub_clears_every_agent(setup: Setup) {
     assert_eq!(farm.sleepers(), 2);
 
     farm.crash_stub();
+    std::fs::remove_dir_all(farm.site.path("stub")).unwrap();
     farm.start_stub(&[]);
     assert_eq!(farm.submit(&["--frames", "1-4", "--", "true"]).code, Some(0));
     wait_until("the old frames to die", || farm.sleepers() == 0);

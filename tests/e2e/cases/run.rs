@@ -353,9 +353,7 @@ fn the_commands_about_frames_find_the_callers_run(setup: Setup) {
 #[cfg(unix)]
 fn a_stubs_jobs_are_listed_followed_and_cancelled_by_name(setup: Setup) {
     let farm = Farm::start(setup, &[&["--cores", "3"]]);
-    let stub = farm.address.to_string();
-    let command = |args: &[&str]| farm.site.command(&[args, &["--stub", &stub]].concat());
-    let ask = |args: &[&str]| Finished::from(command(args).output().unwrap());
+    let ask = |args: &[&str]| farm.ask(args);
     let ids = ["one", "twin", "twin"]
         .map(|name| farm.submit(&["--detach", "--name", name, "--", "sleep 600"]).out);
     wait_until("three frames", || farm.sleepers() == 3);
@@ -365,10 +363,10 @@ fn a_stubs_jobs_are_listed_followed_and_cancelled_by_name(setup: Setup) {
     assert_has(&ask(&["follow", "absent"]).err, "there is no job");
     assert_has(&farm.submit(&["--frames", "1-10000000", "--", "true"]).err, "frames at most");
 
-    let follower = command(&["follow", "one"]).stdout(Stdio::piped()).spawn().unwrap();
+    let follower = farm.command(&["follow", "one"]).stdout(Stdio::piped()).spawn().unwrap();
     assert_eq!(ask(&["cancel", "one"]).code, Some(0));
     let followed = Finished::from(follower.wait_with_output().unwrap());
-    assert_has(&followed.out, "Left: 1\n");
-    assert_has(&ask(&["jobs"]).out, "ended");
+    assert_has(&followed.out, "0 of 1 frame succeeded, 1 unfinished");
+    assert_has(&ask(&["jobs"]).out, "cancelled");
     assert_eq!((followed.code, farm.sleepers()), (Some(1), 2));
 }

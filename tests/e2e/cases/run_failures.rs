@@ -89,9 +89,12 @@ fn what_a_retry_needed_is_given_to_the_frames_after_it(setup: Setup) {
 }
 
 fn a_retry_gets_no_limit_that_nobody_asked_for(setup: Setup) {
-    let text = format!("[ -e again ] || {{ touch again; exit 33; }}; {}", hog::hold(150, 1.0));
+    let text = format!(
+        "[ -e again ] || {{ touch again; exit 33; }}; [ $CUE_MEMORY = 0 ] && {}",
+        hog::hold(150, 1.0)
+    );
     let run = Site::new(setup).output(&["run", "--json", "--", &text]);
-    assert_has(&run.err, "retrying with 64 MiB");
+    assert_has(&run.err, "retrying with 32 MiB");
     assert_eq!(columns(&run, &["exit_status"]), json!([[33], [0]]));
 }
 

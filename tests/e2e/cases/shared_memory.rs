@@ -82,10 +82,11 @@ fn a_kill_for_memory_frees_all_that_the_frame_made_and_nothing_else(setup: Setup
     assert_eq!(on_host(&rig, FILES), "late lent out/neighbours.exr");
 }
 
+/// The shell stays in the cgroup, so on v2 `run` can have none of its own.
 fn run_hides_and_removes_nothing(setup: Setup) {
     let text = format!(
         "mount -t tmpfs shm /dev/shm; mkdir /dev/shm/mine; echo a > /dev/shm/cache; \
-         TMPDIR=/dev/shm/mine \"$@\" && {{ {FILES}; }}"
+         FRAMEWARDEN_CONTAINMENT=auto TMPDIR=/dev/shm/mine \"$@\" && {{ {FILES}; }}"
     );
     let command = format!("{HIDDEN}; mktemp && cp $d/cache $d/copy");
     let site = Site::new(setup);

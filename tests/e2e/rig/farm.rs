@@ -38,8 +38,8 @@ impl Farm {
     }
 
     pub(crate) fn start_stub(&mut self, flags: &[&str]) {
-        let mut command =
-            self.site.command(&[&["stub", "--listen", &self.address.to_string()], flags].concat());
+        let own = ["stub", "--listen", &self.address.to_string(), "--state-dir", "stub"];
+        let mut command = self.site.command(&[&own, flags].concat());
         self.stub = Some(
             command.stderr(File::create(self.site.path("stub.log")).unwrap()).spawn().unwrap(),
         );
@@ -48,6 +48,12 @@ impl Farm {
 
     pub(crate) fn signal_stub(&self, signal: Signal) {
         Process::signal_pid(self.stub.as_ref().unwrap().id(), signal);
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn stop_stub(&mut self, signal: Signal) {
+        self.signal_stub(signal);
+        self.stub.take().unwrap().wait().unwrap();
     }
 
     pub(crate) fn crash_stub(&mut self) {
@@ -61,13 +67,21 @@ impl Farm {
         wait_until(words, || self.site.read("stub.log").contains(words));
     }
 
+    /// `framewarden ARGS`, for a command that calls the stub.
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
+        let mut command = self.site.command(args);
+        command.env("FRAMEWARDEN_STUB", self.address.to_string());
+        command
+    }
+
+    pub(crate) fn ask(&self, args: &[&str]) -> Finished {
+        self.command(args).output().unwrap().into()
+    }
+
     /// `framewarden submit ARGS`, with its output piped.
     pub(crate) fn submission(&self, args: &[&str]) -> Command {
-        let mut command = self.site.command(&[&["submit", "--user", ALICE.name], args].concat());
-        command
-            .env("FRAMEWARDEN_STUB", self.address.to_string())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        let mut command = self.command(&[&["submit", "--user", ALICE.name], args].concat());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 

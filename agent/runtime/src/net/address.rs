@@ -8,6 +8,7 @@ use std::{
 
 use dns_lookup::{AddrInfoHints, getaddrinfo};
 use framewarden_supervisor::Lane;
+use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -19,7 +20,7 @@ const BACKLOG: u32 = i32::MAX.cast_unsigned();
 const AI_CANONNAME: i32 = 2;
 
 /// A host, by name or IP address, and a port.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Address {
     host: String,
     port: u16,

@@ -5,7 +5,7 @@
 mod os;
 
 use std::{
-    fs::File,
+    fs::{DirBuilder, File, OpenOptions},
     io::{self, Read},
     path::Path,
 };
@@ -31,11 +31,29 @@ pub fn read_small_file(path: &Path) -> Result<Vec<u8>> {
 
 /// For a folder that others can write in, and so may have left a link or a FIFO in.
 pub fn open_to_append(path: &Path) -> io::Result<File> {
+    in_shared_folder().append(true).open(path)
+}
+
+/// The same, for a file that is read, written anywhere, or locked.
+pub fn open_to_change(path: &Path) -> io::Result<File> {
+    in_shared_folder().read(true).write(true).open(path)
+}
+
+fn in_shared_folder() -> OpenOptions {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(
         &mut options,
         nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK,
     );
-    options.append(true).create(true).open(path)
+    options.create(true);
+    options
+}
+
+/// With its parents. On Windows it has the rights of the account's own folder that it is in.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
 }

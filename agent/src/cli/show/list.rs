@@ -99,6 +99,7 @@ pub(in crate::cli) fn jobs(jobs: &[v1::JobSummary]) -> String {
     let row = |job: &v1::JobSummary| {
         let tally = job.tally.unwrap_or_default();
         let state = match tally.running {
+            _ if job.is_cancelled && job.has_ended => "cancelled",
             _ if job.has_ended => "ended",
             0 => "waiting",
             _ => "running",
@@ -116,5 +117,9 @@ pub(in crate::cli) fn jobs(jobs: &[v1::JobSummary]) -> String {
             failed,
         ]
     };
+    let waiting = jobs.iter().filter(|job| !job.waiting.is_empty());
+    let waiting = waiting
+        .map(|job| format!("\n{}", text::printable(&format!("{}: {}", job.name, job.waiting))));
     columns([header.map(String::from)].into_iter().chain(jobs.iter().map(row)))
+        + &waiting.collect::<String>()
 }

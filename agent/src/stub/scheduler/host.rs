@@ -1,8 +1,16 @@
 //! What an agent says of its host, and what the stub knows of it.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
-use crate::model::{Key, Resources};
+use framewarden_supervisor::Bytes;
+
+use crate::{
+    model::{Key, Resources, memory::forecast::Footprint},
+    units::Cores,
+};
 
 /// A host that cannot start frames fails them once so many of its reports have shown no hold and no
 /// frame that could be the reason.
@@ -13,6 +21,8 @@ pub(super) const MAX_UNEXPLAINED_REPORTS: u32 = 10;
 pub(in crate::stub) struct HostReport {
     pub(in crate::stub) total: Resources,
     pub(in crate::stub) in_housekeeping: Resources,
+    /// What frames can hold together before some must die.
+    pub(in crate::stub) room: Bytes,
     /// Why the host takes no frames.
     pub(in crate::stub) hold: Option<String>,
     /// It is held for nothing but memory, which soon passes.
@@ -29,6 +39,8 @@ pub(in crate::stub) struct ListedFrame {
     pub(in crate::stub) key: Key,
     /// Its reservation, less what it has given back.
     pub(in crate::stub) holds: Resources,
+    /// As far as the agent knows it.
+    pub(in crate::stub) footprint: Footprint,
 }
 
 /// An agent's answer to a reconcile call.
@@ -46,10 +58,18 @@ pub(super) struct Host {
     pub(super) total: Resources,
     /// What our bookings on it hold.
     pub(super) booked: Resources,
+    /// The memory that they are expected to need, and how much of that there is room for.
+    pub(super) expected: Bytes,
+    pub(super) room: Bytes,
+    /// How long its oldest frame has run, which is the pace at which its memory changes.
+    pub(super) oldest: Duration,
     pub(super) in_housekeeping: Resources,
     pub(super) hold: Option<String>,
     pub(super) is_held_briefly: bool,
     pub(super) last_report: Instant,
+    /// When it was first and last asked for a report, since that one.
+    pub(super) asked: Option<(Instant, Instant)>,
+    pub(super) is_unreachable: bool,
     pub(super) ownership: Ownership,
     pub(super) is_backing_off: bool,
     /// While it cannot start frames: how many of its reports have shown no reason for that.
@@ -63,14 +83,19 @@ pub(super) enum Ownership {
     /// It may still run frames of an earlier scheduler.
     New,
     Ours,
-    Refused,
+    Refused(String),
 }
 
 impl Host {
-    /// A host whose first report has yet to be taken in.
+    /// Until its first report it may be of any size, so no frame is given up as too large.
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            total: Resources::default(),
+            total: Resources { cores: Cores::ALL, gpus: u32::MAX, memory: Bytes(u64::MAX) },
+            expected: Bytes::ZERO,
+            room: Bytes::ZERO,
+            oldest: Duration::ZERO,
+            asked: None,
+            is_unreachable: false,
             booked: Resources::default(),
             in_housekeeping: Resources::default(),
             hold: None,
@@ -85,7 +110,9 @@ impl Host {
 
     /// Whether it takes frames, or soon will.
     pub(super) fn is_available(&self) -> bool {
-        self.ownership == Ownership::Ours && (self.hold.is_none() || self.is_held_briefly)
+        self.ownership == Ownership::Ours
+            && !self.is_unreachable
+            && (self.hold.is_none() || self.is_held_briefly)
     }
 
     pub(super) fn has_room(&self, wanted: Resources) -> bool {

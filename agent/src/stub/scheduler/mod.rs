@@ -1,57 +1,59 @@
 //! The stub's decisions, as functions of events and `now`.
 
+mod booking;
 mod host;
 mod reports;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use framewarden_proto::v1::{FramesGivenUp, SubmitJobResponse, submit_job_response::Event};
+use framewarden_proto::v1::{self, Tally};
 use host::Host;
-use uuid::Uuid;
 
 use super::{
     Job,
     completion::Completion,
-    queue::{Candidate, Circumstances, Queue, Task},
+    queue::{Learned, Queue, size},
+    record::{Booked, Record},
+    task::{Candidate, Circumstances, Judgement},
 };
 use crate::{
-    model::{Key, Resources},
+    model::{Key, memory::forecast::Estimate},
     net::Address,
 };
 
+pub(super) use booking::Booking;
 pub(super) use host::{HostReport, ListedFrame, Reconciled};
-
-#[derive(Clone, Debug)]
-pub(super) struct Booking {
-    pub(super) key: Key,
-    pub(super) task: Task,
-    pub(super) host: Address,
-    /// What the frame was launched with.
-    pub(super) needs: Resources,
-    job_id: String,
-    /// `needs`, less what the frame has given back.
-    holds: Resources,
-    is_acknowledged: bool,
-    is_being_killed: bool,
-    /// Its agent has told of its end, and its completion is on the way.
-    has_ended: bool,
-}
 
 #[derive(Debug)]
 pub(super) enum Action {
     Launch(Arc<Job>, Box<Booking>),
     Kill(Key),
     Reconcile(Address, Reconcile),
-    /// An update for those who follow the job with this id.
-    Publish(String, Box<SubmitJobResponse>),
+    /// Asks an agent for a report now.
+    Survey(Address),
+    /// No ending will come for this booking, for this reason.
+    Lost(Key, &'static str),
+    /// News of a job, with its tally after that.
+    Tell(Arc<Job>, Tally, News),
     /// A note for the followers of every job.
     Announce(String),
+}
+
+#[derive(Debug)]
+pub(super) enum News {
+    Booked,
+    Note(String),
+    /// To be stored, and then told.
+    Record(Record),
+    Learned(Box<Learned>),
+    Ended(Box<v1::JobEnded>),
 }
 
 /// Asks an agent to kill every frame from before `fence` that is not in `keep`.
@@ -62,16 +64,33 @@ pub(super) struct Reconcile {
     pub(super) keep: Vec<Key>,
 }
 
+/// A job that has not ended.
+struct Entry {
+    queue: Queue,
+    /// The number of its latest judgement or giving up.
+    sequence: u64,
+    estimate: Estimate,
+    /// The hosts that have a frame of it, while there is no estimate.
+    on_trial: BTreeSet<Address>,
+    waits: waiting::Waits,
+}
+
 pub(super) struct Scheduler {
     epoch: u64,
     /// In order of submission, which is their priority.
-    queues: Vec<Queue>,
+    jobs: Vec<Entry>,
     /// The jobs that start no frame until their submitters have read what they were sent.
     pub(super) unread: HashSet<String>,
     hosts: BTreeMap<Address, Host>,
     hosts_awaited: usize,
+    /// Agents that cannot be called, with the latest reason and its time.
+    unreachable: BTreeMap<Address, (String, Instant)>,
+    /// The latest report that the stub itself has refused.
+    pub(super) refusal: Option<String>,
     bookings: BTreeMap<Key, Booking>,
     unbooked: Vec<Key>,
+    /// Something has changed that the estimates depend on.
+    is_forecast_stale: bool,
     last_tick: Option<Instant>,
     actions: VecDeque<Action>,
 }
@@ -81,51 +100,68 @@ impl Scheduler {
     pub(super) fn new(epoch: u64, hosts_awaited: usize) -> Self {
         Self {
             epoch,
-            queues: Vec::new(),
+            jobs: Vec::new(),
             unread: HashSet::new(),
             hosts: BTreeMap::new(),
             hosts_awaited,
+            unreachable: BTreeMap::new(),
+            refusal: None,
             bookings: BTreeMap::new(),
             unbooked: Vec::new(),
+            is_forecast_stale: false,
             last_tick: None,
             actions: VecDeque::new(),
         }
     }
 
-    pub(super) fn job_ids(&self) -> Vec<String> {
-        self.queues.iter().map(|queue| queue.job.id.clone()).collect()
-    }
-
-    /// The bookings that have ended since the last call.
-    pub(super) fn drain_unbooked(&mut self) -> impl Iterator<Item = Key> {
-        self.unbooked.drain(..)
+    /// A booking that has ended, once for each.
+    pub(super) fn pop_unbooked(&mut self) -> Option<Key> {
+        self.unbooked.pop()
     }
 
     pub(super) fn poll_action(&mut self) -> Option<Action> {
         if self.actions.is_empty() {
-            for queue in 0..self.queues.len() {
-                if self.book(queue) {
-                    break;
-                }
+            if std::mem::take(&mut self.is_forecast_stale) {
+                self.forecast();
             }
-            for queue in self.queues.extract_if(.., |queue| queue.is_over()) {
-                let note = queue.early_stop().map(|note| Event::Note(note.into()));
-                let events = note.into_iter().chain([Event::JobEnded(queue.ending())]);
-                self.actions.extend(events.map(|event| publish(&queue, Some(event))));
+            let _ = (0..self.jobs.len()).any(|job| self.book(job));
+            for Entry { queue, waits, .. } in self.jobs.extract_if(.., |job| job.queue.is_over()) {
+                let memory_wait_seconds = waits.for_memory.as_secs_f64();
+                let ending = v1::JobEnded { memory_wait_seconds, ..queue.ending() };
+                let note = queue.early_stop().map(|note| News::Note(note.into()));
+                let last =
+                    [News::Learned(queue.learned.clone().into()), News::Ended(ending.into())];
+                self.actions.extend(note.into_iter().chain(last).map(|news| tell(&queue, news)));
             }
         }
         self.actions.pop_front()
     }
 
-    pub(super) fn handle_job(&mut self, job: Job) {
-        self.queues.push(Queue::new(job));
+    pub(super) fn handle_job(&mut self, queue: Queue, sequence: u64) {
+        let troubles = self.troubles().into_iter();
+        self.actions.extend(troubles.map(|trouble| tell(&queue, News::Note(trouble))));
+        let (estimate, on_trial, waits) = Default::default();
+        self.jobs.push(Entry { queue, sequence, estimate, on_trial, waits });
+        self.is_forecast_stale = true;
+    }
+
+    /// Takes back what an earlier stub booked for the job that was handled last. Whether that still
+    /// runs, has ended or never started, its agent will say.
+    pub(super) fn handle_earlier(&mut self, booked: Booked, now: Instant) -> Option<Key> {
+        let queue = &mut self.jobs.last_mut()?.queue;
+        queue.tally.running += size(&booked.task.chunk);
+        let mut booking = Booking::new(booked.key, booked.task, booked.host, booked.needs, queue);
+        booking.is_acknowledged = true;
+        self.hosts.entry(booking.host.clone()).or_insert_with(|| Host::new(now));
+        // The farm has been whole once, and the job must not wait for a node that has died since.
+        self.hosts_awaited = 0;
+        let key = booking.key.clone();
+        self.enter(booking);
+        Some(key)
     }
 
     pub(super) fn handle_cancel(&mut self, job_id: &str) {
-        self.queues
-            .iter_mut()
-            .filter(|queue| queue.job.id == job_id)
-            .for_each(|queue| queue.is_cancelled = true);
+        entry(&mut self.jobs, job_id).into_iter().for_each(|job| job.queue.is_cancelled = true);
         for booking in self
             .bookings
             .values_mut()
@@ -153,23 +189,32 @@ impl Scheduler {
     pub(super) fn handle_not_started(&mut self, key: &Key) {
         let Some(booking) = self.unbook(key) else { return };
         self.hosts.entry(booking.host).and_modify(Host::back_off);
-        if let Some(queue) = self.queues.iter_mut().find(|queue| queue.job.id == booking.job_id) {
-            queue.put_back(booking.task);
+        if let Some(job) = entry(&mut self.jobs, &booking.job_id) {
+            job.queue.put_back(booking.task);
         }
     }
 
-    /// The job, if this completion would have the frame launched again, and that frame's number.
-    pub(super) fn retry_after(&self, key: &Key, completion: &Completion) -> Option<(&Job, i32)> {
+    /// What [`Self::handle_completion`] would make of it.
+    pub(super) fn judge(&self, key: &Key, completion: &Completion) -> Option<Judgement> {
         let booking = self.bookings.get(key)?;
-        let queue = self.queues.iter().find(|queue| queue.job.id == booking.job_id)?;
-        let hosts = candidates(&self.hosts, queue);
-        let seen = Circumstances { host: &booking.host, memory: booking.needs.memory, hosts };
-        let is_retried = queue.would_retry(&booking.task, completion, &seen);
-        is_retried.then(|| (&*queue.job, booking.task.first()))
+        let queue = &self.jobs.iter().find(|job| job.queue.job.id == booking.job_id)?.queue;
+        let seen = Circumstances {
+            job: &queue.job,
+            is_cancelled: queue.is_cancelled,
+            suspects: &queue.suspects,
+            host: &booking.host,
+            memory: booking.needs.memory,
+            hosts: &candidates(&self.hosts, queue),
+        };
+        let mut judged = booking.task.judge(completion, &seen);
+        if judged.told.log_path.is_empty() {
+            judged.told.log_path = queue.job.log_path(judged.told.frame).to_string_lossy().into();
+        }
+        Some(judged)
     }
 
     /// A late or repeated completion finds no booking, and changes nothing.
-    pub(super) fn handle_completion(&mut self, key: &Key, completion: Completion) {
+    pub(super) fn handle_completion(&mut self, key: &Key, completion: &Completion) {
         let Some(address) = self.bookings.get(key).map(|booking| &booking.host) else { return };
         match self.hosts.get_mut(address) {
             Some(host) if completion.may_start_later && host.may_recover() => {
@@ -184,91 +229,54 @@ impl Scheduler {
             Some(host) if !completion.exit().is_failed_launch() => host.unexplained_reports = None,
             _ => {}
         }
-        let Some(booking) = self.unbook(key) else { return };
-        let Some(queue) = self.queues.iter_mut().find(|queue| queue.job.id == booking.job_id)
-        else {
+        let Some((judged, booking)) = self.judge(key, completion).zip(self.unbook(key)) else {
             return;
         };
-        let hosts = candidates(&self.hosts, queue);
-        let has_others = hosts.len() > 1;
-        let seen = Circumstances { host: &booking.host, memory: booking.needs.memory, hosts };
-        let was_suspect = queue.suspects.contains(&booking.host);
-        let ended = queue.judge(booking.task, completion, &seen);
-        self.actions.push_back(publish(queue, Some(Event::AttemptEnded(ended))));
-        if has_others && !was_suspect && queue.suspects.contains(&booking.host) {
-            let note =
-                format!("Agent {} fails frame after frame, so the others go first.", booking.host);
-            self.actions.push_back(publish(queue, Some(Event::Note(note))));
+        let Some(Entry { queue, sequence, .. }) = entry(&mut self.jobs, &booking.job_id) else {
+            return;
+        };
+        let Booking { host, task, .. } = &booking;
+        queue.tally.running -= size(&task.chunk);
+        queue.apply(&judged);
+        let was_suspect = queue.suspects.contains(host);
+        if !judged.passed.is_empty() {
+            queue.suspects.on_success(host);
+        }
+        if judged.may_be_hosts_fault {
+            queue.suspects.on_failure(host, task.first(), &task.avoid);
+        }
+
+        // For frames that take no time, noting it each time would cost more than they do.
+        let is_worth_noting =
+            judged.told.seconds >= 1.0 || queue.learned.usage.attempts.is_power_of_two();
+        *sequence += 1;
+        let record = Record::Judged { sequence: *sequence, judged: judged.into() };
+        self.actions.push_back(tell(queue, News::Record(record)));
+        if is_worth_noting {
+            self.actions.push_back(tell(queue, News::Learned(queue.learned.clone().into())));
+        }
+        if !was_suspect && queue.suspects.contains(host) && candidates(&self.hosts, queue).len() > 1
+        {
+            let note = format!("Agent {host} fails frame after frame, so the others go first.");
+            self.actions.push_back(tell(queue, News::Note(note)));
         }
     }
 
-    /// Books one frame of a job, or gives the job up. Returns whether it did either.
-    fn book(&mut self, queue: usize) -> bool {
-        let Some(queue) = self.queues.get_mut(queue).filter(|queue| queue.has_waiting()) else {
-            return false;
+    /// When [`Self::handle_tick`] is due. A job's first frame is watched closely, since the others
+    /// wait for what it shows.
+    pub(super) fn next_tick(&self, now: Instant) -> Instant {
+        let is_starting = |job: &Entry| {
+            let is_unsure =
+                job.queue.job.is_forecast() && !matches!(job.estimate, Estimate::Known(_));
+            is_unsure && job.queue.tally.running > 0 && job.queue.has_waiting()
         };
-        if self.hosts_awaited > 0 || self.hosts.is_empty() || self.unread.contains(&queue.job.id) {
-            return false;
-        }
-        let fits = |needs: Resources| self.hosts.values().any(|host| needs.fits_in(host.total));
-        if let Some((count, needs)) = queue.give_up(fits) {
-            let totals = self.hosts.values().map(|host| host.total);
-            let largest =
-                totals.max_by_key(|total| (total.memory, total.cores)).unwrap_or_default();
-            let reason =
-                format!("a frame of {needs} does not fit on any host; the largest has {largest}");
-            self.actions.push_back(publish(
-                queue,
-                Some(Event::FramesGivenUp(FramesGivenUp { count, reason })),
-            ));
-            return true;
-        }
-
-        let mut open: Vec<_> =
-            self.hosts.iter().filter(|(_, host)| host.has_room(queue.needs())).collect();
-        // The least busy first, which spreads a small job over the hosts.
-        open.sort_by_key(|(_, host)| host.booked.cores);
-        let hosts = candidates(&self.hosts, queue);
-        let Some((task, host)) = open.into_iter().find_map(|(at, host)| {
-            Some((queue.take(at, |needs| host.has_room(needs), &hosts)?, at.clone()))
-        }) else {
-            return false;
-        };
-        let needs = queue.needs_of(&task);
-        let key = Key {
-            resource_id: Uuid::new_v4().to_string(),
-            frame_id: task.frame_id.clone(),
-            start_time: 0,
-        };
-        let job_id = queue.job.id.clone();
-        let booking = Booking {
-            key,
-            task,
-            host,
-            needs,
-            job_id,
-            holds: needs,
-            has_ended: false,
-            is_acknowledged: false,
-            is_being_killed: false,
-        };
-        self.actions.push_back(Action::Launch(queue.job.clone(), booking.clone().into()));
-        self.actions.push_back(publish(queue, None));
-        if let Some(host) = self.hosts.get_mut(&booking.host) {
-            host.booked = host.booked + needs;
-        }
-        self.bookings.insert(booking.key.clone(), booking);
-        true
+        let interval = if self.jobs.iter().any(is_starting) { 10 } else { 100 };
+        self.last_tick.map_or(now, |last| last + Duration::from_millis(interval))
     }
+}
 
-    fn unbook(&mut self, key: &Key) -> Option<Booking> {
-        let (key, booking) = self.bookings.remove_entry(key)?;
-        if let Some(host) = self.hosts.get_mut(&booking.host) {
-            host.booked = host.booked - booking.holds;
-        }
-        self.unbooked.push(key);
-        Some(booking)
-    }
+fn entry<'a>(jobs: &'a mut [Entry], job_id: &str) -> Option<&'a mut Entry> {
+    jobs.iter_mut().find(|job| job.queue.job.id == job_id)
 }
 
 fn candidates<'a>(hosts: &'a BTreeMap<Address, Host>, queue: &Queue) -> Vec<Candidate<'a>> {
@@ -281,9 +289,6 @@ fn candidates<'a>(hosts: &'a BTreeMap<Address, Host>, queue: &Queue) -> Vec<Cand
     .collect()
 }
 
-fn publish(queue: &Queue, event: Option<Event>) -> Action {
-    Action::Publish(
-        queue.job.id.clone(),
-        SubmitJobResponse { tally: Some(queue.tally), event }.into(),
-    )
+fn tell(queue: &Queue, news: News) -> Action {
+    Action::Tell(queue.job.clone(), queue.tally, news)
 }

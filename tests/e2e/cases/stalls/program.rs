@@ -107,8 +107,11 @@ impl<'a> Running<'a> {
                 vec![(run.unwrap(), 143)]
             }
             Program::Stub => {
-                let [stub_process, agent] =
-                    [start(&["stub", "--listen", &stub_at], 0), start(&serve, 0)];
+                let jobs = site.path("stub").display().to_string();
+                let [stub_process, agent] = [
+                    start(&["stub", "--listen", &stub_at, "--state-dir", &jobs], 0),
+                    start(&serve, 0),
+                ];
                 wait_for("the stub", || TcpStream::connect(stub).ok());
                 let submit = start(&[&["submit", "--stub", &stub_at], &job[..]].concat(), 143);
                 vec![submit, stub_process, agent]

@@ -120,6 +120,11 @@ pub fn is_own(found: &fs::Metadata) -> bool {
     found.uid() == nix::unistd::geteuid().as_raw()
 }
 
+/// It asks the user directory, which may hang.
+pub fn belongs_to(found: &fs::Metadata, user: &str) -> bool {
+    Account::by_name(user).is_ok_and(|user| user.is_some_and(|user| user.uid == found.uid()))
+}
+
 /// Linux has no drives.
 pub fn on_system_drive(_path: &Path) -> Option<PathBuf> {
     None

@@ -138,6 +138,11 @@ pub fn is_own(_found: &fs::Metadata) -> bool {
     true
 }
 
+/// A file's owner is not looked up here, so it counts as somebody else's.
+pub fn belongs_to(_found: &fs::Metadata, _user: &str) -> bool {
+    false
+}
+
 /// Whether the service manager started this process.
 pub fn is_service() -> bool {
     env::args_os().next_back().is_some_and(|last| last == SERVICE_FLAG)
