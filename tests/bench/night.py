@@ -1,76 +1,88 @@
-"""Replays a seeded night of frames, scaled to minutes. How much work is thrown away?"""
+"""Replays seeded nights of frames, scaled to minutes. How much work is thrown away?"""
 
 import contextlib
 import functools
 import itertools
-import random
+import json
+import re
 import statistics
 import sys
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from command import add_size, parser_for, print_header, print_row
-from frames import compile_workloads, workload
-from rig import Rig, read_of, scratch
+from frames import compile_workloads
+from night_frames import CORES, HOST_MIB, MIXES, RESERVED_MIB, SHAPES, draw
+from rig import Cgroup, Rig, read_of, scratch
 
-HOST_MIB = 1024
-CORES = 8
-# Eight of these fill the host.
-RESERVED_MIB = 112
-MAX_RESERVED_MIB = 8 * RESERVED_MIB
-SECONDS = (4, 12)
+MAX_RESERVED_MIB = CORES * RESERVED_MIB
 MAX_ATTEMPTS = 6
-POLICIES = {
-    # A second here stands for about twenty minutes.
-    "kill": ("framewarden", []),
-    "python-rqd": ("python-rqd", []),
-}
-MIXES = ("outgrow", "leak")
-
-
-@dataclass(frozen=True)
-class Frame:
-    number: int
-    seconds: float
-    peak_mib: int
-    # The part of its life in which it grows.
-    ramp: float
-    # It grows without end, in its first attempt.
-    leaks: bool = False
-    reserved_mib: int = RESERVED_MIB
-    attempt: int = 1
-
-    @property
-    def name(self):
-        return f"{self.number:04}-try{self.attempt}"
-
-    def command(self, program):
-        times = HOST_MIB // self.peak_mib + 1 if self.leaks and self.attempt == 1 else 1
-        length = round(self.seconds * 1000 * times)
-        ramp = round(length * self.ramp)
-        return workload(program, "render", self.peak_mib * times, ramp, length, self.name)
 
 
 @dataclass
 class Night:
+    # The core-seconds of attempts that were killed, and of those that passed.
     lost: float = 0
+    useful: float = 0
     seconds: float = 0
     kills: int = 0
-    honest_kills: int = 0
+    kills_within_booking: int = 0
+    # The `-j` of GNU parallel.
+    slots: int = 0
 
 
-def draw_frames(mix, seed, count):
-    """One in five needs two to four times its reservation, and grows all its life."""
-    rng = random.Random(seed)
-    greedy = set(rng.sample(range(count), count // 5))
-    for number in range(count):
-        seconds = rng.uniform(*SECONDS)
-        if number in greedy:
-            yield Frame(number, seconds, int(RESERVED_MIB * rng.uniform(2, 4)), 1, mix == "leak")
-        else:
-            yield Frame(number, seconds, int(RESERVED_MIB * rng.uniform(0.6, 0.95)), 0.2)
+def in_capped_host(argv, frames, program, directory):
+    """Runs `argv` beside a script for each frame. Returns its status, its output and its time."""
+    for frame in frames:
+        first, again = (replace(frame, attempt=attempt).command(program) for attempt in (1, 2))
+        script = f"[ -e $0.tried ] && {again}\n: >$0.tried\n{first}\n"
+        (directory / f"{frame.number}.sh").write_text(script)
+    with contextlib.ExitStack() as cleanup:
+        host, began = Cgroup(HOST_MIB, cleanup), time.monotonic()
+        status = host.start(argv, directory / "output", cleanup).wait()
+        return status, (directory / "output").read_text(), time.monotonic() - began
+
+
+def under_run(binary, program, frames):
+    """`framewarden run`, told nothing about memory."""
+    flags = ["--json", f"--host-cores={CORES}", f"--frames=0-{len(frames) - 1}"]
+    with scratch() as directory:
+        argv = [binary, "run", *flags, "--", "sh", "#IFRAME#.sh"]
+        status, output, seconds = in_capped_host(argv, frames, program, Path(directory))
+        if status:
+            raise RuntimeError(f"the job failed: {output[-3000:]}")
+        night = Night(seconds=seconds)
+        for attempt in map(json.loads, re.findall(r"^\{.*", output, re.MULTILINE)):
+            if attempt["exit_status"] == 0:
+                night.useful += attempt["seconds"]
+                continue
+            night.lost += attempt["seconds"]
+            night.kills += 1
+            log = Path(attempt["log"]).read_text()
+            night.kills_within_booking += bool(re.search("memoryPeak.*within its reservation", log))
+        return night
+
+
+def under_parallel(_binary, program, frames):
+    """GNU parallel with hindsight: at the highest `-j` at which the kernel kills no frame."""
+    for slots in range(CORES, 0, -1):
+        argv = ["parallel", "--will-cite", "--halt=now,fail=1", f"-j{slots}", "exec sh {}.sh"]
+        argv += [":::", *(str(frame.number) for frame in frames)]
+        with scratch() as directory:
+            status, output, seconds = in_capped_host(argv, frames, program, Path(directory))
+        if status == 0:
+            return Night(useful=sum(it.seconds for it in frames), seconds=seconds, slots=slots)
+    raise RuntimeError(f"GNU parallel failed with one frame at a time: {output}")
+
+
+def under_scheduler(agent, binary, program, frames):
+    with scratch() as directory, contextlib.ExitStack() as cleanup:
+        rig = Rig(agent, binary, directory, HOST_MIB, CORES, cleanup)
+        rig.start()
+        return replay(rig, program, frames)
 
 
 def resident_mib(rig):
@@ -92,10 +104,11 @@ def replay(rig, program, frames):
                 continue
             del running[frame]
             if rig.completion(request).exit_status == 0:
+                night.useful += time.monotonic() - started
                 continue
             night.lost += time.monotonic() - started
             night.kills += 1
-            night.honest_kills += frame.peak_mib < frame.reserved_mib
+            night.kills_within_booking += frame.peak_mib < frame.reserved_mib
             if frame.attempt == MAX_ATTEMPTS:
                 raise RuntimeError(f"{frame.name} has failed too often")
             more = min(frame.reserved_mib * 2, MAX_RESERVED_MIB)
@@ -115,41 +128,57 @@ def replay(rig, program, frames):
     return night
 
 
-def run_night(options, program, mix, policy, seed):
-    agent, flags = POLICIES[policy]
-    with scratch() as directory, contextlib.ExitStack() as cleanup:
-        rig = Rig(agent, options.binary, directory, HOST_MIB, CORES, cleanup, flags)
-        rig.start()
-        return replay(rig, program, draw_frames(mix, seed, options.frames))
+# Each with the jobs that it runs. No `-j` survives a leak, and the scheduler books RESERVED_MIB.
+RUNNERS = {
+    "run": (under_run, SHAPES + MIXES),
+    "parallel": (under_parallel, SHAPES),
+    "serve": (functools.partial(under_scheduler, "framewarden"), MIXES),
+    "python-rqd": (functools.partial(under_scheduler, "python-rqd"), MIXES),
+}
 
 
-def each_and_mean(values):
-    return f"{statistics.mean(values):.0f} ({', '.join(f'{value:.0f}' for value in values)})"
+def mean_and_each(values, digits):
+    values = list(values)
+    each = ", ".join(f"{value:.{digits}f}" for value in values)
+    return f"{statistics.mean(values):.{digits}f} ({each})"
+
+
+def cells(nights, parallels):
+    ratios = [ours.seconds / theirs.seconds for ours, theirs in zip(nights, parallels, strict=False)]
+    slots = ", ".join(str(night.slots) for night in nights if night.slots)
+    return (
+        mean_and_each((100 * night.lost / night.useful for night in nights), 1),
+        mean_and_each((night.seconds for night in nights), 0),
+        f"-j {slots}" if slots else mean_and_each(ratios, 2) if ratios else "",
+        sum(night.kills for night in nights),
+        sum(night.kills_within_booking for night in nights),
+    )
 
 
 def main():
     parser = parser_for("night", __doc__)
-    add_size(parser, "--frames", 50, "in each night")
+    add_size(parser, "--frames", 60, "in each night")
     add_size(parser, "--seeds", 5, "how many nights")
     add_size(parser, "--first-seed", 1, "the others follow it")
-    parser.add_argument("--mixes", choices=MIXES, nargs="+", default=MIXES)
-    parser.add_argument("--policies", choices=POLICIES, nargs="+", default=list(POLICIES))
+    add_size(parser, "--at-once", 6, "how many nights run side by side, in 1 GiB each")
+    parser.add_argument("--jobs", choices=SHAPES + MIXES, nargs="+", default=SHAPES + MIXES)
+    parser.add_argument("--runners", choices=RUNNERS, nargs="+", default=list(RUNNERS))
     options = parser.parse_args()
 
-    columns = ("Core-seconds thrown away", "Seconds until all are done", "Kills", "Of honest ones")
-    print_header(("Mix", "Policy", *columns))
+    columns = ("Thrown away, % of useful work", "Seconds", "Over GNU parallel's", "Kills")
+    print_header(("Job", "Runner", *columns, "Within their booking"))
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    # A seed's nights run side by side, so that every policy meets the same machine.
-    with scratch() as directory, ThreadPoolExecutor(2 * len(options.policies)) as pool:
-        start = functools.partial(pool.submit, run_night, options, compile_workloads(directory))
-        order = itertools.product(options.mixes, seeds, options.policies)
-        runs = {(mix, policy, seed): start(mix, policy, seed) for mix, seed, policy in order}
-        for mix, policy in itertools.product(options.mixes, options.policies):
-            nights = [runs[mix, policy, seed].result() for seed in seeds]
-            lost = each_and_mean([night.lost for night in nights])
-            seconds = each_and_mean([night.seconds for night in nights])
-            kills = sum(night.kills for night in nights)
-            print_row((mix, policy, lost, seconds, kills, sum(n.honest_kills for n in nights)))
+    with scratch() as directory, ThreadPoolExecutor(options.at_once) as pool:
+        program, started = compile_workloads(directory), {}
+        # A seed's nights start together, so that every runner meets the same machine.
+        for job, seed, name in itertools.product(options.jobs, seeds, options.runners):
+            runner, jobs = RUNNERS[name]
+            if job in jobs:
+                night = pool.submit(runner, options.binary, program, draw(job, seed, options.frames))
+                started.setdefault((job, name), []).append(night)
+        for (job, name), nights in started.items():
+            parallels = [night.result() for night in started.get((job, "parallel"), [])]
+            print_row((job, name, *cells([night.result() for night in nights], parallels)))
 
 
 if __name__ == "__main__":

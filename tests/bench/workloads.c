@@ -2,7 +2,7 @@
  *
  *   workloads hold MIB FILE
  *   workloads grow KIND MIB MIB_A_SECOND PROCESSES FILE
- *   workloads render MIB RAMP_MILLISECONDS MILLISECONDS NAME
+ *   workloads render MIB RAMP_START RAMP_END LENGTH NAME   (times in milliseconds)
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -172,13 +172,15 @@ static int grow(take_mib *take, long mib, long rate, long processes, const char 
     return any_failed;
 }
 
-/* Takes `mib` over its ramp, and holds them. Its work is counted in steps, so a pause does none. */
-static int render(long mib, long ramp, long length) {
-    const long step = 20;
+/* Takes a tenth of `mib` at once and the rest over its ramp, and holds them. Its work is counted
+ * in steps, so a pause does none. */
+static int render(long mib, long start, long end, long length) {
+    const long step = 20, base = mib / 10;
     int64_t due = now();
     for (long done = step, taken = 0; done <= length; done += step) {
-        for (; taken < (done < ramp ? mib * done / ramp : mib); taken++)
-            memset(map_private(MIB, PROT_READ | PROT_WRITE, 0), 1, MIB);
+        long ramped = done <= start ? 0 : (mib - base) * (done - start) / (end - start + 1);
+        for (; taken < (done < end ? base + ramped : mib); taken++)
+            take_anonymous(taken);
         due += step * SECOND / 1000;
         int64_t early = due - now();
         if (early > 0)
@@ -196,7 +198,7 @@ int main(int count, char **words) {
         hold(atol(words[2]), words[3]);
     if (count == 7 && strcmp(words[1], "grow") == 0)
         return grow(kind_named(words[2]), atol(words[3]), atol(words[4]), atol(words[5]), words[6]);
-    if (count == 6 && strcmp(words[1], "render") == 0)
-        return render(atol(words[2]), atol(words[3]), atol(words[4]));
+    if (count == 7 && strcmp(words[1], "render") == 0)
+        return render(atol(words[2]), atol(words[3]), atol(words[4]), atol(words[5]));
     errx(CANNOT_RUN, "usage: see the top of workloads.c");
 }

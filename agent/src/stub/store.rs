@@ -117,6 +117,8 @@ pub(super) fn add(batch: &mut Batch, job_id: &str, record: &Record) {
 
 /// All or nothing, since a second try must not store a record twice.
 fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
+    // Jobs go on even if somebody has removed the folder.
+    path.parent().map(platform::create_private_dir).transpose()?;
     let mut file = platform::open_to_change(path)?;
     let length = file.seek(SeekFrom::End(0))?;
     file.write_all(lines)

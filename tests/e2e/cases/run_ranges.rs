@@ -78,11 +78,11 @@ fn a_job_resumes_after_an_interrupt_a_crash_and_a_failure(setup: Setup) {
     fs::remove_file(site.path("fail-7")).unwrap();
     assert_eq!([(); 2].map(|()| site.output(&resume).code), [Some(0); 2]);
     let made = || site.read("made").split_whitespace().collect::<Vec<_>>().join(" ");
-    assert_eq!(made(), "1 2 3 4 5 6 9 10 8 7");
+    assert_eq!(made(), "1 2 3 4 5 6 8 9 10 7");
 
     fs::remove_file(site.path("5.png")).unwrap();
     site.output(&resume);
-    assert_eq!(made(), "1 2 3 4 5 6 9 10 8 7 5");
+    assert_eq!(made(), "1 2 3 4 5 6 8 9 10 7 5");
     let other = site.output(&[&flags[..], &["--resume", "--", &format!("{text}; true")]].concat());
     assert_has(&other.out, "10 of 10 frames succeeded");
 }

@@ -1,9 +1,6 @@
 //! A stub's jobs outlive it, and can be looked into afterwards.
 
-use std::{
-    fs::{self, File},
-    process::Stdio,
-};
+use std::fs::{self, File};
 
 use serde_json::json;
 
@@ -31,18 +28,15 @@ fn ran(farm: &Farm) -> String {
     frames.join(" ")
 }
 
-fn wait_for_passes(farm: &Farm, count: u32) {
-    wait_until("the passes", || farm.ask(&["jobs", "--json"]).json()[0]["succeeded"] == count);
-}
-
 fn a_job_goes_on_after_its_stub_is_stopped_and_after_it_is_killed(setup: Setup) {
     let mut farm = Farm::start(setup, &[&["--cores", "1"], &["--cores", "1"]]);
     let submitter = farm.submission(&["--json", "--frames", "1-6", "--", GATED]).spawn().unwrap();
     wait_until("two frames", || ran(&farm) == "1 2");
     let mut follower = farm.command(&["follow", "echo", "--json"]);
-    let follower = follower.stdout(Stdio::piped()).spawn().unwrap();
+    let followed = File::create(farm.site.path("followed")).unwrap();
+    let follower = follower.stdout(followed).spawn().unwrap();
     farm.site.touch("go-2");
-    wait_for_passes(&farm, 1);
+    wait_until("the follower's first line", || !farm.site.read("followed").is_empty());
 
     for (signal, ends, then) in
         [(Signal::SIGTERM, "go-3", "1 2 3"), (Signal::SIGKILL, "go-4", "1 2 3 4")]
@@ -56,8 +50,9 @@ fn a_job_goes_on_after_its_stub_is_stopped_and_after_it_is_killed(setup: Setup) 
         farm.start_stub(&[]);
     }
     farm.site.touch("go");
-    for client in [submitter, follower] {
-        let job = Finished::from(client.wait_with_output().unwrap());
+    let [submitted, followed] =
+        [submitter, follower].map(|client| Finished::from(client.wait_with_output().unwrap()));
+    for job in [submitted, Finished { out: farm.site.read("followed"), ..followed }] {
         let once_each: Vec<_> = (1..=6).map(|frame| [frame, 1, 0]).collect();
         assert_eq!(
             columns(&job, &["frame", "attempt", "exit_status"]),

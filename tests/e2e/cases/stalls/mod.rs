@@ -75,7 +75,7 @@ table! {
         scheduler: Scheduler => [IN_PROCESS] [IN_PROCESS] [IN_PROCESS] [IN_PROCESS]
     }
     stub: Stub {
-        state: State =>         [UNTOUCHED]  [UNTOUCHED]  [UNTOUCHED]  [UNTOUCHED]
+        state: State =>         Root         Root         Root         Root
         logs: Logs =>           Root         Root         Root         Root
         temp: Temp =>           [UNTOUCHED]  [UNTOUCHED]  [UNTOUCHED]  [UNTOUCHED]
         work: Work =>           Root         Root         Root         Root

@@ -79,7 +79,9 @@ impl<'a> Running<'a> {
         let scheduler = around.scheduler.address.to_string();
         let scheduler = if program == Program::Stub { &stub_at } else { &scheduler };
         let mut serve = vec!["serve", "--listen", &agent_at, "--scheduler", scheduler];
-        serve.extend(["--state-dir", &state, "--temp-dir", &temp, "--scratch-dir", &work]);
+        let apart = site.path("agent-state").display().to_string();
+        let agents_state = if program == Program::Stub { &apart } else { &state };
+        serve.extend(["--state-dir", agents_state, "--temp-dir", &temp, "--scratch-dir", &work]);
         serve.extend(["--cores", "4", "--memory", budget]);
         serve.extend(["--pressure-headroom", "1M", "--run-as", "agent"]);
         serve.extend(["--report-interval", "200ms", "--failed-launch-delay", "0"]);
@@ -107,9 +109,8 @@ impl<'a> Running<'a> {
                 vec![(run.unwrap(), 143)]
             }
             Program::Stub => {
-                let jobs = site.path("stub").display().to_string();
                 let [stub_process, agent] = [
-                    start(&["stub", "--listen", &stub_at, "--state-dir", &jobs], 0),
+                    start(&["stub", "--listen", &stub_at, "--state-dir", &state], 0),
                     start(&serve, 0),
                 ];
                 wait_for("the stub", || TcpStream::connect(stub).ok());
