@@ -220,7 +220,7 @@ impl Driver {
             News::Ended(ending) => return self.close_notes(job.id.clone(), *ending),
         };
         let id = job.id.clone();
-        self.when_stored(move |driver| {
+        self.when_stored_or_stuck(move |driver| {
             driver
                 .roster
                 .entry(&id)
@@ -253,12 +253,12 @@ impl Driver {
     }
 
     pub(super) fn end(&mut self, id: String, ending: v1::JobEnded) {
-        self.when_stored(move |driver| {
+        self.when_stored_or_stuck(move |driver| {
             let Some(ended) = driver.roster.entry(&id).map(|entry| entry.ended(ending)) else {
                 return;
             };
             driver.writer.add(&id, &Record::Ended(ended.clone().into()));
-            driver.when_stored(|driver| {
+            driver.when_stored_or_stuck(|driver| {
                 driver.roster.end(ended).into_iter().for_each(|id| driver.writer.remove(id));
             });
         });

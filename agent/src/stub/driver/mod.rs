@@ -1,7 +1,7 @@
 //! The stub's I/O: reports, jobs and timers in; calls to agents and updates on jobs out.
 //!
-//! Whatever tells others of a change, or cannot be taken back, waits until that change is stored.
-//! A kill does not.
+//! A launch and an acknowledgement wait until they are stored, since they cannot be taken back. News
+//! for followers waits only while the store works, and a kill never does.
 
 mod attempts;
 mod jobs;
@@ -59,6 +59,7 @@ pub(super) struct Driver {
     writer: Writer,
     /// Each with the [`Writer::mark`] that it waits for.
     steps: VecDeque<(u64, Step)>,
+    news: VecDeque<(u64, Step)>,
 
     /// A job goes through these four in turn. The first wait for a rival.
     submissions: Vec<Submission>,
@@ -93,6 +94,7 @@ impl Driver {
             agents: BTreeMap::new(),
             writer: Writer::new(store),
             steps: VecDeque::new(),
+            news: VecDeque::new(),
             submissions: Vec::new(),
             beginning: HashSet::new(),
             notes: HashMap::new(),
@@ -126,7 +128,7 @@ impl Driver {
     /// What a stub with a store leaves undone, the next one finds at the agents, as after a crash.
     fn may_close(&self) -> bool {
         if self.writer.store.is_some() {
-            return self.writer.has_written(self.writer.mark()) || self.writer.trouble.is_some();
+            return !self.writer.is_about_to_write(self.writer.mark());
         }
         self.roster.live().is_empty() && (self.closing_notes == 0 || self.is_interrupted)
     }
@@ -146,9 +148,9 @@ impl Driver {
     /// Does all that can be done without waiting.
     fn settle(&mut self) {
         loop {
-            if let Some((_, step)) =
-                self.steps.pop_front_if(|(mark, _)| self.writer.has_written(*mark))
-            {
+            let step = self.steps.pop_front_if(|(mark, _)| self.writer.has_written(*mark));
+            let news = || self.news.pop_front_if(|(mark, _)| !self.writer.is_about_to_write(*mark));
+            if let Some((_, step)) = step.or_else(news) {
                 step(self);
             } else if let Some(action) = self.scheduler.poll_action() {
                 self.act(action);
@@ -163,6 +165,10 @@ impl Driver {
     /// Steps are taken in the order in which they were added.
     fn when_stored(&mut self, step: impl FnOnce(&mut Self) + Send + 'static) {
         self.steps.push_back((self.writer.mark(), Box::new(step)));
+    }
+
+    fn when_stored_or_stuck(&mut self, news: impl FnOnce(&mut Self) + Send + 'static) {
+        self.news.push_back((self.writer.mark(), Box::new(news)));
     }
 
     fn handle(&mut self, event: Event) {
@@ -202,7 +208,7 @@ impl Driver {
             Event::NotesClosed => self.closing_notes -= 1,
             Event::Stored(Ok(())) => self.writer.handle_written(),
             Event::Stored(Err(why)) => {
-                let note = format!("The stub can store nothing, so its jobs wait: {why}.");
+                let note = format!("The stub can store nothing, so it starts no frame: {why}.");
                 if self.writer.trouble.replace(note.clone()).is_none() {
                     self.act(Action::Announce(note));
                 }

@@ -56,6 +56,10 @@ impl Writer {
         mark <= self.written
     }
 
+    pub(super) fn is_about_to_write(&self, mark: u64) -> bool {
+        !self.has_written(mark) && self.trouble.is_none()
+    }
+
     pub(super) fn handle_written(&mut self) {
         (self.written, self.trouble) = (self.begun, None);
     }
