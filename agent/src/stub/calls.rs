@@ -23,8 +23,8 @@ use crate::{
 
 /// How long the agent may wait for a kill to finish, which is well within a call's deadline.
 const KILL_WAIT_MS: u32 = 5000;
-/// How long a cancelled job waits for a share to show an attempt's files.
-const CANCELLED_WAIT: Duration = Duration::from_secs(2);
+/// How long a failure, or a cancelled job, waits for a share to show an attempt's files.
+const FILES_WAIT: Duration = Duration::from_secs(3);
 /// Room for a footer with 32 KiB of crash reports spelled out, and for some lines before it.
 const LOG_END_BYTES: u64 = 256 * 1024;
 
@@ -116,16 +116,17 @@ pub(super) async fn examine(
 ) -> Completion {
     if let Some((outputs, job)) = outputs {
         let is_success = completion.exit().is_success();
+        let doubtful = outputs.frames();
         let look = move || match is_success {
             true => outputs.after_success(&job),
             false => outputs.after_failure(&job),
         };
         let give_up = async {
-            let _ = is_cancelled.wait_for(|is_cancelled| *is_cancelled).await;
-            sleep(CANCELLED_WAIT).await;
+            let _ = is_cancelled.wait_for(|is_cancelled| *is_cancelled || !is_success).await;
+            sleep(FILES_WAIT).await;
             let fault =
                 is_success.then(|| "its files could not be checked: their folder hangs".into());
-            Written { fault, ..Written::default() }
+            Written { fault, doubtful, ..Written::default() }
         };
         completion = completion.with_files(tokio::select! {
             written = on_a_share(look) => written,

@@ -56,6 +56,10 @@ impl Outputs {
         self.0.first().map_or(0, |file| file.frame)
     }
 
+    pub(super) fn frames(&self) -> Vec<i32> {
+        self.0.iter().map(|file| file.frame).collect()
+    }
+
     pub(super) fn after_success(&self, job: &Job) -> Written {
         let mut written = Written::default();
         for file in &self.0 {

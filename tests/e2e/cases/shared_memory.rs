@@ -92,7 +92,10 @@ fn run_hides_and_removes_nothing(setup: Setup) {
     let site = Site::new(setup);
     let said = site.wrapped(&["sh", "-c", &text, "sh"], &["run", "--", &command]).output();
     let said = Finished::from(said.unwrap());
-    assert_eq!(said.out.lines().last(), Some("cache copy"), "{said:?}");
+    // `run` keeps its records there, for `ps` and `logs`.
+    let is_record = |file: &&str| file.contains("/framewarden-run-") && !file.contains("/tmp.");
+    let files = said.out.lines().last().unwrap().split(' ').filter(|file| !is_record(file));
+    assert_eq!(Vec::from_iter(files), ["cache", "copy"], "{said:?}");
 }
 
 fn a_private_one_has_the_hosts_limits_and_its_files_are_named(setup: Setup) {

@@ -38,8 +38,10 @@ impl Farm {
     }
 
     pub(crate) fn start_stub(&mut self, flags: &[&str]) {
-        let own = ["stub", "--listen", &self.address.to_string(), "--state-dir", "stub"];
-        let mut command = self.site.command(&[&own, flags].concat());
+        let own = ["stub", "--listen", &self.address.to_string()];
+        // With a job of its own it stores nothing.
+        let state: &[_] = if flags.contains(&"--") { &[] } else { &["--state-dir", "stub"] };
+        let mut command = self.site.command(&[&own, state, flags].concat());
         self.stub = Some(
             command.stderr(File::create(self.site.path("stub.log")).unwrap()).spawn().unwrap(),
         );

@@ -224,7 +224,14 @@ pub(super) fn a_kill_that_overtakes_the_order_still_has_its_cause_recorded(setup
     opens.watch_files_in(&rig.agent.state);
     thread::scope(|scope| {
         scope.spawn(|| rig.agent.client().launch(&frame).unwrap());
-        let spare = wait_for("a spare to be made, ahead of the order", || opens.next());
+        // The agent also opens files there for other reasons, before the launch comes.
+        let is_admitted = || {
+            let request = framewarden_proto::v1::GetFrameRequest { id: frame.frame_id.clone() };
+            block_on(rig.client.api().get_frame(request)).is_ok()
+        };
+        let spare = wait_for("a spare to be made, ahead of the order", || {
+            opens.next().filter(|_| is_admitted())
+        });
         drop(opens);
         rig.client.kill(&frame, TIMED_OUT).unwrap();
         drop(spare);
