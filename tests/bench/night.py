@@ -144,7 +144,9 @@ def mean_and_each(values, digits):
 
 
 def cells(nights, parallels):
-    ratios = [ours.seconds / theirs.seconds for ours, theirs in zip(nights, parallels, strict=False)]
+    ratios = [
+        ours.seconds / theirs.seconds for ours, theirs in zip(nights, parallels, strict=False)
+    ]
     slots = ", ".join(str(night.slots) for night in nights if night.slots)
     return (
         mean_and_each((100 * night.lost / night.useful for night in nights), 1),
@@ -174,7 +176,9 @@ def main():
         for job, seed, name in itertools.product(options.jobs, seeds, options.runners):
             runner, jobs = RUNNERS[name]
             if job in jobs:
-                night = pool.submit(runner, options.binary, program, draw(job, seed, options.frames))
+                night = pool.submit(
+                    runner, options.binary, program, draw(job, seed, options.frames)
+                )
                 started.setdefault((job, name), []).append(night)
         for (job, name), nights in started.items():
             parallels = [night.result() for night in started.get((job, "parallel"), [])]

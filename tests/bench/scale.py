@@ -117,7 +117,9 @@ def endurance(options):
         directory, stub_port, cgroup = Path(name), spare_port(), Cgroup(ROOMY_MIB, cleanup)
         at = f"127.0.0.1:{stub_port}"
         stub = cgroup.start(
-            [options.binary, "stub", "--listen", at, "--state-dir", "stub"], directory / "stub.log", cleanup
+            [options.binary, "stub", "--listen", at, "--state-dir", "stub"],
+            directory / "stub.log",
+            cleanup,
         )
         argv = agent_command(
             "framewarden", options.binary, directory, spare_port(), stub_port, SLOTS
