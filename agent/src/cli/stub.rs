@@ -98,9 +98,15 @@ impl Args {
             agents: self.agents,
             store: keeps_jobs.then(|| Store::open(&state_dir)).transpose()?,
         };
-        tracing::info!("keeping jobs in {}", state_dir.display());
+        if keeps_jobs {
+            tracing::info!("keeping jobs in {}", state_dir.display());
+        }
         let stub = Stub::start(listener, options)?;
         let agents = text::count(self.agents.max(1), "agent");
+        let address = match address.ip().is_unspecified() {
+            true => format!("THIS-HOST:{}", address.port()),
+            false => address.to_string(),
+        };
         say(format!(
             "The stub is waiting for {agents}; start each with `framewarden serve --scheduler {address}`."
         ));

@@ -268,10 +268,8 @@ impl Driver {
 fn log_failure(job: &Job, end: &v1::AttemptEnded) {
     let v1::AttemptEnded { frames, agent, exit_status, cause, crash, .. } = end;
     if let Some(Verdict::Failure(why)) = end.verdict.as_ref().filter(|_| !end.was_stopped) {
-        let text = format!(
-            "{} {frames} failed on {agent}: status {exit_status} {cause}{crash}; {why}",
-            job.name
-        );
+        let ending = format!("status {exit_status} {cause}{crash}");
+        let text = format!("{} {frames} failed on {agent}: {}; {why}", job.name, ending.trim_end());
         tracing::info!(job = %job.id, "{}", printable(&text));
     }
 }
