@@ -103,7 +103,7 @@ programs! {
         for signal in INT HUP QUIT; do ulimit -c 0
             timeout --preserve-status -s $signal 1 sleep 60 || echo $? >> statuses
         done
-        set -m; sleep 60 & kill -STOP %+; kill -KILL %+; wait $! || echo $? >> statuses";
+        set -m; sleep 60 & kill -STOP %+; wait $! || echo $? >> statuses; kill -KILL %+";
     sqlite_writers_share_a_database: script = "
         sqlite3 $SHM/db 'pragma journal_mode = wal; create table t(n)'
         seq 8 | xargs -P 4 -I @ sqlite3 -cmd '.timeout 60000' $SHM/db 'insert into t values (@)'
