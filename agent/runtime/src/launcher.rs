@@ -9,24 +9,31 @@ use std::{
 use framewarden_supervisor::{AttemptId, Spec, Supervisor};
 use tokio::{
     sync::{Mutex, MutexGuard},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
     Purpose,
-    attempts::Attempts,
+    attempts::{Attempts, Trees},
     framelog::loki,
     host::Host,
     launch_policy::Policy,
     lifecycle::Lifecycle,
     live_settings::LiveSettings,
-    model::{Admission, InvalidRequest, Launch, LaunchRequest, Refusal},
+    model::{
+        Admission, InvalidRequest, Launch, LaunchRequest, Refusal,
+        memory::{forecast, gate::Verdict},
+    },
     net,
     shared_table::SharedTable,
 };
 
 /// How long a launch waits for those before it to be recorded, so that a hung disk gathers none.
 const TURN_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a launch waits for its layer's first frame to show its size, and how often it looks.
+/// Declining it would leave the host short of work until its next report.
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(1);
+const TRIAL_INTERVAL: Duration = Duration::from_millis(70);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
@@ -68,13 +75,14 @@ impl Launcher {
         }
         let turn = timeout(TURN_TIMEOUT, self.frame_locks.lock(&request.key.frame_id)).await;
         let _one_at_a_time = turn.map_err(|_| LaunchError::Stalled)?;
+        let memory = self.judge_memory(&request.layer_id).await;
         let (launch, spec) = self.plan(request)?;
 
         let purpose = Purpose::Frame(launch.clone().into());
         let launch = Arc::new(launch.without_variables());
         let reserved = self.supervisor.reserve();
         let id = reserved.id();
-        let supersedes = match self.table.change(|table| table.admit(id, launch.clone()))? {
+        let supersedes = match self.table.change(|table| table.admit(id, launch.clone(), memory))? {
             Admission::New { supersedes } => supersedes,
             Admission::Repeat(known) => {
                 tracing::debug!("{} was launched again; nothing to do", launch.title());
@@ -102,6 +110,19 @@ impl Launcher {
         self.lifecycle.housekeeper.plan(id);
         self.lifecycle.spawn(accepted, entry, launch);
         Ok(Launched { id, is_repeat: false })
+    }
+
+    async fn judge_memory(&self, layer_id: &str) -> Verdict {
+        let (is_on, began) = (self.settings.get().protection.pressure.kills(), Instant::now());
+        loop {
+            let room = is_on.then(|| forecast::room(&self.lifecycle.memory.reading()));
+            let verdict = self.table.read().judge_memory(layer_id, room);
+            if verdict != Verdict::TooEarly || began.elapsed() >= TRIAL_TIMEOUT {
+                return verdict;
+            }
+            sleep(TRIAL_INTERVAL).await;
+            self.attempts.measure_all().await;
+        }
     }
 
     fn plan(&self, request: LaunchRequest) -> Result<(Launch, Spec), InvalidRequest> {

@@ -49,7 +49,9 @@ pub(crate) fn refusal(error: LaunchError) -> tonic::Status {
         LaunchError::Refused(Refusal::Cancelled) | LaunchError::Unrecorded(_) => {
             Code::FailedPrecondition
         }
-        LaunchError::Refused(Refusal::Held(_) | Refusal::NoRoom { .. }) => Code::Aborted,
+        LaunchError::Refused(Refusal::Held(_) | Refusal::NoRoom { .. } | Refusal::NoMemory(_)) => {
+            Code::Aborted
+        }
         LaunchError::Refused(Refusal::TooLarge { .. }) => Code::OutOfRange,
         LaunchError::Stalled => Code::Unavailable,
     };

@@ -1,6 +1,9 @@
-//! `run` books a job that names no memory by what its own frames hold.
+//! `run` books a job that names no memory by what its own frames hold, and an agent declines a
+//! scheduler's launch by the same.
 
+use framewarden_proto::rqd::RunFrame;
 use serde_json::json;
+use tonic::Code;
 
 use super::run::{attempts, columns};
 use crate::{hog, rig::*};
@@ -9,7 +12,9 @@ crate::cases! {
     Everywhere, Nothing: frames_wait_for_memory_and_none_is_killed_for_it;
     Once, Nothing:
         light_frames_fill_the_host_before_any_has_ended,
-        the_next_run_and_a_resume_know_what_was_learned;
+        the_next_run_and_a_resume_know_what_was_learned,
+        a_launch_is_declined_if_its_layers_frames_would_not_fit,
+        a_burst_of_light_frames_is_taken_whole_whatever_they_reserve;
 }
 
 const HOST: [&str; 5] = ["run", "--host-cores", "8", "--host-memory", "200M"];
@@ -62,4 +67,32 @@ fn the_next_run_and_a_resume_know_what_was_learned(setup: Setup) {
     let whole = advice(&["--frames", "1"]);
     assert!(whole > peak_mib);
     assert_eq!(advice(&["--frames", "1-3", "--resume"]), whole);
+}
+
+fn of_layer(rig: &Rig, layer_id: &str, command: &str, reserved_mib: i64) -> RunFrame {
+    RunFrame { layer_id: layer_id.into(), ..rig.site.frame(command, reserved_mib) }
+}
+
+fn a_launch_is_declined_if_its_layers_frames_would_not_fit(setup: Setup) {
+    let rig = Rig::start(setup, &["--memory", "250M", "--cores", "8"]);
+    let heavy = |command: &str| of_layer(&rig, "heavy", command, 1);
+    assert_eq!(exit(&rig.done(&rig.send(heavy(&hog::hold(100, 0.5))))), (0, 0));
+    // These hold nothing yet, and count for what the first one held.
+    let [first, _second] = [(); 2].map(|()| rig.send(heavy("sleep 600")));
+    let third = heavy("true");
+    let refusal = rig.client.launch(&third).unwrap_err();
+    assert_eq!(refusal.code(), Code::Aborted);
+    assert_has(refusal.message(), "going by its layer, the frame will need 1");
+
+    rig.client.launch(&first).expect("a repeat is no new frame");
+    assert_eq!(exit(&rig.done(&rig.send(of_layer(&rig, "unknown", "true", 1)))), (0, 0));
+    rig.killed(&first, "");
+    assert_eq!(exit(&rig.done(&rig.send(third))), (0, 0));
+}
+
+fn a_burst_of_light_frames_is_taken_whole_whatever_they_reserve(setup: Setup) {
+    let rig = Rig::start(setup, &["--memory", "2G", "--cores", "8"]);
+    for _ in 0..8 {
+        rig.client.launch(&of_layer(&rig, "light", "sleep 600", 1024)).unwrap();
+    }
 }

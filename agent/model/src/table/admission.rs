@@ -14,10 +14,14 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use framewarden_supervisor::AttemptId;
+use framewarden_supervisor::{AttemptId, Bytes};
 
 use super::Table;
-use crate::{Attempt, Delivery, Key, Launch, Note, Phase, Resources, units::Cores};
+use crate::{
+    Attempt, Delivery, Key, Launch, Note, Phase, Resources,
+    memory::gate::{Layers, Shortfall, Verdict},
+    units::Cores,
+};
 
 /// How many other start times are remembered for one attempt.
 const MAX_ALIASES: usize = 8;
@@ -48,6 +52,8 @@ pub enum Refusal {
         "the frame needs {wanted}, and the host has {total} in all; ask for less, or use another host"
     )]
     TooLarge { wanted: Resources, total: Resources },
+    #[error(transparent)]
+    NoMemory(Shortfall),
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -70,8 +76,19 @@ impl Table {
         self.last_sequence.saturating_add(1).max(unix_micros)
     }
 
+    /// Only OpenCue's launches have a layer's id. `room` is what frames may hold together.
+    pub fn judge_memory(&self, layer_id: &str, room: Option<Bytes>) -> Verdict {
+        let Some(room) = room.filter(|_| !layer_id.is_empty()) else { return Verdict::Fits };
+        Layers::of(self.changed_since(0, true).map(|(_, frame)| frame)).judge(layer_id, room)
+    }
+
     /// Enters a new attempt as waiting and promises it its resources, or says why not.
-    pub fn admit(&mut self, id: AttemptId, launch: Arc<Launch>) -> Result<Admission, Refusal> {
+    pub fn admit(
+        &mut self,
+        id: AttemptId,
+        launch: Arc<Launch>,
+        memory: Verdict,
+    ) -> Result<Admission, Refusal> {
         let key = &launch.key;
         if launch.is_watched()
             && self
@@ -127,6 +144,9 @@ impl Table {
         }
         if !wanted.fits_in(free) {
             return Err(Refusal::NoRoom { wanted, free, locked: self.ledger.locked() });
+        }
+        if let Verdict::TooLarge(shortfall) = memory {
+            return Err(Refusal::NoMemory(shortfall));
         }
         self.insert(Attempt::new(id, launch, Phase::Waiting, Note::default()));
         Ok(Admission::New { supersedes })

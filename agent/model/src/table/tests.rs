@@ -2,7 +2,7 @@ use framewarden_supervisor::{Ending, Exit};
 use proptest::{collection::vec, prelude::*};
 
 use super::*;
-use crate::{Assignment, Cause, Launch, NoMatch, units::Cores};
+use crate::{Assignment, Cause, Launch, NoMatch, memory::gate::Verdict, units::Cores};
 
 const NEW: Result<Admission, Refusal> = Ok(Admission::New { supersedes: None });
 const SLOTS: usize = 2;
@@ -39,7 +39,7 @@ fn admit_with(
         reserved_memory,
         ..Launch::default()
     };
-    table.admit(id(number), launch.into())
+    table.admit(id(number), launch.into(), Verdict::Fits)
 }
 
 fn admit(table: &mut Table, number: u64, triple: (&str, &str, i64)) -> Result<Admission, Refusal> {
@@ -132,7 +132,13 @@ fn only_the_desktops_hold_lets_a_frame_that_ignores_nimby_in() {
     let mut admit = |number: u64, ignore_nimby, change: fn(&mut Table)| {
         change(&mut table);
         let key = key(("r", &number.to_string(), 1));
-        table.admit(id(number), Launch { key, ignore_nimby, ..Launch::default() }.into()).is_ok()
+        table
+            .admit(
+                id(number),
+                Launch { key, ignore_nimby, ..Launch::default() }.into(),
+                Verdict::Fits,
+            )
+            .is_ok()
     };
     assert!(!admit(1, false, |table| table.desktop = Desktop::InDoubt(String::new())));
     assert!(admit(2, true, |_| ()));
