@@ -164,11 +164,11 @@ impl Report {
 /// What was forecast, and whether memory held the job up.
 fn memory(JobEnded { forecast_kib, memory_wait_seconds, usage, .. }: &JobEnded) -> Option<String> {
     let forecast = forecast_kib.filter(|kib| *kib > 0).map(|kib| {
-        let largest = Bytes::from_kib(usage.unwrap_or_default().max_peak_kib);
-        format!(
-            "A frame is forecast to need {}, and the largest took {largest}.",
-            Bytes::from_kib(kib)
-        )
+        let largest = match usage.unwrap_or_default().max_peak_kib {
+            0 => String::new(),
+            kib => format!(", and the largest took {}", Bytes::from_kib(kib)),
+        };
+        format!("A frame is forecast to need {}{largest}.", Bytes::from_kib(kib))
     });
     let wait = (*memory_wait_seconds >= 1.0).then(|| {
         format!("Frames waited for memory during {}.", text::seconds(*memory_wait_seconds))
