@@ -7,7 +7,7 @@ use std::{
     collections::HashSet,
     fs::{File, TryLockError},
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
@@ -67,7 +67,7 @@ pub(super) struct Register {
     _turn: File,
     pub(super) runs: Vec<Run>,
     /// A file that no live run holds.
-    free: File,
+    free: PathBuf,
 }
 
 impl Register {
@@ -82,7 +82,7 @@ impl Register {
             }
             let mut file = platform::open_to_change(&path)?;
             match file.try_lock() {
-                Ok(()) => free = free.or(Some(file)),
+                Ok(()) => free = free.or(Some(path)),
                 Err(TryLockError::WouldBlock) => {
                     let mut text = Vec::new();
                     file.read_to_end(&mut text)?;
@@ -95,13 +95,13 @@ impl Register {
     }
 
     /// The job counts as live until the file is closed.
-    pub(super) fn join(mut self, job: &Job) -> io::Result<File> {
-        self.free.set_len(0)?;
-        self.free.write_all(&serde_json::to_vec(&Run::of(job))?)?;
+    pub(super) fn join(self, job: &Job) -> io::Result<File> {
+        let mut file = platform::open_to_change(&self.free)?;
+        file.set_len(0)?;
+        file.write_all(&serde_json::to_vec(&Run::of(job))?)?;
         // Windows lets nobody read a file that is locked for one alone.
-        self.free.unlock()?;
-        self.free.lock_shared()?;
-        Ok(self.free)
+        file.lock_shared()?;
+        Ok(file)
     }
 }
 
