@@ -154,13 +154,18 @@ fn a_stub_that_cannot_store_says_so_and_goes_on_when_it_can(setup: Setup) {
     wait_until("both frames", || ran(&farm) == "1" && farm.sleepers() == 1);
     let [jobs, away] = ["stub/jobs", "stub/away"].map(|name| farm.site.path(name));
     fs::rename(&jobs, &away).unwrap();
+    // Or the stub would make the folder again.
+    fs::write(&jobs, "").unwrap();
     farm.site.touch("go");
     wait_until("the reason", || farm.ask(&["jobs"]).out.contains("The stub can store nothing"));
     farm.ask(&["cancel", "other"]);
     wait_until("the kill, which waits for no disk", || farm.sleepers() == 0);
     assert_eq!(ran(&farm), "1");
 
-    fs::rename(&away, &jobs).unwrap();
+    // In one step, for the same reason.
+    let link = farm.site.path("stub/link");
+    std::os::unix::fs::symlink(&away, &link).unwrap();
+    fs::rename(&link, &jobs).unwrap();
     assert_has(&farm.ask(&["follow", "echo"]).out, "3 of 3 frames succeeded");
 }
 
