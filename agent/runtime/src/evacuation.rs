@@ -1,4 +1,4 @@
-//! Handing every frame back at once, from an agent that goes on running.
+//! Handing every frame back at once, when the host goes to sleep or the agent's container stops.
 //!
 //! A frame that sleeps with its host would wake beside its retry, and write over that one's output.
 

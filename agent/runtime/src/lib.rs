@@ -13,7 +13,6 @@ pub mod config;
 mod control;
 mod desktop_guard;
 mod environment;
-#[cfg(windows)]
 mod evacuation;
 #[cfg(test)]
 mod fakes;

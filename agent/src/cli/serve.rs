@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use framewarden_supervisor::Lane;
 use tokio::time::timeout;
 
-use super::{Cli, SettingsArgs, logging};
+use super::{Cli, SettingsArgs, executor::Killing, logging};
 use crate::{
     config::{self, Settings, layers},
     model::{PendingShutdown, PowerAction},
@@ -109,11 +109,11 @@ async fn wait_for_a_scheduler(
     while settings.is_service_without_scheduler() {
         notify::alive(UNCONFIGURED);
         match timeout(notify::STATUS_INTERVAL, signals.next()).await {
-            Ok(ServiceSignal::Stop | ServiceSignal::Shutdown) => return None,
             Ok(ServiceSignal::Reload) => match read_settings() {
                 Ok(new) => settings = new,
                 Err(error) => tracing::error!("keeping the old settings: {error:#}"),
             },
+            Ok(_) => return None,
             Err(_) => {}
         }
     }
@@ -123,13 +123,18 @@ async fn wait_for_a_scheduler(
 /// Returns when the agent is told to stop.
 async fn handle_signals(mut signals: ServiceSignals, agent: &Agent, reloader: Reloader) {
     let reloading = Arc::new(tokio::sync::Mutex::new(()));
+    let now = PendingShutdown::now(PowerAction::Shutdown);
+    // Only a reboot can be refused.
+    let shut_down = async |by| drop(agent.shutdown.request(now, by).await);
+    let mut killing = None;
     loop {
         match signals.next().await {
             ServiceSignal::Stop => return,
-            ServiceSignal::Shutdown => {
-                let now = PendingShutdown::now(PowerAction::Shutdown);
-                // Only a reboot can be refused.
-                let _ = agent.shutdown.request(now, "the service manager").await;
+            ServiceSignal::Shutdown => shut_down("the service manager").await,
+            ServiceSignal::ContainerStop => {
+                killing.get_or_insert_with(Killing::begin);
+                agent.evacuate("the agent's container was told to stop").await;
+                shut_down("the container's engine").await;
             }
             ServiceSignal::Reload => {
                 let reloader = reloader.clone();

@@ -49,4 +49,7 @@ pub(crate) enum ServiceSignal {
     /// Kill and report the frames, and then exit.
     #[cfg_attr(unix, expect(dead_code, reason = "systemd signals the keepers itself"))]
     Shutdown,
+    /// The same, without `kill-grace`: the container's engine does not say how long it will wait.
+    #[cfg_attr(windows, expect(dead_code, reason = "only Linux has the agent in a container"))]
+    ContainerStop,
 }
