@@ -2,7 +2,7 @@
 # The half of tests/hosts/image that runs Podman. It has a network and mounts of its own, in which
 # the stub is the scheduler, and the container is another host.
 set -u
-[ -z "$(ip -oneline link | grep -v ' lo:')" ] || { echo "use tests/hosts/image" >&2; exit 2; }
+! ip -oneline link | grep -qv ' lo:' || { echo "use tests/hosts/image" >&2; exit 2; }
 
 work=$(mktemp -d -p /var/tmp)
 farm=$work/farm
