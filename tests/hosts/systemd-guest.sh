@@ -255,6 +255,8 @@ without_root() {
   check "that user's run gets a cgroup from it" says 'containment: cgroup-v2' cat $farm/own.err
   check "and reports 33" reports own 33 frame_overboard
   check "on the kernel's word" grep "oom_kill rose in the frame's cgroup" "$(log_of own)"
+  # They are the user's, so no removal of the package would take them.
+  check "its records stay in /tmp, for ps and logs" rm -r /tmp/framewarden-run-*
   systemctl stop "$manager"
 }
 
