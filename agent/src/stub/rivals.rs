@@ -27,8 +27,11 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn of(job: &Job) -> Self {
-        let Job { fingerprint, log_name, .. } = job.clone();
-        Self { fingerprint, frames: job.frames.text.clone(), log_name }
+        Self {
+            fingerprint: job.fingerprint.clone(),
+            frames: job.frames.text.clone(),
+            log_name: job.log_name.clone(),
+        }
     }
 
     pub(super) fn is_repeated_by(&self, job: &Job) -> bool {

@@ -114,7 +114,7 @@ impl Roster {
             Err(refusal) => return follower.refuse(refusal),
         };
         if let Some(entry) = self.live.iter_mut().find(|entry| entry.job.id == id) {
-            let latest = SubmitJobResponse { sequence: entry.sequence, ..entry.update(None) };
+            let latest = entry.update(None);
             follower.catch_up(self.store.as_ref(), &latest);
             if entry.is_announced {
                 follower.send(&latest);

@@ -221,11 +221,9 @@ impl Driver {
         };
         let id = job.id.clone();
         self.when_stored_or_stuck(move |driver| {
-            driver
-                .roster
-                .entry(&id)
-                .into_iter()
-                .for_each(|it| it.publish(tally, sequence, event.clone()));
+            if let Some(entry) = driver.roster.entry(&id) {
+                entry.publish(tally, sequence, event);
+            }
             if driver.roster.is_unread(&id) {
                 driver.scheduler.unread.insert(id);
             }

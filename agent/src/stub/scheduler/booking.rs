@@ -80,7 +80,18 @@ pub(super) struct Demand<'a> {
     most: Bytes,
 }
 
-impl Demand<'_> {
+impl<'a> Demand<'a> {
+    pub(super) fn new<'h>(
+        queue: &Queue,
+        estimate: Estimate,
+        on_trial: &'a BTreeSet<Address>,
+        hosts: impl Iterator<Item = &'h Host>,
+    ) -> Self {
+        let able = hosts.filter(|host| host.is_available() && queue.needs().fits_in(host.total));
+        let most = able.map(|host| host.total.memory).max().unwrap_or_default();
+        Self { estimate: queue.job.is_forecast().then_some(estimate), on_trial, most }
+    }
+
     /// What to launch a frame with that `needs` so much by its job and its own history.
     fn reservation(&self, needs: Resources) -> Resources {
         let forecast = self.estimate.map_or(Bytes::ZERO, Estimate::reservation).min(self.most);
@@ -100,19 +111,6 @@ impl Demand<'_> {
             Some(_) => host.expected + self.will_hold(needs) < host.room,
         };
         has_memory && host.has_room(self.reservation(needs))
-    }
-}
-
-impl<'a> Demand<'a> {
-    pub(super) fn new<'h>(
-        queue: &Queue,
-        estimate: Estimate,
-        on_trial: &'a BTreeSet<Address>,
-        hosts: impl Iterator<Item = &'h Host>,
-    ) -> Self {
-        let able = hosts.filter(|host| host.is_available() && queue.needs().fits_in(host.total));
-        let most = able.map(|host| host.total.memory).max().unwrap_or_default();
-        Self { estimate: queue.job.is_forecast().then_some(estimate), on_trial, most }
     }
 }
 
