@@ -87,8 +87,11 @@ fn gauges_follow_the_host(setup: Setup) {
     rig.send(rig.site.frame(&hog::hold(48, 600.0), 16));
     rig.cli(&["lock", "--cores", "2"]);
     rig.cli(&["drain"]);
-    let scraped = wait_for("the hog to show", || {
-        Some(scrape(address)).filter(|seen| seen["frames_memory_bytes"] >= f64::from(48 << 20))
+    // Frames are measured at one pace, and the host is read at another.
+    let scraped = wait_for("the hog to show in both", || {
+        Some(scrape(address))
+            .filter(|seen| seen["frames_memory_bytes"] >= f64::from(48 << 20))
+            .filter(|seen| seen["memory_available_bytes"] <= f64::from((512 - 48) << 20))
     });
     assert_values(
         &scraped,
@@ -105,7 +108,6 @@ fn gauges_follow_the_host(setup: Setup) {
             (r#"hold{kind="memory_pressure"}"#, 0),
         ],
     );
-    assert!(scraped["memory_available_bytes"] <= f64::from((512 - 48) << 20));
 }
 
 fn a_report_that_no_scheduler_takes_shows(setup: Setup) {
