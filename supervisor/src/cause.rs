@@ -4,6 +4,17 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Bytes;
+
+/// Who a kill is attributed to when the keeper decides on it.
+pub(crate) const KEEPER: &str = "the frame's keeper";
+
+/// The evidence against a tree that holds more than its limit, if it does.
+pub(crate) fn over_limit(held: Bytes, limit: Option<Bytes>) -> Option<String> {
+    let limit = limit.filter(|limit| held > *limit)?;
+    Some(format!("the frame held {held}, over its limit of {limit}"))
+}
+
 /// Why a tree was killed. The supervisor kills for the named causes by itself; a caller may use
 /// them too, or bring its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,25 +2,25 @@
 
 use std::{
     fs::File,
-    io,
     os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
 };
 
-use cgroups_rs::fs::memory::MemController;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use serde::{Deserialize, Serialize};
 
 use super::files;
 use crate::{
     Bytes,
-    error::{Doing, Error},
+    error::Error,
     kernel_file::{KernelFile, OpenFiles},
     memory::{KernelCharge, MemoryCharge},
 };
 
 /// The kernel's own memory for a v1 cgroup, caches included.
 const V1_KERNEL: &str = "memory.kmem.usage_in_bytes";
+/// A throttled writer takes about a minute to fill this much.
+const MIN_ROOM_ABOVE_HIGH: Bytes = Bytes::from_mib(32);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -64,18 +64,22 @@ impl MemoryCgroup {
             Self::V2(_) => files::write(&dir.join("memory.oom.group"), "1"),
         };
         let Some(limit) = limit else { return Ok(()) };
-        let limit = i64::try_from(limit.0).unwrap_or(i64::MAX);
-        let controller = MemController::new(dir.to_owned(), PathBuf::new(), !self.is_v1());
-        let counts_swap =
-            dir.join(self.pick("memory.memsw.limit_in_bytes", "memory.swap.max")).exists();
-        let set = controller.set_limit(limit).and_then(|()| match (self, counts_swap) {
-            (Self::V1(_), true) => controller.set_memswap_limit(limit),
-            (Self::V1(_), false) => controller.set_swappiness(0),
-            // v2 has no limit on the sum, so the tree gets no swap.
-            (Self::V2(_), true) => controller.set_memswap_limit(0),
-            (Self::V2(_), false) => Ok(()),
-        });
-        set.map_err(io::Error::other).doing("set the memory limit of", dir)
+        let set = |name: &str, value: Bytes| files::write(&dir.join(name), &value.0.to_string());
+        let swap_limit = self.pick("memory.memsw.limit_in_bytes", "memory.swap.max");
+        let counts_swap = dir.join(swap_limit).exists();
+        if self.is_v1() {
+            set("memory.limit_in_bytes", limit)?;
+            return match counts_swap {
+                true => set(swap_limit, limit),
+                false => set("memory.swappiness", Bytes::ZERO),
+            };
+        }
+        // At `memory.max`, v2 kills without waiting for the pages that NFS has yet to write. At
+        // `memory.high` it throttles, and the keeper kills for what the tree really holds.
+        set("memory.high", limit)?;
+        set("memory.max", limit + (limit / 8).max(MIN_ROOM_ABOVE_HIGH))?;
+        // v2 has no limit on the sum, so the tree gets no swap.
+        if counts_swap { set(swap_limit, Bytes::ZERO) } else { Ok(()) }
     }
 
     pub(crate) fn charged(&self) -> Option<MemoryCharge> {
@@ -87,7 +91,7 @@ impl MemoryCgroup {
         let evictable = active_files + amount("total_inactive_file", "inactive_file");
         // `unevictable` alone would count locked anonymous memory a second time.
         let locked_files = (files - evictable).min(amount("total_unevictable", "unevictable"));
-        // Before Linux 5.9, only v2 counts refaults, and under the shorter name.
+        // v1 counts refaults from Linux 6.1. Before 5.9, v2 has the shorter name.
         let refaults = self.pick("total_workingset_refault_file", "workingset_refault_file");
         Some(MemoryCharge {
             rss: amount("total_rss", "anon") + shared + locked_files,
@@ -118,7 +122,7 @@ impl MemoryCgroup {
                 let peak = self.amount("memory.max_usage_in_bytes");
                 return self.limit().is_some_and(|limit| peak >= Some(limit - limit / 32));
             }
-            Self::V2(_) => self.file("memory.events").and_then(|events| events.number("max")),
+            Self::V2(_) => self.file("memory.events").and_then(|events| events.number("high")),
         };
         times > Some(0)
     }

@@ -18,7 +18,7 @@ crate::cases! {
         #[cfg(unix)] swap_counts_against_an_enforced_limit;
     Once, Cgroups:
         #[cfg(unix)] a_limit_kills_under_a_parent_that_disables_the_oom_killer,
-        a_kernel_kill_is_found_even_if_the_keeper_was_dead;
+        #[cfg(unix)] a_kernel_kill_is_found_even_if_the_keeper_was_dead;
     Once, Nothing:
         each_kill_message_has_its_status,
         the_cause_field_beats_the_message,
@@ -165,6 +165,7 @@ fn a_limit_kills_under_a_parent_that_disables_the_oom_killer(setup: Setup) {
     assert_eq!(exit(&rig.done(&rig.send(rig.site.frame(&hog::hold(100, 600.0), 16)))), (33, 9));
 }
 
+#[cfg(unix)]
 fn a_kernel_kill_is_found_even_if_the_keeper_was_dead(setup: Setup) {
     let mut rig = Rig::start(setup, ENFORCE);
     let frame = rig.send(
@@ -174,6 +175,10 @@ fn a_kernel_kill_is_found_even_if_the_keeper_was_dead(setup: Setup) {
     rig.wait_for_output(&frame, "up");
     rig.crash();
     rig.site.keepers()[0].signal(Signal::SIGKILL);
+    // On v2 the hog would take minutes to crawl up to where the kernel kills.
+    for cgroup in rig.site.sandbox.as_ref().unwrap().frame_cgroups() {
+        let _ = std::fs::write(cgroup.join("memory.high"), "max");
+    }
     rig.site.touch("go");
     wait_until("the kernel's kill", || rig.site.processes().is_empty());
     rig.restart();

@@ -159,9 +159,12 @@ fn a_limit_that_makes_a_frame_read_its_files_again_says_what_it_needs(setup: Set
     let cramped = rig.send(rig.site.frame(&command, 8));
     assert_eq!(exit(&rig.done(&cramped)), (0, 0));
     let usage = rig.client.own_frame(&cramped).usage.unwrap();
-    assert!(usage.reread_kib > 64 * 1024 && usage.needed_memory_kib > 40 * 1024, "{usage:?}");
-    assert_has(&rig.log(&cramped), "memoryThrashing     its memory limit left too little room");
-    assert_has(&rig.cli(&["status", &cramped.frame_id]).out, "it needs about");
+    assert!(usage.needed_memory_kib > 40 * 1024, "{usage:?}");
+    if rig.site.sandbox.as_ref().unwrap().counts_refaults() {
+        assert!(usage.reread_kib > 64 * 1024, "{usage:?}");
+        assert_has(&rig.log(&cramped), "memoryThrashing     its memory limit left too little room");
+        assert_has(&rig.cli(&["status", &cramped.frame_id]).out, "it needs about");
+    }
 
     // A frame's limit is twice its reservation.
     let needed_mib = usage.needed_memory_kib.cast_signed() / MIB;

@@ -14,9 +14,11 @@ use nix::{poll::PollFlags, sys::eventfd::EventFd};
 use super::earlyoom::EarlyoomWatch;
 use crate::{
     Bytes, Kill, KillCause,
+    cause::{KEEPER, over_limit},
     cgroup::{self, MemoryCgroup, files},
     containment::{OomWatch, Seen},
     kernel_file::KernelFile,
+    memory::KernelCharge,
 };
 
 /// Who a kill by the kernel is attributed to.
@@ -66,11 +68,23 @@ impl OomWatch for CgroupOom {
     }
 
     fn check(&mut self, seen: Seen<'_>) -> Option<Kill> {
-        self.kill_by_kernel().or_else(|| self.kill_by_oomd()).or_else(|| self.earlyoom.check(seen))
+        let kill = self.kill_by_kernel().or_else(|| self.kill_by_oomd());
+        kill.or_else(|| self.earlyoom.check(seen)).or_else(|| self.throttled_at_limit())
     }
 }
 
 impl CgroupOom {
+    /// On v2 the kernel only throttles a tree at its limit, and sounds the alarm each time.
+    fn throttled_at_limit(&self) -> Option<Kill> {
+        if self.limit.is_none() || self.cgroup.is_v1() {
+            return None;
+        }
+        let charged = self.cgroup.charged()?;
+        let KernelCharge::Unreclaimable(kernel) = charged.kernel else { return None };
+        let evidence = over_limit(charged.rss + kernel, self.limit)?;
+        Some(Kill::new(KillCause::MemoryLimit, KEEPER, evidence))
+    }
+
     /// systemd-oomd marks the cgroup that it empties: with the first name before it signals, and
     /// with the second afterwards. Its first versions have only the second.
     fn kill_by_oomd(&self) -> Option<Kill> {

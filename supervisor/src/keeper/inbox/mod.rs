@@ -5,13 +5,10 @@
 mod os;
 
 use crate::{
-    Kill, KillCause, LaunchFailure, image,
-    keeper::{
-        log::LogEvent,
-        machine::{Event, KEEPER},
-        measure::Sample,
-        spawn::Child,
-    },
+    Kill, KillCause, LaunchFailure,
+    cause::KEEPER,
+    image,
+    keeper::{log::LogEvent, machine::Event, measure::Sample, spawn::Child},
     link::DesiredState,
 };
 

@@ -9,9 +9,6 @@ use crate::{
     process::{ProcessId, Streams, Writes},
 };
 
-/// Who a kill is attributed to when the keeper decides on it.
-pub(in crate::keeper) const KEEPER: &str = "the frame's keeper";
-
 /// One moment, by each clock.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::keeper) struct Now {

@@ -12,5 +12,5 @@ mod running;
 mod tests;
 mod timers;
 
-pub(super) use event::{Action, Activity, Daemons, Event, KEEPER, Leftover, Now, Step, TreeAction};
+pub(super) use event::{Action, Activity, Daemons, Event, Leftover, Now, Step, TreeAction};
 pub(super) use phases::Machine;

@@ -47,7 +47,8 @@ pub(super) fn own_cgroup(controller: &str, mount: &str) -> Option<PathBuf> {
         controllers.split(',').any(|name| name == controller).then_some(path)
     })?;
     let leaf = format!("{}/{SUITE_LEAF}", scope::name());
-    let dir = Path::new(mount).join(own);
+    // A hierarchy with several controllers has a link for each.
+    let dir = fs::canonicalize(mount).ok()?.join(own);
     Some(if dir.ends_with(leaf) { dir.parent()?.into() } else { dir })
 }
 
@@ -113,6 +114,11 @@ impl Sandbox {
         self.dirs.iter().find(|dir| dir.join("pids.max").exists()).expect("no pids controller")
     }
 
+    /// v1 does from Linux 6.1.
+    pub(crate) fn counts_refaults(&self) -> bool {
+        fs::read_to_string(self.dirs[0].join("memory.stat")).unwrap().contains("workingset_refault")
+    }
+
     /// As `docker run --oom-kill-disable` does. v2 has no such switch.
     pub(crate) fn disable_oom_killer(&self) {
         if !is_v2() {
@@ -132,7 +138,9 @@ impl Sandbox {
     /// Its own cgroups, each with the name of its hierarchy: a controller, or `unified`.
     pub(crate) fn hierarchies(&self) -> impl Iterator<Item = (&'static str, &Path)> {
         self.dirs.iter().map(|dir| {
-            let is_in = |name: &&str| dir.starts_with(Path::new(MOUNT).join(name));
+            let is_in = |name: &&str| {
+                fs::canonicalize(Path::new(MOUNT).join(name)).is_ok_and(|top| dir.starts_with(top))
+            };
             (
                 V1_OTHERS.into_iter().chain(["memory"]).find(is_in).unwrap_or("unified"),
                 dir.as_path(),

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::{Phase, Running};
 use crate::{
     Kill, KillCause, LaunchFailure, LaunchFault, Stage,
+    cause::KEEPER,
     keeper::machine::{
-        event::{Action, KEEPER, Now, Step, TreeAction},
+        event::{Action, Now, Step, TreeAction},
         timers::{Agenda, Timer},
     },
     store::KILL_RECORD_TIMEOUT,

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::{Phase, Running};
 use crate::{
     KillCause, LaunchFailure, LaunchFault, Usage,
+    cause::over_limit,
     keeper::machine::{
         event::{Activity, Now, Step, TreeAction},
         hang::HangDetector,
@@ -46,8 +47,7 @@ impl Running<'_> {
         self.update_oom_score(agenda);
         let used = usage.rss + usage.swap;
         self.status.usage = Usage { last_output: self.status.usage.last_output, ..usage };
-        if let Some(limit) = self.spec.limits.memory.filter(|limit| used > *limit) {
-            let evidence = format!("the frame held {used}, over its limit of {limit}");
+        if let Some(evidence) = over_limit(used, self.spec.limits.memory) {
             self.kill_for(KillCause::MemoryLimit, evidence, now, agenda);
         }
     }
