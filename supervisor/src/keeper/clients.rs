@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     neighbours,
-    process::{self, Client, Process, SocketTable},
+    process::{self, Process, SocketTable},
     store::AttemptDir,
 };
 
@@ -18,8 +18,8 @@ const MAX_SERVERS: usize = 256;
 /// In an attempt's directory: a line for each daemon that its tree has lost.
 const NOTICES: &str = "notices";
 
-/// Connections that some processes have accepted from this host.
-pub(super) struct Connections(Vec<(Process, Client)>);
+/// Connections that some processes have accepted from this host, each with its client's inode.
+pub(super) struct Connections(Vec<(Process, u64)>);
 
 impl Connections {
     /// `None` if there are none, as is usual.
@@ -29,7 +29,7 @@ impl Connections {
         for server in processes.iter().take(MAX_SERVERS) {
             let sockets = server.sockets();
             if !sockets.is_empty() {
-                let clients = table.get_or_insert_with(SocketTable::read).clients(server, &sockets);
+                let clients = table.get_or_insert_with(SocketTable::read).clients(&sockets);
                 found.extend(clients.into_iter().map(|client| (server.clone(), client)));
             }
         }
@@ -64,11 +64,7 @@ impl Connections {
         for (keeper, attempt_dir) in neighbours::own_users_keepers(&all) {
             let tree = process::with_descendants(all.clone(), |found| found.parent == keeper);
             let sockets: Vec<_> = tree.iter().flat_map(Process::sockets).collect();
-            let is_in_tree = |client: &Client| match *client {
-                Client::Process(pid) => tree.iter().any(|member| member.id.pid == pid),
-                Client::Socket(inode) => sockets.iter().any(|socket| socket.inode == inode),
-            };
-            let servers = self.0.iter().filter(|(_, client)| is_in_tree(client));
+            let servers = self.0.iter().filter(|(_, client)| sockets.contains(client));
             served.extend(servers.map(|(server, _)| (attempt_dir.clone(), server)));
         }
         served

@@ -7,7 +7,7 @@ use rustix::{
     fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, statx},
 };
 
-use super::{InputFile, Process, Streams, facts::Socket};
+use super::{InputFile, Process, Streams};
 use crate::{Bytes, kernel_file::KernelFile};
 
 const STDIN: i32 = 0;
@@ -26,8 +26,8 @@ impl Descriptor {
         self.target.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()
     }
 
-    fn socket(&self) -> Option<Socket> {
-        Some(Socket { descriptor: self.number, inode: self.inode("socket")? })
+    fn socket(&self) -> Option<u64> {
+        self.inode("socket")
     }
 
     /// Whether it is a file that somebody could read afterwards.
@@ -88,7 +88,7 @@ impl Process {
         }
     }
 
-    pub(crate) fn sockets(&self) -> Vec<Socket> {
+    pub(crate) fn sockets(&self) -> Vec<u64> {
         self.descriptors().filter_map(|found| found.socket()).collect()
     }
 

@@ -55,14 +55,7 @@ pub(crate) struct Streams {
     pub(crate) written_pipes: Vec<u64>,
     pub(crate) has_unread_input: bool,
     #[cfg(unix)]
-    pub(crate) sockets: Vec<Socket>,
-}
-
-#[cfg(unix)]
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Socket {
-    pub(crate) descriptor: i32,
-    pub(crate) inode: u64,
+    pub(crate) sockets: Vec<u64>,
 }
 
 /// A file that a process has open for reading alone.

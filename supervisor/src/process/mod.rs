@@ -20,4 +20,4 @@ pub(crate) use list::{MAX_LISTED, describe, sort_oldest_first, with_descendants}
 pub(crate) use os::all_pids;
 pub(crate) use os::{Process, boot_id, thread_cpu_time};
 #[cfg(unix)]
-pub(crate) use sockets::{Client, SocketTable};
+pub(crate) use sockets::SocketTable;

@@ -2,12 +2,8 @@
 
 use std::collections::HashSet;
 
-use rustix::{
-    net::sockopt::socket_peercred,
-    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
-};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::{Process, facts::Socket};
 use crate::kernel_file::KernelFile;
 
 /// The host's TCP and Unix sockets at one moment, by inode.
@@ -32,13 +28,6 @@ struct Endpoint {
     port: u16,
 }
 
-/// The other end of a connection that a process has accepted.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Client {
-    Socket(u64),
-    Process(u32),
-}
-
 impl SocketTable {
     pub(crate) fn read() -> Self {
         let mut table = Self::default();
@@ -51,22 +40,22 @@ impl SocketTable {
         table
     }
 
-    pub(crate) fn listens(&self, socket: Socket) -> bool {
-        self.listening.contains(&socket.inode)
+    pub(crate) fn listens(&self, socket: u64) -> bool {
+        self.listening.contains(&socket)
     }
 
-    /// Those whom `server` serves through its `sockets`.
-    pub(crate) fn clients(&self, server: &Process, sockets: &[Socket]) -> Vec<Client> {
-        let client = |socket: &Socket| {
-            if self.accepted_unix.contains(&socket.inode) {
-                return unix_peer(server, *socket).map(Client::Process);
+    /// The inodes at the other ends of those `sockets` that a server has accepted.
+    pub(crate) fn clients(&self, sockets: &[u64]) -> Vec<u64> {
+        let client = |&socket: &u64| {
+            if self.accepted_unix.contains(&socket) {
+                return unix_peer(socket.try_into().ok()?).map(u64::from);
             }
-            let own = self.tcp.iter().find(|found| found.inode == socket.inode)?;
+            let own = self.tcp.iter().find(|found| found.inode == socket)?;
             let is_listener =
                 |found: &Tcp| found.local.port == own.local.port && found.remote.port == 0;
             let is_peer = |found: &&Tcp| (found.local, found.remote) == (own.remote, own.local);
             let peer = self.tcp.iter().find(is_peer)?;
-            self.tcp.iter().any(is_listener).then_some(Client::Socket(peer.inode))
+            self.tcp.iter().any(is_listener).then_some(peer.inode)
         };
         sockets.iter().filter_map(client).collect()
     }
@@ -106,9 +95,32 @@ fn endpoint(text: &str) -> Option<Endpoint> {
     })
 }
 
-/// It takes Linux 5.6 to borrow another process's socket.
-fn unix_peer(server: &Process, socket: Socket) -> Option<u32> {
-    let server = pidfd_open(Pid::from_raw(server.id.pid.cast_signed())?, PidfdFlags::empty());
-    let socket = pidfd_getfd(server.ok()?, socket.descriptor, PidfdGetfdFlags::empty()).ok()?;
-    Some(socket_peercred(socket).ok()?.pid.as_raw_pid().cast_unsigned())
+/// `/proc` does not have this, so it takes a question as in sock_diag(7).
+fn unix_peer(inode: u32) -> Option<u32> {
+    const SOCK_DIAG_BY_FAMILY: u16 = 20;
+    const REQUEST: u16 = 1;
+    const UNIX: u8 = 1;
+    const SHOW_PEER: u32 = 4;
+    const PEER: u16 = 2;
+    const ANY: u32 = u32::MAX;
+    let question = [
+        &40_u32.to_ne_bytes()[..],
+        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
+        &REQUEST.to_ne_bytes(),
+        &[0; 8],
+        &[UNIX, 0, 0, 0],
+        // The states, the socket, what to show, and a cookie.
+        [ANY, inode, SHOW_PEER, ANY, ANY].map(u32::to_ne_bytes).as_flattened(),
+    ]
+    .concat();
+    let (family, protocol) = (AddressFamily::NETLINK, Some(netlink::SOCK_DIAG));
+    let kernel =
+        net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, protocol).ok()?;
+    net::send(&kernel, &question, SendFlags::empty()).ok()?;
+    // A header, the socket, and the first attribute.
+    let mut answer = [0; 40];
+    net::recv(&kernel, &mut answer, RecvFlags::DONTWAIT).ok()?;
+    let is_peer =
+        answer[4..6] == SOCK_DIAG_BY_FAMILY.to_ne_bytes() && answer[34..36] == PEER.to_ne_bytes();
+    answer.last_chunk().filter(|_| is_peer).map(|peer| u32::from_ne_bytes(*peer))
 }
