@@ -22,7 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=opencue");
     println!("cargo::rerun-if-changed=framewarden");
 
-    let files = ["opencue/rqd.proto", "framewarden/v1/stub.proto"];
+    let files = ["opencue/rqd.proto", "opencue/show.proto", "framewarden/v1/stub.proto"];
     let descriptors = protox::compile(files, ["."])?;
 
     let mut without_comments = descriptors.clone();

@@ -36,6 +36,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot work ({{ $labels.kind }}); `framewarden doctor` says why"
 
+      - alert: CallersRefused
+        expr: framewarden_refused_callers > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused a caller, which may be a scheduler; `framewarden doctor` names it"
+
       - alert: GpuWithdrawn
         expr: framewarden_withdrawn_gpus > 0
         for: 3m

@@ -19,6 +19,11 @@ pub mod rqd {
     tonic::include_proto!("rqd");
 }
 
+/// OpenCue: which scheduler books a show.
+pub mod show {
+    tonic::include_proto!("show");
+}
+
 /// framewarden's own API.
 pub mod framewarden {
     pub mod v1 {

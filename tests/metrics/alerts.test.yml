@@ -13,6 +13,8 @@ tests:
       - {series: 'framewarden_oldest_undelivered_report_seconds{instance="good"}', values: 5x30}
       - {series: 'framewarden_hold{instance="bad", kind="drained"}', values: 1x30}
       - {series: 'framewarden_hold{instance="good", kind="desktop_in_use"}', values: 1x30}
+      - {series: 'framewarden_refused_callers{instance="bad"}', values: 0x25 1x4}
+      - {series: 'framewarden_refused_callers{instance="good"}', values: 0x30}
       - {series: 'framewarden_memory_stall_ratio{instance="bad"}', values: 0.4x30}
       - {series: 'framewarden_memory_stall_ratio{instance="good"}', values: 0x28 0.4 0.4}
       - {series: 'framewarden_launch_failures_total{instance="bad", reason="log_unusable"}', values: 0+2x30}
@@ -33,6 +35,7 @@ tests:
           - {labels: '{alertname="AgentRestarting", instance="bad"}', value: 1}
           - {labels: '{alertname="ReportsUndelivered", instance="bad"}', value: 1}
           - {labels: '{alertname="HostOutOfService", instance="bad"}', value: 1}
+          - {labels: '{alertname="CallersRefused", instance="bad"}', value: 1}
           - {labels: '{alertname="HostThrashing", instance="bad"}', value: 1}
           - {labels: '{alertname="LaunchesFailing", instance="bad"}', value: 1}
           - {labels: '{alertname="LaunchesSlow", instance="bad"}', value: 1}

@@ -8,6 +8,7 @@ mod procs;
 mod report;
 mod run_frame;
 mod service;
+pub(crate) mod shows;
 mod uplink;
 
 pub(crate) use run_frame::log_path;

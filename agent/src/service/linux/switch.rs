@@ -42,6 +42,10 @@ pub(crate) struct Args {
     /// Whose account runs frames, where RQD's config runs them all as root
     #[arg(long, value_name = "WHO", value_parser = ["job", "agent"])]
     run_as: Option<String>,
+
+    /// A network or address that launches frames besides Cuebot, such as OpenCue's Rust scheduler
+    #[arg(long, value_name = "NETWORK")]
+    allow: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -51,7 +55,7 @@ pub(crate) struct Unit {
     unit: Option<String>,
 }
 
-pub(super) fn from_rqd(Args { unit, config, run_as }: Args) -> Result<Reply> {
+pub(super) fn from_rqd(Args { unit, config, run_as, allow }: Args) -> Result<Reply> {
     let rqd = RqdUnit::find(unit.unit)?;
     ensure!(
         property(AGENT_UNIT, "LoadState")? == "loaded",
@@ -65,6 +69,7 @@ pub(super) fn from_rqd(Args { unit, config, run_as }: Args) -> Result<Reply> {
         let mut command = this_program(words, &source)?;
         command.envs(variables.clone()).args(&flags);
         command.args(run_as.iter().flat_map(|who| ["--run-as", who]));
+        command.args(allow.iter().flat_map(|network| ["--allow", network]));
         Ok(command)
     };
     let has_passed =

@@ -1,19 +1,20 @@
 //! `framewarden doctor`: what this host can do, and how to mend what it cannot.
 
+mod schedulers;
+
 use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use framewarden_proto::v1::{self, agent_client::AgentClient};
 use framewarden_supervisor::{Account, Bytes, Options, Supervisor, host::DiskSpace};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use tonic::{Code, Status};
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic::Status;
 
 use super::{SettingsArgs, print, show};
 use crate::{
     config::{self, AGENT_PORT, Containers, RunAs, Settings},
     hostname::Hostname,
-    net::{self, Address, Dialer},
+    net::{self, Dialer},
     platform,
     runtime::{Purpose, neighbour_warnings},
     service::{self, Finding, Grade},
@@ -79,19 +80,8 @@ pub(super) async fn main(SettingsArgs { settings, config, .. }: SettingsArgs) ->
     let faults = config::faults_on_this_host(&settings).into_iter();
     findings.extend(faults.map(|fault| ("config", (Grade::Fail, fault))));
     findings.extend(overstated(&settings).into_iter().map(|text| ("config", (Grade::Warn, text))));
-    let mut schedulers = Vec::new();
-    for address in settings.schedulers() {
-        schedulers.push(scheduler(&dialer, address).await);
-    }
-    // With failover, one that answers is enough to work.
-    let worst = if schedulers.iter().any(|(grade, _)| *grade == Grade::Ok) {
-        Grade::Warn
-    } else {
-        Grade::Fail
-    };
-    findings.extend(schedulers.into_iter().map(|(grade, text)| {
-        ("scheduler", (if grade == Grade::Ok { grade } else { worst }, text))
-    }));
+    let of_schedulers = schedulers::check(&dialer, &settings, agent.is_some()).await;
+    findings.extend(of_schedulers.into_iter().map(|finding| ("scheduler", finding)));
     if let Some(host) = agent {
         findings.extend(host.holds.into_iter().map(|hold| {
             ("on hold", (if hold.is_fault { Grade::Fail } else { Grade::Warn }, hold.reason))
@@ -362,24 +352,4 @@ fn tags(settings: &Settings) -> Result<Finding> {
         Some(warning) => (Grade::Warn, format!("{facts}; {warning}")),
         None => (Grade::Ok, facts),
     })
-}
-
-/// A health check changes nothing, and even a scheduler that lacks the service answers it.
-async fn scheduler(dialer: &Dialer, address: &Address) -> Finding {
-    let call = async {
-        HealthClient::new(dialer.channel(address)?).check(HealthCheckRequest::default()).await
-    };
-    match net::within(CALL_TIMEOUT, call).await {
-        Err(status) if net::is_unanswered(&status) => (
-            Grade::Fail,
-            format!(
-                "{address} does not answer ({}); check `scheduler`, `tls-ca` and the firewall",
-                net::describe(&status)
-            ),
-        ),
-        Err(status) if status.code() == Code::PermissionDenied => {
-            (Grade::Fail, format!("{address} refuses us: {}", status.message()))
-        }
-        _ => (Grade::Ok, format!("{address} answers")),
-    }
 }
