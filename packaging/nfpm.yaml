@@ -2,7 +2,7 @@
 # write the tree.
 name: framewarden
 version: ${VERSION}
-release: 1
+release: ${PACKAGE_RELEASE}
 arch: ${ARCH}
 section: admin
 priority: optional

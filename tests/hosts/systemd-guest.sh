@@ -10,7 +10,7 @@ if [ "$(findmnt -no SOURCE,FSTYPE /job | xargs)" != "job 9p" ]; then
   exit 2
 fi
 
-hierarchy=$(</job/hierarchy)
+read -r format hierarchy </job/host
 agent=framewarden.service
 frames=framewarden-frames.service
 rqd=opencue-rqd.service
@@ -46,6 +46,12 @@ same() { [ "$1" = "$2" ] || { printf 'got:      %s\nexpected: %s\n' "$1" "$2"; r
 silent() { same "$("$@" 2>&1 || echo "exit code $?")" ""; }
 says() { local said; said=$("${@:2}" 2>&1); echo "$said"; grep -qE -- "$1" <<<"$said"; }
 exits() { "${@:2}"; same $? "$1"; }
+
+## Packages
+
+dnf() { command dnf --assumeyes --releasever 8 --noplugins "$@"; }
+# Usage: install_package old|new
+install_package() { if [ "$format" = deb ]; then dpkg -i "/job/$1.deb"; else dnf install "/job/$1.rpm"; fi; }
 
 ## Units
 
@@ -137,6 +143,7 @@ in_frames_unit() {
   local controller groups wanted=(0:)
   groups=$(<"/proc/$1/cgroup") || return
   echo "$groups"
+  [ "$hierarchy" != v1-only ] || wanted=()
   [ "$hierarchy" = v2 ] || wanted+=(memory name=systemd pids)
   for controller in "${wanted[@]}"; do
     grep -qE "(^|:)$controller:/framewarden.slice/$frames(/|\$)" <<<"$groups" || return
@@ -164,6 +171,10 @@ hog='dd if=/dev/zero of=/dev/null bs=96M count=1; true'
 ## The steps
 
 prepare() {
+  if [ "$format" = rpm ]; then
+    tar --keep-directory-symlink -C / -xf /job/packages.tar && ldconfig
+    check "dnf works" dnf install /job/system.rpm
+  fi
   useradd --create-home artist
   install -d -o artist $farm ${head%/*}
   cat >$farm/frame <<'FRAME'
@@ -186,7 +197,7 @@ name_the_scheduler() {
 }
 
 installing() {
-  check "the package installs" dpkg -i /job/old.deb || return
+  check "the package installs" install_package old || return
   check "the agent is enabled, and ready without a scheduler" running_and_enabled || return
   check "it says that it waits for one" eventually says 'waiting for a scheduler' show $agent StatusText
   check "and leaves the port alone" silent ss -Hltn 'sport = 8444'
@@ -195,11 +206,11 @@ installing() {
   first_ping=$(show $agent WatchdogTimestampMonotonic)
   check "systemd-analyze verify has nothing to say" units_verify /usr/lib/systemd/system
   check "the man page and completions are there" ls /usr/share/man/man1/framewarden.1.gz \
-    /usr/share/{bash-completion/completions/framewarden,zsh/vendor-completions/_framewarden} \
+    /usr/share/{bash-completion/completions/framewarden,zsh/*/_framewarden} \
     /usr/share/fish/vendor_completions.d/framewarden.fish
   check "the state is private" same "$(stat -c %U:%a $state)" root:700
   check "frames get a memory cgroup" \
-    says "\"containment\": \"cgroup-${hierarchy/v1/(hybrid|v1)}\"" framewarden status --json
+    says "\"containment\": \"cgroup-${hierarchy/v1*/(hybrid|v1)}\"" framewarden status --json
   check "doctor fails while the scheduler is away" exits 1 framewarden doctor
 
   install -o artist /usr/bin/framewarden $head
@@ -217,16 +228,16 @@ containing() {
   check "a frame is in the frames' unit" in_frames_unit "$pid"
   check "so is a keeper" in_frames_unit "$keeper"
   check "a frame has its own task limit, and no other" says '^[0-9]{3,5} max$' task_limits "$pid"
-  [ "$hierarchy" = v1 ] || check "a frame has the CPU weight of its cores" same "$(cpu_weight "$pid")" 25
+  [ "$hierarchy" != v2 ] || check "a frame has the CPU weight of its cores" same "$(cpu_weight "$pid")" 25
   check "a frame has RQD's limit on open files" says 'open files +500000 ' cat "/proc/$pid/limits"
   check "a frame has no protection from the OOM killer" test "$(<"/proc/$pid/oom_score_adj")" -ge 0
 
   kills=$(kernel_kills)
   submit hog --memory 64M -- "$hog"
   check "a frame over its limit reports 33" reports hog 33 frame_overboard
-  check "the kernel killed it" test "$(kernel_kills)" -gt "$kills"
+  [ "$hierarchy" = v2 ] || check "the kernel killed it" test "$(kernel_kills)" -gt "$kills"
   check "its retry passes" eventually grep '"attempt":2,"exit_status":0,' $farm/hog.json
-  check "its first log says why" grep "oom_kill rose in the frame's cgroup" "$(log_of hog).1"
+  check "its first log says why" grep 'its limit of 64 MiB' "$(log_of hog).1"
   check "both units stay active" both_are active
   check "its neighbour lives, and ends well" ends_whole neighbour 0
 }
@@ -254,7 +265,7 @@ without_root() {
     --memory 64M -- "$hog" >$farm/own.json 2>$farm/own.err
   check "that user's run gets a cgroup from it" says 'containment: cgroup-v2' cat $farm/own.err
   check "and reports 33" reports own 33 frame_overboard
-  check "on the kernel's word" grep "oom_kill rose in the frame's cgroup" "$(log_of own)"
+  check "at that limit" grep -E 'held 6[4-9]|oom_kill rose' "$(log_of own)"
   # They are the user's, so no removal of the package would take them.
   check "its records stay in /tmp, for ps and logs" rm -r /tmp/framewarden-run-*
   systemctl stop "$manager"
@@ -297,7 +308,7 @@ restarting() {
   check "the agent starts again" systemctl start $agent
   check "and reports that frame, with a whole log" ends_whole unattended 5
 
-  survives "an upgrade" dpkg -i /job/new.deb
+  survives "an upgrade" install_package new
   check "the agent runs the new file" test "/proc/$(show $agent MainPID)/exe" -ef /usr/bin/framewarden
   check "the edited config is kept" cmp /tmp/edited.toml $config
   submit late-hog --memory 64M -- "$hog"
@@ -390,17 +401,28 @@ sharing_a_workstation() {
   cp /tmp/edited.toml $config
 }
 
-removing() {
+removing_deb() {
   check "the package is removed" dpkg --remove framewarden
   check "which stops both units" both_are inactive
   check "and keeps the config and the state" ls $config $state/history
-  check "it installs again" dpkg -i /job/new.deb
+  check "it installs again" install_package new
   check "which enables and starts the agent" running_and_enabled
 
   check "a last frame starts" start purged:0
   check "the package is purged under it" dpkg --purge framewarden
   check "no file, process, cgroup or unit is left" eventually silent leftovers
   finish purged
+}
+
+removing_rpm() {
+  check "rpm has the new package alone" says '^framewarden-[0-9.]*-2\.[a-z0-9_]*$' rpm --query framewarden
+  check "and only the config differs from it" same "$(rpm --verify framewarden | awk '{ print $NF }')" $config
+  check "a last frame starts" start removed:0
+  check "dnf removes the package under it" dnf remove framewarden
+  check "which stops both units" both_are inactive
+  check "and keeps the edited config and the state" ls $config.rpmsave $state/history
+  check "and nothing else" eventually silent leftovers ${config%/*} $state
+  finish removed
 }
 
 install_rqd() {
@@ -445,7 +467,7 @@ hands_over() {
 switching() {
   check "a Python RQD is installed" install_rqd
   check "it listens" eventually listener_is python3 || return
-  check "the package installs beside it" dpkg -i /job/new.deb
+  check "the package installs beside it" install_package new
   check "RQD runs a frame" start_under_rqd under-rqd || return
   check "the switch stops, since RQD runs frames as root" says 'FAIL +privileges' framewarden service switch
   check "and leaves RQD as it was" unit_is $rqd "active enabled"
@@ -563,12 +585,13 @@ step installing
 alive neighbour || exit 1
 step containing
 step reloading
-[ "$hierarchy" = v1 ] || step without_root
+[ "$hierarchy" != v2 ] || step without_root
 step restarting
 step losing_the_anchor
 step stopping
-[ "$hierarchy" = v1 ] || step sharing_a_workstation
-step removing
-[ "$hierarchy" = v1 ] || step switching
+[ "$hierarchy" != v2 ] || step sharing_a_workstation
+step "removing_$format"
+[ "$format" = deb ] || exit 0
+[ "$hierarchy" != v2 ] || step switching
 step without_a_package
-[ "$hierarchy" = v1 ] || step rebooting
+[ "$hierarchy" != v2 ] || step rebooting

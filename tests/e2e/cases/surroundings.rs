@@ -19,7 +19,7 @@ crate::cases! {
 
 /// All that a process inherits, but for the rows of the table in `docs/neighbours.md`.
 const INHERITED: &str = "readlink /proc/self/ns/*; grep -v processes /proc/self/limits; cat /proc/self/personality \
-    /proc/self/timerslack_ns /proc/self/coredump_filter; nice; ionice; chrt -p $$ | cut -d: -f2; \
+    /proc/self/timerslack_ns /proc/self/coredump_filter; nice; ionice | grep -v ^none; chrt -p $$ | cut -d: -f2; \
     grep -E '^(Umask|[UG]id|Groups|Cap|NoNewPrivs|Seccomp|THP|Spec|[CM].*_allowed|VmLck)' /proc/self/status; \
     cut -d' ' -f5 /proc/self/mountinfo | grep -v -e ^/var/tmp -e ^/tmp; pwd; echo $HOME $TERM $MINE";
 

@@ -27,7 +27,7 @@ const CGROUP: Lack = Lack {
 const EARLYOOM: Lack = Lack { what: "earlyoom", remedy: "Install it. It need not be running." };
 const SWAP: Lack = Lack {
     what: "swap",
-    remedy: "Turn some on, or run tests/hosts/cgroup-v2, whose guest has it.",
+    remedy: "Turn some on, or run `tests/hosts/kernel 6.1`, whose guest has it.",
 };
 const IMAGES: Lack =
     Lack { what: "Podman or Docker, and an image", remedy: "Run tests/hosts/containers." };
