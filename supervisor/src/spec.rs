@@ -28,6 +28,10 @@ pub struct Spec {
     pub directory: PathBuf,
     /// Whose account runs the command and writes its log.
     pub run_as: RunAs,
+    /// On Windows, the tree runs and its log is written at the integrity level of an ordinary
+    /// prompt. That shuts it out of an elevated supervisor, its keepers, and what they have labelled.
+    #[serde(default)]
+    pub drops_elevation: bool,
     /// Permission bits withheld from the files that the command creates, in place of the caller's.
     pub umask: Option<u32>,
     /// Where standard output and standard error go.
@@ -71,6 +75,7 @@ impl Spec {
             env: ["PATH", "SystemRoot"].into_iter().filter_map(inherited).collect(),
             directory: env::current_dir().unwrap_or_else(|_| "/".into()),
             run_as: RunAs::Supervisor,
+            drops_elevation: false,
             umask: None,
             log: LogSpec::new(log),
             limits: Limits::default(),
@@ -82,6 +87,12 @@ impl Spec {
             shared_memory: SharedMemory::Auto,
             kill_on_parent_exit: false,
         }
+    }
+
+    /// Keeps the calling thread to what the tree could open, for as long as the result is held.
+    #[cfg(windows)]
+    pub(crate) fn lower_thread(&self) -> io::Result<Option<crate::host::LoweredThread>> {
+        self.drops_elevation.then(crate::host::LoweredThread::new).transpose()
     }
 
     /// Adds arguments.

@@ -26,6 +26,9 @@ pub struct Gpu {
 pub struct Assignment {
     /// The logical CPUs of each physical core. Empty if the frame is not pinned.
     pub cores: Vec<Vec<u32>>,
+    /// Otherwise those of its processor group, on a Windows that keeps a process to one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub group: Vec<u32>,
     /// By index. One appears twice only where more GPUs are on offer than there are.
     pub gpus: Vec<u32>,
 }

@@ -13,7 +13,7 @@ use crate::{
         AGENT_VARIABLE, Assigned, Assignment, Command, Gpu, InvalidRequest, Launch, LaunchRequest,
         TOKEN_VARIABLE, Table, memory::claim,
     },
-    platform::shell,
+    platform::{self, shell},
     units::Cores,
 };
 
@@ -118,6 +118,7 @@ impl Policy<'_> {
             spec.run_as =
                 RunAs::User { name, fallback: frames.fallback_user.clone(), gid: frames.gid };
         }
+        spec.drops_elevation = platform::frames_drop_elevation();
 
         let has_private_tmp = self.settings.isolation.private_tmp;
         environment::set(&mut spec, request.environment, frames, launch, has_private_tmp);
@@ -153,7 +154,7 @@ impl Policy<'_> {
         limits.memory = launch.enforced_limit;
         limits.oom_claim =
             protection.pressure.kills().then(|| claim::on_kernel(launch, self.oom_total));
-        limits.cpus = launch.assignment.cpus();
+        limits.cpus = [launch.assignment.cpus(), launch.assignment.group.clone()].concat();
         limits.cpu_share = isolation.cpu_shares.then_some(launch.cores.hundredths().unsigned_abs());
         limits.low_priority = workstation.desktop;
         let (neighbours, all_cores) = (self.table.live().count(), self.table.ledger.total().cores);
@@ -203,12 +204,16 @@ impl Policy<'_> {
     fn assign(&self, request: &LaunchRequest) -> Assignment {
         let gpus = self.table.choose_gpus(request.gpus);
         let is_pinned = self.settings.frames.pin && request.wants_pinning;
-        let Some(count) = request.cores.as_whole().filter(|_| is_pinned) else {
-            return Assignment { cores: Vec::new(), gpus };
-        };
-        let taken = self.table.pinned_cpus();
-        let cores = self.topology.choose(count, |cpu| taken.contains(&cpu));
-        Assignment { cores: cores.unwrap_or_default(), gpus }
+        let cores = request.cores.as_whole().filter(|_| is_pinned).and_then(|count| {
+            let taken = self.table.pinned_cpus();
+            self.topology.choose(count, |cpu| taken.contains(&cpu))
+        });
+        if let Some(cores) = cores {
+            return Assignment { cores, group: Vec::new(), gpus };
+        }
+        let cores = f64::from(request.cores.hundredths()) / 100.0;
+        let group = self.topology.choose_group(cores, || self.table.placed_cores());
+        Assignment { cores: Vec::new(), group, gpus }
     }
 }
 

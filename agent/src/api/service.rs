@@ -59,7 +59,9 @@ impl Api {
         let is_own = |frame: &&model::Attempt| {
             let mut users = fallback.into_iter().chain([&frame.launch.user_name]);
             frame.launch.token == token
-                && (caller.has_full_rights() || users.any(|user| caller.is_user(user)))
+                && (caller.has_full_rights()
+                    || caller.has_agents_account()
+                    || users.any(|user| caller.is_user(user)))
         };
         let found = self.agent.table.read().live().find(is_own).map(|frame| frame.id);
         found.ok_or_else(|| {

@@ -33,6 +33,10 @@ impl Caller {
         }
     }
 
+    pub(crate) fn has_agents_account(&self) -> bool {
+        matches!(self.peer, Peer::Local(LocalUser { is_own_account: true, .. }))
+    }
+
     pub(crate) fn is_user(&self, user: &str) -> bool {
         matches!(&self.peer, Peer::Local(LocalUser { name: Some(name), .. }) if is_same_account(user, name))
     }

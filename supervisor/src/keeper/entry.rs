@@ -64,5 +64,7 @@ fn write_footer<M: Metadata>(dir: &AttemptDir) -> Result<(), Box<dyn Error>> {
     let Some(started) = dir.started().read()? else { return Ok(()) };
     let Some(outcome) = dir.outcome().read()? else { return Ok(()) };
     Account::resolve(&record.spec.run_as)?.act_for_thread()?;
+    #[cfg(windows)]
+    let _lowered = record.spec.lower_thread()?;
     log::append_footer(&record.spec.log, &record.metadata, started.log_inode, &outcome)
 }

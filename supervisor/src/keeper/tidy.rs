@@ -40,7 +40,14 @@ impl Remains {
         if additions.is_none() && temp_dir.is_none() && private.is_none() {
             return true;
         }
+        #[cfg(windows)]
+        let spec = spec.clone();
         worker.run(move || {
+            // The tree may have left a junction to what only the keeper can read.
+            #[cfg(windows)]
+            let lowered = spec.lower_thread();
+            #[cfg(windows)]
+            let temp_dir = temp_dir.filter(|_| lowered.is_ok());
             let note = |note| mailbox.post(Input::Event(Event::Note(note)));
             additions.into_iter().for_each(|additions| additions.remove(&ending, note));
             private.as_ref().and_then(shared_memory::describe_private).map(note);

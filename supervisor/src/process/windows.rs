@@ -124,9 +124,9 @@ impl Process {
         Writes { bytes: io.WriteTransferCount, calls: io.WriteOperationCount, to_disk: 0 }
     }
 
-    /// Nor what another process has open.
+    /// Nor what another process has open, so a small write may be a heartbeat down a pipe.
     pub(crate) fn streams(&self, _log_pipe: u64) -> Streams {
-        Streams::default()
+        Streams { writes_other: true, ..Streams::default() }
     }
 
     pub(crate) fn channels(&self) -> impl Iterator<Item = String> {

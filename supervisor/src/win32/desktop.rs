@@ -48,7 +48,7 @@ fn is_visible() -> bool {
 
 /// Whether the desktop's heap has room for a few more programs to start. Windows does not say how
 /// much of it is used, so this tries to fill some with empty menus.
-pub(crate) fn has_room() -> bool {
+pub fn has_room() -> bool {
     /// Over a hundred bytes each.
     const MENUS: usize = 256;
     // SAFETY: the call takes no arguments.

@@ -3,9 +3,12 @@
 pub(crate) mod console;
 pub(crate) mod counters;
 pub(crate) mod desktop;
+pub(crate) mod environment;
 pub(crate) mod event;
 pub(crate) mod event_log;
 mod grant;
+pub(crate) mod group;
+pub(crate) mod integrity;
 pub(crate) mod job;
 mod local;
 pub(crate) mod logon;

@@ -48,7 +48,7 @@ type Limits<'a> = Option<(&'a Event, Duration)>;
 impl Pipe {
     /// For one client at a time, of this account and this machine. Fails if the name is taken.
     pub(crate) fn create(name: &str) -> io::Result<Self> {
-        Self::create_with(name, &Descriptor::private()?)
+        Self::create_with(name, &Descriptor::for_pipe(&[])?)
     }
 
     /// As [`create`](Self::create), for the clients that `rights` admit.

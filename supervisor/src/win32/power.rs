@@ -5,8 +5,9 @@ use std::{ffi::c_void, io, mem, os::windows::io::AsRawHandle, ptr, sync::OnceLoc
 use windows_sys::Win32::{
     System::{
         Power::{
-            DEVICE_NOTIFY_SUBSCRIBE_PARAMETERS, PowerCreateRequest, PowerRequestSystemRequired,
-            PowerSetRequest, RegisterSuspendResumeNotification,
+            CallNtPowerInformation, DEVICE_NOTIFY_SUBSCRIBE_PARAMETERS, PowerCreateRequest,
+            PowerRequestSystemRequired, PowerSetRequest, RegisterSuspendResumeNotification,
+            SYSTEM_POWER_CAPABILITIES, SystemPowerCapabilities,
         },
         SystemServices::POWER_REQUEST_CONTEXT_VERSION,
         Threading::{POWER_REQUEST_CONTEXT_SIMPLE_STRING, REASON_CONTEXT, REASON_CONTEXT_0},
@@ -26,7 +27,7 @@ pub enum Sleep {
 }
 
 /// Has `listener` called on a thread of Windows', for as long as this process lives. Only the first
-/// listener counts. Modern Standby tells only those who have asked in this way.
+/// listener counts. Modern Standby tells only those who have asked in this way, and no service.
 pub fn listen_for_sleep(listener: fn(Sleep)) -> io::Result<()> {
     static LISTENER: OnceLock<fn(Sleep)> = OnceLock::new();
     extern "system" fn hear(_context: *const c_void, event: u32, _setting: *const c_void) -> u32 {
@@ -47,6 +48,15 @@ pub fn listen_for_sleep(listener: fn(Sleep)) -> io::Result<()> {
     let registration =
         unsafe { RegisterSuspendResumeNotification(recipient, DEVICE_NOTIFY_CALLBACK) };
     super::check((registration != 0).into())
+}
+
+/// Whether the machine's sleep is the kind that only slows services down.
+pub fn has_modern_standby() -> bool {
+    let mut found = SYSTEM_POWER_CAPABILITIES::default();
+    let (length, into) = (super::size(&found), (&raw mut found).cast());
+    // SAFETY: the class takes no input, and the length is that of `found`. A failure leaves it zero.
+    unsafe { CallNtPowerInformation(SystemPowerCapabilities, ptr::null(), 0, into, length) };
+    found.AoAc
 }
 
 /// Stops the idle timer until this process ends. `powercfg /requests` shows the `reason`.

@@ -16,6 +16,7 @@ use windows_sys::{
     Wdk::System::Threading::{NtQueryInformationProcess, ProcessBasicInformation},
     Win32::{
         Foundation::{FILETIME, HANDLE},
+        Storage::FileSystem::WRITE_OWNER,
         System::{
             Diagnostics::{Debug::ReadProcessMemory, ToolHelp::*},
             ProcessStatus::{
@@ -100,17 +101,15 @@ impl Handle {
             .is_ok_and(|own| unsafe { call(own.raw()) } >= 0)
     }
 
-    /// Lets a process run that was created suspended.
-    pub(crate) fn resume(&self) -> io::Result<()> {
+    /// The one thread of a process that was created suspended.
+    pub(crate) fn first_thread(&self) -> io::Result<Thread> {
         let mut entry = THREADENTRY32::default();
         entry.dwSize = size(&entry);
         let threads = snapshot(TH32CS_SNAPTHREAD, entry, [Thread32First, Thread32Next])?;
         let thread = threads.iter().find(|thread| thread.th32OwnerProcessID == self.pid);
         let id = thread.ok_or_else(|| io::Error::other("it has no thread"))?.th32ThreadID;
         // SAFETY: it takes numbers, and the handle is new.
-        let thread = unsafe { own(OpenThread(THREAD_SUSPEND_RESUME, 0, id)) }?;
-        // SAFETY: the handle is open.
-        check((unsafe { ResumeThread(thread.as_raw_handle()) } != u32::MAX).into())
+        unsafe { own(OpenThread(THREAD_SUSPEND_RESUME | WRITE_OWNER, 0, id)) }.map(Thread)
     }
 
     /// A bit for each logical processor of its group. Its children inherit this.
@@ -244,6 +243,19 @@ impl Handle {
             ReadProcessMemory(self.raw(), address.cast(), into, length, ptr::null_mut())
         })
         .ok()
+    }
+}
+
+pub(crate) struct Thread(OwnedHandle);
+
+impl Thread {
+    pub(crate) fn resume(&self) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        check((unsafe { ResumeThread(self.raw()) } != u32::MAX).into())
+    }
+
+    pub(super) fn raw(&self) -> HANDLE {
+        self.0.as_raw_handle()
     }
 }
 

@@ -31,9 +31,13 @@ pub(crate) fn count() -> u32 {
     unsafe { GetActiveProcessorCount(ALL_PROCESSOR_GROUPS) }
 }
 
-pub(crate) fn has_several_groups() -> bool {
+pub(crate) fn group_count() -> u16 {
     // SAFETY: the call takes no arguments.
-    unsafe { GetActiveProcessorGroupCount() > 1 }
+    unsafe { GetActiveProcessorGroupCount() }
+}
+
+pub(crate) fn has_several_groups() -> bool {
+    group_count() > 1
 }
 
 /// The logical processors of each core.

@@ -12,18 +12,22 @@ use windows_sys::Win32::{
     Storage::FileSystem::CreateDirectoryW,
 };
 
-use super::{check, check_code, local::Local, sid::Sid, token::Token, wide};
+use super::{check, check_code, integrity::Label, local::Local, sid::Sid, token::Token, wide};
 
 pub(crate) struct Descriptor(Local);
 
 impl Descriptor {
     pub(crate) fn private() -> io::Result<Self> {
-        Self::private_but_for(&[])
+        let own = Token::current()?.user()?;
+        Self::parse(&format!("O:{own}{}", rights(&[&own], &[])))
     }
 
-    pub(crate) fn private_but_for(readers: &[&Sid]) -> io::Result<Self> {
-        let own = Token::current()?.user()?;
-        Self::parse(&format!("O:{own}{}", rights(&[&own], readers)))
+    /// Private but for `readers`. An elevated process's is closed to its account's other processes.
+    pub(crate) fn for_pipe(readers: &[&Sid]) -> io::Result<Self> {
+        let token = Token::current()?;
+        let own = token.user()?;
+        let label = if token.is_elevated() { Label::Closed.text(false) } else { String::new() };
+        Self::parse(&format!("O:{own}{}{label}", rights(&[&own], readers)))
     }
 
     /// The system and administrators are writers too. Nothing is inherited from above, and all of
@@ -35,7 +39,7 @@ impl Descriptor {
         Self::parse(&format!("O:BA{}", rights(writers, readers)))
     }
 
-    fn parse(text: &str) -> io::Result<Self> {
+    pub(super) fn parse(text: &str) -> io::Result<Self> {
         let (text, mut parsed) = (wide(text), Local(null_mut()));
         // SAFETY: the text ends with NUL, and `parsed` takes over what is allocated.
         check(unsafe {
@@ -76,6 +80,10 @@ impl Descriptor {
                 ptr::null(),
             )
         })
+    }
+
+    pub(super) fn raw(&self) -> PSECURITY_DESCRIPTOR {
+        self.0.0
     }
 
     pub(super) fn attributes(&self) -> SECURITY_ATTRIBUTES {

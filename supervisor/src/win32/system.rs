@@ -8,7 +8,9 @@ pub(crate) use windows_sys::Win32::Storage::FileSystem::{
     FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT,
 };
 use windows_sys::{
-    Wdk::System::SystemInformation::{NtQuerySystemInformation, SystemTimeOfDayInformation},
+    Wdk::System::SystemInformation::{
+        NtQuerySystemInformation, SystemProcessorPerformanceInformation, SystemTimeOfDayInformation,
+    },
     Win32::{
         Foundation::FILETIME,
         Storage::FileSystem::{
@@ -20,13 +22,27 @@ use windows_sys::{
             ProcessStatus::{ENUM_PAGE_FILE_INFORMATION, K32EnumPageFilesW},
             SystemInformation::{GetTickCount64, GlobalMemoryStatusEx, MEMORYSTATUSEX},
             Threading::GetSystemTimes,
+            WindowsProgramming::SYSTEM_PROCESSOR_PERFORMANCE_INFORMATION,
         },
     },
     core::BOOL,
 };
 
-use super::{check, size};
+use super::{check, processors, size};
 use crate::Bytes;
+
+// The documented calls see only the caller's processor group, and the counters take a right.
+#[link(name = "ntdll", kind = "raw-dylib")]
+unsafe extern "system" {
+    fn NtQuerySystemInformationEx(
+        class: i32,
+        question: *const c_void,
+        question_length: u32,
+        into: *mut c_void,
+        room: u32,
+        length: *mut u32,
+    ) -> i32;
+}
 
 pub(crate) fn memory() -> io::Result<MEMORYSTATUSEX> {
     let mut status = MEMORYSTATUSEX::default();
@@ -72,6 +88,40 @@ pub(crate) struct CpuTimes {
 }
 
 pub(crate) fn cpu_times() -> io::Result<CpuTimes> {
+    if processors::has_several_groups() { times_of_all_groups() } else { times_of_own_group() }
+}
+
+fn times_of_all_groups() -> io::Result<CpuTimes> {
+    let mut sum = CpuTimes { idle: 0, total: 0 };
+    for group in 0..processors::group_count() {
+        let mut cpus =
+            [SYSTEM_PROCESSOR_PERFORMANCE_INFORMATION::default(); processors::GROUP_SIZE as usize];
+        let (room, mut length) = (size(&cpus), 0);
+        // SAFETY: the class takes a group's number, and `cpus` has room for the largest group.
+        let status = unsafe {
+            NtQuerySystemInformationEx(
+                SystemProcessorPerformanceInformation,
+                (&raw const group).cast(),
+                size(&group),
+                cpus.as_mut_ptr().cast(),
+                room,
+                &raw mut length,
+            )
+        };
+        if status < 0 {
+            return Err(io::Error::other(format!("status {status:#010X} for group {group}")));
+        }
+        for cpu in cpus.iter().take(length as usize / size_of_val(&cpus[0])) {
+            let [idle, kernel, user] =
+                [cpu.IdleTime, cpu.KernelTime, cpu.UserTime].map(i64::cast_unsigned);
+            sum.idle = sum.idle.wrapping_add(idle);
+            sum.total = sum.total.wrapping_add(kernel).wrapping_add(user);
+        }
+    }
+    Ok(sum)
+}
+
+fn times_of_own_group() -> io::Result<CpuTimes> {
     let mut times = [FILETIME::default(); 3];
     let [idle, kernel, user] = times.each_mut().map(ptr::from_mut);
     // SAFETY: the three results are there to be written.
@@ -92,7 +142,8 @@ pub(crate) fn boot_time() -> u64 {
     words[0].wrapping_sub(words[4])
 }
 
-pub(crate) fn uptime() -> Duration {
+/// The time since the boot, sleep included.
+pub fn uptime() -> Duration {
     // SAFETY: the call takes no arguments, and cannot fail.
     Duration::from_millis(unsafe { GetTickCount64() })
 }
@@ -143,4 +194,20 @@ fn file_information(file: &File) -> io::Result<BY_HANDLE_FILE_INFORMATION> {
     // SAFETY: the handle is open, and `found` is there to be written.
     check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &raw mut found) })?;
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "Wine has no times by processor group"]
+    fn the_groups_times_add_up_to_the_machines() {
+        let all = times_of_all_groups().unwrap();
+        let own = times_of_own_group().unwrap();
+        let share = |times: CpuTimes| times.idle as f64 / times.total as f64;
+        let groups = all.total as f64 / own.total as f64;
+        assert!((groups - f64::from(processors::group_count())).abs() < 0.05, "{groups}");
+        assert!(processors::has_several_groups() || (share(all) - share(own)).abs() < 0.01);
+    }
 }

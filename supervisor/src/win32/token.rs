@@ -19,7 +19,7 @@ use windows_sys::Win32::{
 
 use super::{check, grant::grant, process::Handle, sid::Sid};
 
-pub(crate) struct Token(OwnedHandle);
+pub(crate) struct Token(pub(super) OwnedHandle);
 
 impl Token {
     pub(crate) fn current() -> io::Result<Self> {
@@ -70,7 +70,7 @@ impl Token {
         Ok(held.iter().any(|privilege| parts(privilege.Luid) == parts(wanted)))
     }
 
-    fn open(process: HANDLE, rights: u32) -> io::Result<Self> {
+    pub(super) fn open(process: HANDLE, rights: u32) -> io::Result<Self> {
         let mut token = null_mut();
         // SAFETY: the process's handle is open, and the token's is new.
         unsafe {
@@ -79,7 +79,7 @@ impl Token {
         }
     }
 
-    fn information(&self, class: TOKEN_INFORMATION_CLASS) -> io::Result<Vec<u64>> {
+    pub(super) fn information(&self, class: TOKEN_INFORMATION_CLASS) -> io::Result<Vec<u64>> {
         let (token, mut length) = (self.0.as_raw_handle(), 0);
         // SAFETY: with no buffer, it only says how long one must be.
         unsafe { GetTokenInformation(token, class, null_mut(), 0, &raw mut length) };
@@ -123,7 +123,7 @@ pub(crate) fn remove_impersonation() -> io::Result<()> {
     }
 }
 
-fn this_process() -> HANDLE {
+pub(super) fn this_process() -> HANDLE {
     // SAFETY: it returns a constant, which is never closed.
     unsafe { GetCurrentProcess() }
 }

@@ -122,6 +122,8 @@ mod windows_install;
 #[cfg(windows)]
 mod windows_msi;
 #[cfg(windows)]
+mod windows_rights;
+#[cfg(windows)]
 mod windows_service;
 #[cfg(windows)]
 mod windows_shares;

@@ -42,6 +42,7 @@ crate::cases! {
         a_busy_host_reports_a_load_and_no_swap_that_it_has_not_used,
         the_program_has_a_stack_of_8_mib;
     Once, RealWindows:
+        a_leftover_with_a_heartbeat_does_not_fail_its_frame,
         memory_that_is_only_committed_is_neither_used_nor_swap,
         a_frame_keeps_the_host_awake_and_is_not_throttled;
 }
@@ -338,6 +339,13 @@ fn a_child_breaks_away_only_if_that_is_allowed_and_is_then_left_alone(setup: Set
     // A new agent kills what it takes for orphans before it listens.
     rig.crash_and_restart();
     assert_eq!((rig.sleepers(), rig.site.running("sleep 601").len()), (1, 0));
+}
+
+/// Wine counts no writes, so only Windows could take these for a file's.
+fn a_leftover_with_a_heartbeat_does_not_fail_its_frame(setup: Setup) {
+    let rig = Rig::start(setup, &[]);
+    assert_eq!(exit(&rig.run("daemon heartbeat; await beating")), (0, 0));
+    assert_eq!(rig.site.running("heartbeat").len(), 0);
 }
 
 fn a_busy_host_reports_a_load_and_no_swap_that_it_has_not_used(setup: Setup) {

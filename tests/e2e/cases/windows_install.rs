@@ -6,12 +6,13 @@ use std::{
     io::Write,
     net::TcpListener,
     os::windows::fs::OpenOptionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::{Duration, SystemTime},
 };
 
 use windows_registry::LOCAL_MACHINE;
-use windows_service::service::ServiceSidType;
+use windows_service::service::{ServiceFailureActions, ServiceFailureResetPeriod, ServiceSidType};
 use windows_sys::Win32::Storage::FileSystem::FILE_SHARE_READ;
 
 use crate::rig::*;
@@ -20,6 +21,7 @@ crate::cases! {
     Once, Service:
         an_install_can_be_repeated_and_finishes_the_job,
         a_failed_install_leaves_the_host_as_it_was,
+        a_failed_start_is_tried_again_and_a_stop_is_not_undone,
         doctor_checks_the_installation_and_asks_the_service;
     Once, Accounts:
         the_service_changes_accounts_and_a_wrong_password_changes_nothing;
@@ -29,14 +31,17 @@ const ENVIRONMENT: &str = r"SYSTEM\CurrentControlSet\Control\Session Manager\Env
 const POLICIES: &str = r"SOFTWARE\Policies\Microsoft\Windows\System";
 
 /// What an installation changes outside its own folders.
-pub(super) fn traces() -> [Option<String>; 4] {
-    [
+pub(super) fn traces() -> [Option<String>; 5] {
+    let task = Path::new(&env::var_os("SystemRoot").unwrap()).join(r"System32\Tasks\framewarden");
+    let task = fs::read(task).ok().map(|it| String::from_utf8_lossy(&it).replace('\0', ""));
+    let [path, helper, source, policy] = [
         (ENVIRONMENT, "Path"),
         (r"SOFTWARE\Microsoft\Windows\CurrentVersion\Run", "framewarden"),
         (r"SYSTEM\CurrentControlSet\Services\EventLog\Application\framewarden", "EventMessageFile"),
         (POLICIES, "DisableForceUnload"),
     ]
-    .map(|(key, name)| machine_value(key, name))
+    .map(|(key, name)| machine_value(key, name));
+    [path, helper, source, policy, task]
 }
 
 /// The program with other bytes. Windows ignores what follows the end of an executable.
@@ -67,9 +72,11 @@ fn an_install_can_be_repeated_and_finishes_the_job(setup: Setup) {
     );
     assert_eq!(service.pid(), pid);
 
-    let [Some(path), Some(_helper), Some(_source), Some(policy)] = traces() else {
+    let [Some(path), Some(_helper), Some(_source), Some(policy), Some(task)] = traces() else {
         panic!("only {:?}", traces());
     };
+    // Wine keeps no task's command.
+    assert_has(&task, if is_wine() { "has failed" } else { "service start --if-failed" });
     let folder = installed_program().parent().unwrap().display().to_string();
     assert_eq!((path.split(';').filter(|entry| *entry == folder).count(), &*policy), (1, "1"));
     let files = fs::read_dir(&folder).unwrap().flatten().filter(|entry| entry.path().is_file());
@@ -78,6 +85,11 @@ fn an_install_can_be_repeated_and_finishes_the_job(setup: Setup) {
     // Wine has no firewall, and one user who owns everything.
     if !is_wine() {
         assert!(has_firewall_rule());
+        let settings = r"SYSTEM\CurrentControlSet\Services\framewarden";
+        assert_eq!(machine_value(settings, "DelayedAutostart").as_deref(), Some("1"));
+        let members =
+            Command::new("net").args(["localgroup", "Performance Monitor Users"]).output();
+        assert_has(&Finished::from(members.unwrap()).out, r"NT SERVICE\framewarden");
         for name in ["", "state", "framewarden.toml"] {
             let script =
                 format!("[IO.File]::GetAccessControl('{}').Sddl", data_file(name).display());
@@ -97,9 +109,13 @@ fn an_install_can_be_repeated_and_finishes_the_job(setup: Setup) {
 
 fn a_failed_install_leaves_the_host_as_it_was(setup: Setup) {
     let service = Installation::prepare(setup);
-    let before = traces();
+    let mut before = traces();
     service.configure("core = 4");
     assert_has(&service.ask(&["install"], 1), "line 1: unknown key \"core\"");
+    // The source of events stays, or the reason could not be read.
+    let source = traces()[2].clone();
+    assert!(source.is_some() && before[2].is_none());
+    before[2] = source;
     service.configure("");
     let taken = TcpListener::bind(service.address).unwrap();
     let said = service.ask(&["install"], 1);
@@ -136,6 +152,46 @@ fn a_failed_install_leaves_the_host_as_it_was(setup: Setup) {
     service.wait_until_running(&frame);
 }
 
+fn a_failed_start_is_tried_again_and_a_stop_is_not_undone(setup: Setup) {
+    let service = Installation::start(setup, "");
+    // Wine runs no task.
+    let retry = || match is_wine() {
+        true => drop(service.ask(&["start", "--if-failed"], 0)),
+        false => {
+            let run = Command::new("schtasks").args(["/run", "/tn", "framewarden"]).output();
+            assert!(run.unwrap().status.success());
+        }
+    };
+    let says = |state| service.site.output(&["service", "status"]).out.contains(state);
+    // As `sc.exe stop` does.
+    service.handle().unwrap().stop().unwrap();
+    wait_until("the stop", || says("is stopped"));
+    service.ask(&["start", "--if-failed"], 0);
+    assert!(says("is stopped"));
+
+    // As after a boot at which the process never ran.
+    let note = File::options().write(true).open(data_file(r"logs\stopped.txt")).unwrap();
+    note.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1)).unwrap();
+    drop(note);
+    service.ask(&["start", "--if-failed"], 0);
+    assert!(says("is running"));
+    service.ask(&["stop"], 0);
+
+    // So that the service manager leaves it to the task, as it does a refused logon.
+    let no_recovery = ServiceFailureActions {
+        reset_period: ServiceFailureResetPeriod::Never,
+        reboot_msg: None,
+        command: None,
+        actions: Some(Vec::new()),
+    };
+    service.handle().unwrap().update_failure_actions(no_recovery).unwrap();
+    service.configure("core = 4");
+    service.ask(&["start"], 1);
+    service.configure("");
+    retry();
+    wait_until("the service", || says("is running"));
+}
+
 fn doctor_checks_the_installation_and_asks_the_service(setup: Setup) {
     let service = Installation::start(setup, r"log-root-map = ['/shots=Y:\logs']");
     let said = service.doctor(&[]);
@@ -149,6 +205,7 @@ fn doctor_checks_the_installation_and_asks_the_service(setup: Setup) {
         "ok registry",
         "ok firewall the agent listens on loopback",
         "ok PATH",
+        "ok failed starts",
     ] {
         assert_has(&said, finding);
     }

@@ -65,7 +65,9 @@ fn a_drive_is_mapped_with_its_password_before_any_log_and_again_when_it_is_lost(
     let mut rig = Rig::at(site, &["--config", "a.toml"]);
     let refusal = rig.client.launch(&rig.frame("true")).unwrap_err();
     assert_has(refusal.message(), &format!("cannot connect R: ({share}): "));
-    assert_has(refusal.message(), "os error 1326");
+    // A failed logon, or a wrong password.
+    let codes = ["os error 1326)", "os error 86)"];
+    assert!(codes.iter().any(|code| refusal.message().contains(code)), "{refusal:?}");
     set_password(&password);
     wait_until("the hold to end", || rig.client.own_host().holds.is_empty());
 

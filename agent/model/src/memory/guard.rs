@@ -6,7 +6,7 @@ use std::{
 };
 
 use framewarden_supervisor::{
-    AttemptId, Bytes, OomPreference, Stage,
+    AttemptId, Bytes, OomPreference, Stage, Usage,
     host::HostMemory,
     pressure::{Reading, Scope},
 };
@@ -261,6 +261,12 @@ fn scores(
     candidates.iter().map(|candidate| (candidate.id, preference(candidate.id))).collect()
 }
 
+/// Windows pages a leak out when it runs short, and does not say whose memory that is. This is what
+/// was once resident and is still committed. It may be a GPU's by now, so no limit counts it.
+pub(super) fn paged_out(usage: &Usage) -> Bytes {
+    usage.peak_rss.min(usage.virtual_size) - usage.rss
+}
+
 impl FrameMemory {
     pub fn of(frame: &Attempt) -> Option<Self> {
         let (status, launch) = (frame.status()?, &frame.launch);
@@ -276,7 +282,7 @@ impl FrameMemory {
             id: frame.id,
             life,
             rss: usage.rss,
-            swap: usage.swap,
+            swap: if cfg!(windows) { paged_out(usage) } else { usage.swap },
             committed: usage.virtual_size,
             growth: usage.history.recent_growth(usage.rss),
             reserved: frame.reserved_memory(),

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use framewarden_supervisor::{
-    AttemptId, Bytes, OomPreference,
+    AttemptId, Bytes, OomPreference, Usage,
     host::HostMemory,
     pressure::{Reading, Scope},
 };
 use proptest::{collection::vec, prelude::*};
 
 use super::{
-    guard::{Life, RECLAIM_TIMEOUT},
+    guard::{Life, RECLAIM_TIMEOUT, paged_out},
     *,
 };
 
@@ -257,6 +257,21 @@ fn committed_memory_counts_only_when_commit_is_what_is_short() {
         host.pass(SECOND);
         assert_eq!(host.killed == [frame], is_killed);
     }
+}
+
+#[test]
+fn a_frame_that_windows_has_paged_out_is_still_the_guilty_one() {
+    let mut host = Host::new();
+    // What is resident, its peak, and what is committed: on a GPU, since freed, and leaked.
+    let frames = [[330, 330, 900], [330, 900, 340], [290, 600, 700]].map(|figures| {
+        let mut usage = Usage::default();
+        [usage.rss, usage.peak_rss, usage.virtual_size] = figures.map(MIB);
+        let frame = host.run(figures[0], 350);
+        host.frame(frame).swap = paged_out(&usage);
+        frame
+    });
+    host.pass(SECOND);
+    assert_eq!(host.killed, [frames[2]]);
 }
 
 #[test]

@@ -7,12 +7,23 @@ use std::collections::{HashMap, HashSet};
 use framewarden_supervisor::{AttemptId, Bytes};
 
 use super::Table;
-use crate::{Attempt, Gpu, Phase};
+use crate::{Assignment, Attempt, Gpu, Phase};
 
 impl Table {
     /// Housekeeping is not pinned, so it keeps no particular core from a frame.
     pub fn pinned_cpus(&self) -> HashSet<u32> {
         self.live().flat_map(Attempt::held_cpus).collect()
+    }
+
+    /// Where the frames' cores are, each as a logical CPU and so many cores in its processor group.
+    pub fn placed_cores(&self) -> Vec<(u32, f64)> {
+        let place = |frame: &Attempt| {
+            let Assignment { cores, group, .. } = &frame.launch.assignment;
+            let booked = f64::from(frame.reservation().cores.hundredths()) / 100.0;
+            let cpus: Vec<_> = cores.iter().chain([group]).filter_map(|it| it.first()).collect();
+            cpus.iter().map(|cpu| (**cpu, booked / cpus.len() as f64)).collect::<Vec<_>>()
+        };
+        self.live().flat_map(place).collect()
     }
 
     /// Gives `count` GPUs whenever the ledger can promise that many. Those that housekeeping still

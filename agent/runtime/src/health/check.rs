@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A thread for each check that can hang. Its monitor holds the host when that takes too long.
-pub(super) static CHECKS: Lane = Lane::new(3);
+pub(super) static CHECKS: Lane = Lane::new(4);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Verdict {

@@ -19,7 +19,7 @@ use async_trait::async_trait;
 use check::{CHECKS, Check, Monitor, Verdict};
 use command::HealthCommand;
 use failed_launches::FailedLaunches;
-use framewarden_supervisor::{Ending, Outcome, Supervisor};
+use framewarden_supervisor::{Ending, Exit, Outcome, Supervisor};
 
 use crate::{
     Purpose,
@@ -67,7 +67,12 @@ impl Health {
                 self.pids.check_now();
                 self.launches.on_failure(launch, failure);
             }
-            Ending::Exited(exit) => self.launches.on_exit(launch, *exit, outcome.run_time),
+            Ending::Exited(exit) => {
+                if cfg!(windows) && *exit != Exit::Code(0) {
+                    self.pids.check_now();
+                }
+                self.launches.on_exit(launch, *exit, outcome.run_time);
+            }
             Ending::Killed { .. } | Ending::Lost(_) => {}
         }
     }
@@ -109,6 +114,13 @@ impl Check for Pids {
     const SUBJECT: &'static str = "the kernel";
 
     async fn run(&self) -> Verdict {
+        // A program that cannot start for this may be a wrapper's child, whose exit code hides it.
+        #[cfg(windows)]
+        if !CHECKS.run(framewarden_supervisor::host::desktop_has_room).await {
+            let why = "no program can be started, since this account's desktop heap is used up; \
+                       `framewarden doctor` says how to enlarge it";
+            return Verdict::Fail(why.into());
+        }
         match (0..TASKS_PER_LAUNCH).map(|_| start_thread()).collect::<io::Result<Vec<_>>>() {
             Ok(_threads) => Verdict::Pass,
             Err(cause) => Verdict::Fail(format!(

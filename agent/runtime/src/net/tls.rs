@@ -25,7 +25,7 @@ pub struct ClientTls {
     /// Call others with TLS, trusting the authorities in this PEM file
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_CA", global = true)]
     #[arg(value_hint = ValueHint::FilePath)]
-    tls_ca: Option<PathBuf>,
+    pub tls_ca: Option<PathBuf>,
 
     /// Our certificate chain, in PEM. A listener that has one speaks only TLS
     #[arg(long, value_name = "FILE", env = "FRAMEWARDEN_TLS_CERT", global = true)]

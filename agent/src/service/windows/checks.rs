@@ -10,7 +10,7 @@ use super::{
     account::{Kind, ServiceAccount},
     firewall, machine_path,
     manager::Installed,
-    own_checks, program, registry, session,
+    own_checks, program, registry, retry_task, session,
 };
 use crate::{
     config::Settings,
@@ -51,11 +51,13 @@ pub(crate) fn check(
     findings.extend([
         ("firewall", firewall::check(&program::installed(), listening)),
         ("PATH", path()?),
+        ("failed starts", failed_starts()),
     ]);
     let cores = settings.cores.unwrap_or_else(|| Cores::whole(Topology::read(None).capacity()));
     let heap = registry::text(SUBSYSTEMS, "Windows").and_then(|line| desktop_heap(&line, cores));
     findings.extend(heap.map(|found| ("desktop heap", found)));
     findings.extend(shutdown_time(settings).map(|found| ("shutdown", found)));
+    findings.extend(host::has_modern_standby().then(|| ("sleep", modern_standby())));
     if settings.workstation.nimby && !registry::has_helper_entry() {
         let why = format!("no helper starts at a logon, so input cannot be seen; {REINSTALL}");
         findings.push(("NIMBY", (Grade::Warn, why)));
@@ -97,6 +99,20 @@ fn profile() -> Finding {
     }
     let why = "a stop of the service closes the registry keys of its frames; enable the policy \
                \"Do not forcefully unload the users registry at user logoff\"";
+    (Grade::Warn, why.into())
+}
+
+fn failed_starts() -> Finding {
+    let minutes = retry_task::INTERVAL_MINUTES;
+    match retry_task::exists() {
+        true => (Grade::Ok, format!("a scheduled task tries again every {minutes} minutes")),
+        false => (Grade::Warn, format!("no scheduled task tries them again; {REINSTALL}")),
+    }
+}
+
+fn modern_standby() -> Finding {
+    let why = "this host has Modern Standby, of which Windows tells no service, so frames would \
+               crawl on; keep it plugged in, and have the lid and the power button do nothing";
     (Grade::Warn, why.into())
 }
 

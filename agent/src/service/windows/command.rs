@@ -18,6 +18,7 @@ use tracing::Level;
 use super::{
     event_log, install,
     manager::{self, Installed},
+    registry,
 };
 use crate::{config::SCHEDULER_PORT, net::Address, platform::windows_dir, service::Reply};
 
@@ -31,7 +32,11 @@ pub(crate) enum ServiceCommand {
     /// Kill any frames, and remove what `install` added but for the config and the state
     Uninstall,
     /// Start the agent
-    Start,
+    Start {
+        /// Only if it is meant to be running, and its last start failed. A scheduled task does this
+        #[arg(long, hide = true)]
+        if_failed: bool,
+    },
     /// Stop the agent. Its frames run on
     Stop,
     /// Say whether the agent is running, and exit 3 if not
@@ -70,7 +75,7 @@ pub(crate) fn execute(command: ServiceCommand, _cli: Command) -> Result<Reply> {
     match command {
         ServiceCommand::Install(options) => install(options).inspect_err(report("install")),
         ServiceCommand::Uninstall => install::uninstall().inspect_err(report("uninstall")),
-        ServiceCommand::Start => Installed::require()?.start().map(|()| Reply::default()),
+        ServiceCommand::Start { if_failed } => start(if_failed).map(|()| Reply::default()),
         ServiceCommand::Stop => Installed::require()?.stop().map(|()| Reply::default()),
         ServiceCommand::Status => manager::status(),
         ServiceCommand::DesktopHelper { foreground: false } => start_helper(),
@@ -81,9 +86,22 @@ pub(crate) fn execute(command: ServiceCommand, _cli: Command) -> Result<Reply> {
     }
 }
 
-/// Windows Installer drops what the programs that it runs print.
+/// Windows Installer drops what the programs that it runs print. An event can be read only while its
+/// source is registered, so that stays even where nothing else does.
 fn report(action: &str) -> impl Fn(&anyhow::Error) {
-    move |error| event_log::report(Level::ERROR, &format!("cannot {action} the service: {error:#}"))
+    move |error| {
+        let _ = registry::add_event_source();
+        event_log::report(Level::ERROR, &format!("cannot {action} the service: {error:#}"));
+    }
+}
+
+fn start(if_failed: bool) -> Result<()> {
+    let service = Installed::require()?;
+    match if_failed {
+        false => service.start(),
+        true if service.has_failed()? => service.start().inspect_err(report("start")),
+        true => Ok(()),
+    }
 }
 
 fn install(Install { scheduler, account, password_stdin }: Install) -> Result<Reply> {

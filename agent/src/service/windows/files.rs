@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use framewarden_supervisor::host::{self, Access, reserve_directory, retry_while_in_use};
+use framewarden_supervisor::host::{self, Access, Label, reserve_directory, retry_while_in_use};
 
 use super::{Undo, account::ServiceAccount};
 use crate::{
@@ -58,17 +58,33 @@ pub(super) fn prepare_data(
     reserve_folders(account)
 }
 
-/// Frames run as `account` too, so it may only read the config.
+/// Frames run as `account` too, and the labels are what keeps them out. They read their scripts
+/// from the state.
 fn reserve_folders(account: &ServiceAccount) -> Result<()> {
     let folders = [
-        (data_dir(), Access::Read),
-        (data_dir().join("state"), Access::Full),
-        (service_log_dir(), Access::Full),
+        (data_dir(), Access::Read, Label::Closed),
+        (data_dir().join("state"), Access::Full, Label::ReadOnly),
+        (service_log_dir(), Access::Full, Label::Closed),
     ];
-    folders.into_iter().try_for_each(|(path, access)| {
+    folders.into_iter().try_for_each(|(path, access, label)| {
         reserve_directory(&path, Some((&account.sid, access)))
+            .and_then(|()| label.apply_to(&path))
             .with_context(|| format!("cannot reserve {} for {account}", path.display()))
     })
+}
+
+/// For the files that the settings name, which may be elsewhere or have been moved in. Frames need
+/// the authorities' certificates to call the agent.
+pub(super) fn label_named_files(settings: &Settings) {
+    let authorities = settings.tls.towards_self().tls_ca.filter(|it| it.starts_with(data_dir()));
+    let passwords = settings.shares.drive_credentials.clone();
+    for (path, label) in [(authorities, Label::ReadOnly), (passwords, Label::Closed)] {
+        if let Some(path) = path
+            && let Err(cause) = label.apply_to(&path)
+        {
+            tracing::warn!("cannot set what frames may do with {}: {cause}", path.display());
+        }
+    }
 }
 
 /// An agent trusts no record that another account wrote.

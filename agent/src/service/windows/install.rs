@@ -8,7 +8,7 @@ use super::{
     account::{Kind, ServiceAccount},
     files, firewall, machine_path,
     manager::Installed,
-    program, registry, session,
+    program, registry, retry_task, session,
 };
 use crate::{
     config::Settings,
@@ -68,6 +68,7 @@ impl Plan<'_> {
         }
         files::prepare_data(&self.account, self.old_account.as_ref(), undo)?;
         files::write_config(self.schedulers, undo)?;
+        files::label_named_files(&self.settings);
         if let Some(staged) = staged {
             program::replace_with(&staged, undo)?;
         }
@@ -118,6 +119,18 @@ fn connect_to_host(account: &ServiceAccount, undo: &mut Undo) -> Result<()> {
     if !account.is_built_in() {
         registry::keep_profiles_loaded()?;
     }
+    let had_task = retry_task::exists();
+    match retry_task::add(&program::installed()) {
+        Ok(()) if !had_task => undo.push(retry_task::remove),
+        Ok(()) => {}
+        // A policy may forbid tasks. `doctor` says that it is missing.
+        Err(error) => tracing::warn!("{error:#}"),
+    }
+    // Frames' GPU memory is read from performance counters. `doctor` says if it cannot be.
+    let sid = account.sid.clone();
+    if account.kind != Kind::System && host::set_counter_access(&sid, true).unwrap_or(false) {
+        undo.push(move || Ok(host::set_counter_access(&sid, false).map(drop)?));
+    }
     // A rule that is there may have been narrowed on purpose.
     if !firewall::has_own_rule(&program::installed()) {
         match firewall::add_rule(&program::installed()) {
@@ -141,6 +154,9 @@ fn disconnect_from_host() -> Result<()> {
 
 /// It also finishes a removal that was cut short.
 pub(super) fn uninstall() -> Result<Reply> {
+    if retry_task::exists() {
+        retry_task::remove()?;
+    }
     let service = Installed::open()?;
     let was_installed = service.is_some();
     if let Some(service) = service {
@@ -167,8 +183,9 @@ fn remove_service(service: Installed) -> Result<()> {
     let account = ServiceAccount::named_or_unknown(&service.account_name()?);
     service.evacuate()?;
     service.remove()?;
-    // Other services may need the right of any other account.
+    // Other services may need the rights of any other account.
     if account.kind == Kind::Virtual {
+        let _ = host::set_counter_access(&account.sid, false);
         let _ = host::set_service_logon(&account.sid, false);
     }
     Ok(())

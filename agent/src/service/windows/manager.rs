@@ -12,7 +12,7 @@ use windows_service::{
     service_manager::{ServiceManager, ServiceManagerAccess},
 };
 
-use super::{NAME, account::ServiceAccount, program, session};
+use super::{NAME, account::ServiceAccount, program, retry_task, session};
 use crate::{
     platform::{SERVICE_FLAG, installed_config},
     service::Reply,
@@ -83,9 +83,11 @@ impl Installed {
         service
             .set_description("Runs the frames of render jobs. They outlive a stop of this service.")
             .and_then(|()| service.set_preshutdown_timeout(stop_timeout))
+            // Amid all else that starts at a boot, the domain may be out of reach and 30 s too short.
+            .and_then(|()| service.set_delayed_auto_start(true))
             .and_then(|()| service.update_failure_actions(recovery))
             .context("cannot configure the service")?;
-        // So that a failed start is tried again too, and not only a crash.
+        // So that a failed start is tried again too, and not only a crash. It counts from the next boot.
         if let Err(error) = service.set_failure_actions_on_non_crash_failures(true) {
             tracing::warn!(
                 "the service will be restarted only after a crash: {:#}",
@@ -107,6 +109,14 @@ impl Installed {
     /// Whether it is running or paused, once it has stopped changing.
     pub(super) fn is_active(&self) -> Result<bool> {
         Ok(self.settled()? != ServiceState::Stopped)
+    }
+
+    /// Whether it should have started with Windows, and is stopped though nobody has stopped it.
+    pub(super) fn has_failed(&self) -> Result<bool> {
+        let config = self.0.query_config().context("cannot ask how the service is set up")?;
+        Ok(config.start_type == ServiceStartType::AutoStart
+            && self.status()?.current_state == ServiceState::Stopped
+            && !retry_task::is_stopped_on_purpose())
     }
 
     /// `None` while it is stopped.
@@ -135,6 +145,7 @@ impl Installed {
 
     /// Returns once the agent has adopted its frames and answers calls.
     pub(super) fn start(&self) -> Result<()> {
+        retry_task::note_stop(false);
         let asked = match self.settled()? {
             ServiceState::Running => return Ok(()),
             ServiceState::Paused => self.0.resume().map(drop),
@@ -145,7 +156,8 @@ impl Installed {
             Err(error) if code_of(&error) == Some(ERROR_SERVICE_ALREADY_RUNNING) => {}
             Err(error) if code_of(&error) == Some(ERROR_SERVICE_LOGON_FAILED) => bail!(
                 "the service's account cannot log on; give its password to `framewarden service \
-                 install --account NAME --password-stdin`"
+                 install --account NAME --password-stdin`, or add it to the group policy that sets \
+                 \"Log on as a service\", which overrides what an install grants"
             ),
             Err(error) => {
                 let why = last_failure().map_or_else(|| error.into(), anyhow::Error::msg);
@@ -190,6 +202,7 @@ impl Installed {
     }
 
     fn stop_by(&self, control: impl Fn(&Service) -> Result<ServiceStatus, Error>) -> Result<()> {
+        retry_task::note_stop(true);
         if self.is_active()? {
             control(&self.0).context("cannot stop the service")?;
         }
@@ -230,7 +243,6 @@ pub(super) fn status() -> Result<Reply> {
     Ok(Reply::status(service.describe()?, service.status()?.current_state == ServiceState::Running))
 }
 
-/// Frames can write that file too.
 fn last_failure() -> Option<String> {
     fs::read_to_string(session::failure_file()).ok().map(|why| printable(&why))
 }

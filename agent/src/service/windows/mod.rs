@@ -11,8 +11,10 @@ mod own_checks;
 mod power;
 mod program;
 mod registry;
+mod retry_task;
 pub(crate) mod session;
 mod signals;
+mod variables;
 
 use anyhow::{Error, Result, anyhow};
 
@@ -24,7 +26,7 @@ pub(crate) use signals::ServiceSignals;
 /// Frames need no unit of their own on Windows.
 pub(crate) const FRAMES_UNIT: &str = "";
 
-/// Of the service, the firewall rule, the source of events, and the helper's entry.
+/// Of the service, the firewall rule, the source of events, the scheduled task and the helper's entry.
 const NAME: &str = "framewarden";
 
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! What `doctor` can learn only from the service: what its account may do, with its drives.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{fs::File, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use framewarden_supervisor::host::{self, Audience, QueryPipe};
+use framewarden_supervisor::host::{self, Audience, LoweredThread, QueryPipe};
 
 use crate::{
     config::Settings,
@@ -49,18 +49,39 @@ pub(super) fn ask(pid: u32) -> Result<Vec<Finding>> {
 fn check(settings: &Settings, scratch_dir: &Path, has_gpus: bool) -> Vec<Finding> {
     let mut findings = vec![writable(&settings.state_dir()), writable(scratch_dir)];
     findings.extend(settings.shares.log_root_map.iter().map(|root| writable(root.to())));
+    findings.extend(open_to_frames(settings));
     if settings.reboot_command.is_some() && !host::may_shut_down().unwrap_or(true) {
         let why = "it cannot reboot; grant it \"Shut down the system\", and restart the service";
         findings.push((Grade::Warn, why.into()));
     }
     if has_gpus && let Err(cause) = host::gpu_memory_by_process() {
         let why = format!(
-            "it cannot read frames' GPU memory: {cause}; add it to the group Performance Monitor \
-             Users, and restart the service"
+            "it cannot read frames' GPU memory: {cause}; run `framewarden service install`, or add \
+             it to the group policy that sets the members of Performance Monitor Users"
         );
         findings.push((Grade::Warn, why));
     }
     findings
+}
+
+/// Tries, with a frame's rights, what no frame should be able to do.
+fn open_to_frames(settings: &Settings) -> Vec<Finding> {
+    let _lowered = match LoweredThread::new() {
+        Ok(lowered) => lowered,
+        Err(cause) => return vec![(Grade::Warn, format!("it cannot act as a frame: {cause}"))],
+    };
+    let state = settings.state_dir();
+    let state = tempfile::tempfile_in(&state).ok().map(|_| {
+        format!("frames can write to {}; put `state-dir` on a local NTFS disk", state.display())
+    });
+    let passwords = settings.shares.drive_credentials.iter().filter(|it| File::open(it).is_ok());
+    let passwords = passwords.map(|path| {
+        format!(
+            "frames can read {}; keep it beside the settings, and run `framewarden service install`",
+            path.display()
+        )
+    });
+    state.into_iter().chain(passwords).map(|why| (Grade::Warn, why)).collect()
 }
 
 /// Frames' logs get folders of their own, which a share may allow where it allows no file.

@@ -23,7 +23,10 @@ pub(super) fn add_entries(program: &Path) -> Result<()> {
     let helper = format!(r#""{}" service desktop-helper"#, program.display());
     let written = LOCAL_MACHINE.create(RUN).and_then(|key| key.set_string(NAME, helper));
     written.context("cannot have the desktop helper start at each logon")?;
+    add_event_source()
+}
 
+pub(super) fn add_event_source() -> Result<()> {
     let source = LOCAL_MACHINE.create(format!(r"{EVENT_SOURCES}\{NAME}"));
     let written = source.and_then(|source| {
         source.set_expand_string("EventMessageFile", MESSAGE_FILE)?;

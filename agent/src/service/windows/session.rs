@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use framewarden_supervisor::host::{self, Sleep};
 use tokio::sync::Notify;
 use tracing::Level;
@@ -25,7 +25,7 @@ use windows_service::{
     service_dispatcher,
 };
 
-use super::{NAME, event_log, own_checks, power};
+use super::{NAME, event_log, own_checks, power, retry_task, variables};
 use crate::{
     config::Settings,
     platform::{data_dir, is_service, service_log_dir},
@@ -133,12 +133,13 @@ fn service_main(_arguments: Vec<OsString>) {
     };
     STATUS.get_or_init(|| status);
     send_state(ServiceState::StartPending, ServiceExitCode::NO_ERROR);
+    let guarded = guard_against_frames();
     let _ = fs::remove_file(failure_file());
-    let unprivileged =
-        host::give_up_impersonation().context("cannot give up the right to impersonate");
+    retry_task::note_stop(false);
     event_log::report(Level::INFO, concat!("version ", env!("CARGO_PKG_VERSION"), " is starting"));
-    let exit = match unprivileged.and_then(|()| program()) {
+    let exit = match guarded.and_then(|()| program()) {
         Ok(_) => {
+            retry_task::note_stop(true);
             event_log::report(Level::INFO, "the service has stopped");
             ServiceExitCode::NO_ERROR
         }
@@ -149,6 +150,18 @@ fn service_main(_arguments: Vec<OsString>) {
         }
     };
     send_state(ServiceState::Stopped, exit);
+}
+
+/// Frames will have this process's account.
+fn guard_against_frames() -> Result<()> {
+    variables::drop_the_accounts()?;
+    ensure!(
+        host::is_elevated(),
+        "Windows has not elevated the service, so frames would have its rights; give the group \
+         SERVICE the right \"Impersonate a client after authentication\", as it has by default"
+    );
+    host::close_own_process().context("cannot close this process to frames")?;
+    host::give_up_impersonation().context("cannot give up the right to impersonate")
 }
 
 fn handle_control(control: ServiceControl) -> ServiceControlHandlerResult {

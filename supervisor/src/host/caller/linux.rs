@@ -11,8 +11,9 @@ impl LocalUser {
     /// Only that may wait on a directory server.
     pub fn behind(from: SocketAddr, to: SocketAddr) -> Option<(Self, impl FnOnce() -> Self)> {
         let uid = tcp_socket_owner(from, to)?;
-        let is_privileged = [0, Uid::effective().as_raw()].contains(&uid);
-        let user = Self { id: uid.to_string(), is_privileged, ..Self::default() };
+        let is_own_account = uid == Uid::effective().as_raw();
+        let is_privileged = is_own_account || uid == 0;
+        let user = Self { id: uid.to_string(), is_privileged, is_own_account, ..Self::default() };
         Some((user.clone(), move || {
             let account = (!is_privileged).then(|| Account::by_uid(uid).ok()?).flatten();
             let gids = account.iter().flat_map(|account| &account.groups);

@@ -19,5 +19,8 @@ pub struct LocalUser {
     /// them loads every directory service.
     pub groups: Vec<String>,
     /// It is root, the system or an elevated administrator, or else this process's own account.
+    /// On Windows it must also be elevated if this process is.
     pub is_privileged: bool,
+    /// It is this process's own account, privileged or not.
+    pub is_own_account: bool,
 }

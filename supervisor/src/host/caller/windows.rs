@@ -23,10 +23,14 @@ impl LocalUser {
         }
         let token = Token::of(&process).ok()?;
         let user = token.user().ok()?;
-        let own = Token::current().and_then(|own| own.user()).ok();
+        let own = Token::current().ok()?;
+        let is_own_account = own.user().is_ok_and(|own| own == user);
         let name = |sid: &Sid| sid.name().ok().map(|(domain, name)| format!(r"{domain}\{name}"));
-        let is_privileged = token.is_system_or_admin() || own.as_ref() == Some(&user);
-        let unnamed = Self { id: user.to_string(), is_privileged, ..Self::default() };
+        // A service's frames have its account, and not its elevation.
+        let is_below = own.is_elevated() && !token.is_elevated();
+        let is_privileged = !is_below && (is_own_account || token.is_system_or_admin());
+        let unnamed =
+            Self { id: user.to_string(), is_privileged, is_own_account, ..Self::default() };
         let groups = token.groups().unwrap_or_default();
         Some((unnamed.clone(), move || Self {
             name: name(&user),

@@ -28,6 +28,11 @@ pub(super) fn usable_cpus(anchor: Option<u32>) -> Vec<Cpu> {
     usable.into_iter().map(describe).collect()
 }
 
+/// Linux has no processor groups.
+pub(super) fn group_size() -> Option<u32> {
+    None
+}
+
 /// The tightest limit on the trees' CPU time, in whole CPUs.
 pub(super) fn quota(anchor: Option<u32>) -> Option<usize> {
     let cgroups = OwnCgroups::of(anchor).all;

@@ -18,6 +18,8 @@ pub struct Topology {
     /// Never empty, and in the order in which they are handed out.
     cores: Vec<Core>,
     capacity: usize,
+    /// How many numbers of CPUs make a processor group, where a process keeps to one of several.
+    group_size: Option<u32>,
 }
 
 impl Topology {
@@ -29,6 +31,7 @@ impl Topology {
             cpus.extend((0..).take(count).map(|id| Cpu { id, core: id, node: 0 }));
         }
         let mut topology = Self::new(&cpus, os::quota(anchor));
+        topology.group_size = os::group_size();
         // Containers that each have a quota of one machine must not all crowd onto its first cores.
         let count = topology.cores.len();
         if topology.capacity < count {
@@ -43,7 +46,7 @@ impl Topology {
             cores.entry(core).or_insert(Core { cpus: Vec::new(), node }).cpus.push(id);
         }
         let capacity = cores.len().min(quota.unwrap_or(usize::MAX)).max(1);
-        Self { cores: cores.into_values().collect(), capacity }
+        Self { cores: cores.into_values().collect(), capacity, group_size: None }
     }
 
     /// The physical cores with a usable thread, or as many as a CPU quota can keep busy.
@@ -77,6 +80,26 @@ impl Topology {
             chosen.extend(free.into_iter().take(wanted).map(|core| core.cpus.clone()));
         }
         Some(chosen)
+    }
+
+    /// The logical CPUs of the processor group that has the least booked for its size, for a tree
+    /// that is not pinned. Empty if a process can use every group, or if no group has `cores`.
+    /// Each of `booked` is one of a group's CPUs, and so many cores in that group.
+    pub fn choose_group(&self, cores: f64, booked: impl FnOnce() -> Vec<(u32, f64)>) -> Vec<u32> {
+        let Some(size) = self.group_size else { return Vec::new() };
+        let booked = booked();
+        let mut groups = BTreeMap::<u32, Vec<&Core>>::new();
+        for core in &self.cores {
+            let group = core.cpus.first().map_or(0, |cpu| cpu / size);
+            groups.entry(group).or_default().push(core);
+        }
+        let fitting = groups.into_iter().filter(|(_, own)| own.len() as f64 >= cores);
+        let shares = fitting.map(|(group, own)| {
+            let in_group = booked.iter().filter(|(cpu, _)| cpu / size == group);
+            (in_group.fold(cores, |sum, (_, more)| sum + more) / own.len() as f64, own)
+        });
+        let emptiest = shares.min_by(|(a, _), (b, _)| a.total_cmp(b));
+        emptiest.into_iter().flat_map(|(_, own)| own).flat_map(|core| core.cpus.clone()).collect()
     }
 }
 

@@ -1,3 +1,5 @@
+use windows_registry::LOCAL_MACHINE;
+
 use super::Cpu;
 use crate::win32::processors;
 
@@ -21,6 +23,14 @@ fn describe(cores: Vec<Vec<u32>>, nodes: &[Vec<u32>]) -> Vec<Cpu> {
     cpus.map(|(id, core)| Cpu { id, core, node: node_of(id) }).collect()
 }
 
+/// From Windows 11 and Server 2022, a process's threads move between groups.
+pub(super) fn group_size() -> Option<u32> {
+    const SERVER_2022: u32 = 20348;
+    let key = LOCAL_MACHINE.open(r"SOFTWARE\Microsoft\Windows NT\CurrentVersion").ok()?;
+    let build: u32 = key.get_string("CurrentBuildNumber").ok()?.parse().ok()?;
+    (build < SERVER_2022 && processors::has_several_groups()).then_some(processors::GROUP_SIZE)
+}
+
 pub(super) fn quota(_anchor: Option<u32>) -> Option<usize> {
     None
 }
@@ -41,6 +51,24 @@ mod tests {
             processors::masks(&cpus).len()
         });
         assert_eq!(groups, [1, 1, 1, 2]);
+    }
+
+    #[test]
+    fn trees_that_are_not_pinned_fill_unequal_groups_evenly() {
+        // 48 cores, in groups of 32 and 16.
+        let cores = (0..48).map(|core| vec![core * 2, core * 2 + 1]).collect();
+        let mut topology = Topology::new(&super::describe(cores, &[]), None);
+        assert_eq!(topology.choose_group(1.0, Vec::new), [0; 0]);
+        topology.group_size = Some(processors::GROUP_SIZE);
+        let mut booked = Vec::new();
+        let groups = [20.0, 8.0, 4.0, 4.0, 8.0, 4.0].map(|cores| {
+            let cpus = topology.choose_group(cores, || booked.clone());
+            booked.push((cpus[0], cores));
+            (cpus[0], cpus.len())
+        });
+        let [large, small] = [(0, 64), (64, 32)];
+        assert_eq!(groups, [large, small, large, small, large, small]);
+        assert_eq!(topology.choose_group(33.0, Vec::new), [0; 0]);
     }
 
     #[test]

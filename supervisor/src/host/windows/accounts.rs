@@ -3,6 +3,7 @@
 use std::io;
 
 use crate::win32::{
+    group,
     logon::Policy,
     sid::Sid,
     token::{self, Token},
@@ -31,4 +32,10 @@ pub fn has_service_logon(account: &str) -> io::Result<bool> {
 /// Whether this process has the right "Shut down the system".
 pub fn may_shut_down() -> io::Result<bool> {
     Token::current()?.may_shut_down()
+}
+
+/// Adds `account` to Performance Monitor Users, or removes it, from its next logon. Returns whether
+/// that changed anything.
+pub fn set_counter_access(account: &str, is_granted: bool) -> io::Result<bool> {
+    group::set_member(&Sid::by_name("S-1-5-32-558")?, &Sid::by_name(account)?, is_granted)
 }

@@ -44,8 +44,8 @@ impl QueryPipe {
     /// Fails if the name is taken.
     pub fn create(name: &str, audience: Audience) -> io::Result<Self> {
         let rights = match audience {
-            Audience::Administrators => Descriptor::private()?,
-            Audience::Services => Descriptor::private_but_for(&[&Sid::services()])?,
+            Audience::Administrators => Descriptor::for_pipe(&[])?,
+            Audience::Services => Descriptor::for_pipe(&[&Sid::services()])?,
         };
         Pipe::create_with(name, &rights).map(Self)
     }

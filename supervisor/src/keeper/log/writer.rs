@@ -92,6 +92,8 @@ fn open<'a>(
     let (pipe, output) = os::Output::new(account)?;
     metadata.prepare_log(account);
     account.act_for_thread()?;
+    #[cfg(windows)]
+    std::mem::forget(spec.lower_thread()?);
     let mut destination = match metadata.log_sink().transpose()? {
         Some(sink) => Destination::Sink(sink),
         None => Destination::File(file::create(&spec.log, || log.is_abandoned())?, &spec.log.path),

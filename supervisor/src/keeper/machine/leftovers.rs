@@ -252,6 +252,19 @@ mod tests {
         assert_eq!(first, [found[1].id]);
     }
 
+    #[cfg(windows)]
+    #[test]
+    fn on_windows_only_a_real_rate_of_writes_is_work() {
+        let streams = crate::process::Process::read(std::process::id()).unwrap().streams(0);
+        let before = Leftover { streams, ..Leftover::default() };
+        let is_work = |bytes| {
+            let writes = crate::process::Writes { bytes, calls: 1, to_disk: 0 };
+            let now = Leftover { writes, ..before.clone() };
+            matches!(by_counters(&now, Some(&before), false), Doing::Work(_))
+        };
+        assert_eq!([1, MIN_BYTES].map(is_work), [false, true]);
+    }
+
     #[test]
     fn a_first_check_that_comes_late_finds_nobody_idle() {
         let exited = Instant::now();

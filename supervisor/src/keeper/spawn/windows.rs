@@ -21,6 +21,7 @@ use crate::{
     win32::{
         codes::STATUS_DLL_INIT_FAILED,
         desktop,
+        integrity::{self, Label},
         process::{
             BELOW_NORMAL_PRIORITY_CLASS, CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, Handle,
         },
@@ -41,6 +42,7 @@ pub(in crate::keeper) struct Spawn {
     command: Command,
     enclosure: Arc<dyn Enclosure>,
     affinity: Option<usize>,
+    drops_elevation: bool,
 }
 
 /// A process that the keeper started.
@@ -94,6 +96,7 @@ impl Spawn {
             command,
             enclosure: context.enclosure.clone(),
             affinity: affinity.filter(|_| !processors::has_several_groups()),
+            drops_elevation: spec.drops_elevation,
         })
     }
 
@@ -131,12 +134,16 @@ impl Spawn {
             // Not worth failing for: the CPUs may be outside the keeper's own.
             let _ = handle.set_affinity(mask);
         }
-        let watched = handle.clone();
+        let first_thread = handle.first_thread()?;
+        if self.drops_elevation {
+            integrity::close_own_process()?;
+            integrity::lower_process(&handle, &first_thread)?;
+        }
         thread::Builder::new().spawn(move || {
-            watched.ends_within(Duration::MAX);
+            handle.ends_within(Duration::MAX);
             on_exit();
         })?;
-        handle.resume()
+        first_thread.resume()
     }
 }
 
@@ -192,7 +199,12 @@ pub(in crate::keeper) struct PassedFile(PathBuf);
 impl PassedFile {
     pub(in crate::keeper) fn new(dir: &Path, name: &str, text: &str) -> io::Result<Self> {
         let path = dir.join(name);
-        fs::write(&path, text).map(|()| Self(path))
+        fs::write(&path, text)?;
+        // A tree that has dropped its elevation can write nothing else in that directory.
+        if integrity::is_elevated() {
+            Label::Open.apply_to(&path)?;
+        }
+        Ok(Self(path))
     }
 
     pub(in crate::keeper) fn path(&self) -> PathBuf {

@@ -147,7 +147,8 @@ pub(crate) fn events() -> String {
     if is_wine() {
         return String::from_utf8_lossy(&fs::read(r"C:\events.log").unwrap()).into();
     }
+    // As XML, which has the text even where no source is registered to word it.
     let query = "/q:*[System[Provider[@Name='framewarden']]]";
-    let found = Command::new("wevtutil").args(["qe", "Application", query, "/f:text"]).output();
+    let found = Command::new("wevtutil").args(["qe", "Application", query, "/f:xml"]).output();
     String::from_utf8_lossy(&found.unwrap().stdout).into()
 }

@@ -3,7 +3,7 @@
 use std::{
     env, fs,
     hint::black_box,
-    io::{self, Write},
+    io::{self, Read, Write},
     os::windows::process::CommandExt,
     path::Path,
     process::{self, Command},
@@ -16,7 +16,7 @@ use windows_sys::{
     core::BOOL,
 };
 
-pub(super) const NAMES: [&str; 19] = [
+pub(super) const NAMES: [&str; 20] = [
     "args",
     "await",
     "breakaway",
@@ -25,6 +25,7 @@ pub(super) const NAMES: [&str; 19] = [
     "crash",
     "daemon",
     "env",
+    "heartbeat",
     "heir",
     "hkcu",
     "placement",
@@ -62,6 +63,14 @@ pub(crate) fn run_if_asked() {
             drop(Command::new(program).args(rest).creation_flags(CREATE_NO_WINDOW).spawn())
         }
         ("env", _) => env::vars().for_each(|(name, value)| println!("{name}={value}")),
+        ("heartbeat", _) => {
+            let (mut reader, mut writer) = io::pipe().unwrap();
+            fs::write("beating", "").unwrap();
+            loop {
+                writer.write_all(b".").and_then(|()| reader.read_exact(&mut [0])).unwrap();
+                sleep("0.3");
+            }
+        }
         ("heir", ["of", ids @ ..]) => loop {
             Command::new(&own).args(ids).status().unwrap();
         },

@@ -125,6 +125,11 @@ pub fn belongs_to(found: &fs::Metadata, user: &str) -> bool {
     Account::by_name(user).is_ok_and(|user| user.is_some_and(|user| user.uid == found.uid()))
 }
 
+/// Linux sets frames apart by their accounts.
+pub fn frames_drop_elevation() -> bool {
+    false
+}
+
 /// Linux has no drives.
 pub fn on_system_drive(_path: &Path) -> Option<PathBuf> {
     None

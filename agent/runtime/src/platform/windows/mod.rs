@@ -12,7 +12,8 @@ use std::{
 
 use anyhow::{Result, bail};
 use framewarden_supervisor::{
-    Account, Error, Keeper, Metadata, Options, Recovery, Supervisor, host::LoadAverage,
+    Account, Error, Keeper, Metadata, Options, Recovery, Supervisor,
+    host::{Label, LoadAverage},
 };
 
 pub use signals::StopSignals;
@@ -24,7 +25,7 @@ pub const SHELL: &str = "cmd.exe";
 pub const SERVICE_FLAG: &str = "--windows-service";
 
 /// The variables that Windows gives every program, and without which many do not start.
-const SYSTEM_VARIABLES: [&str; 31] = [
+pub const SYSTEM_VARIABLES: [&str; 31] = [
     "ALLUSERSPROFILE",
     "APPDATA",
     "CommonProgramFiles",
@@ -106,7 +107,14 @@ pub async fn open_supervisor<M: Metadata>(
     state_dir: &Path,
     options: Options,
 ) -> Result<(Supervisor<M>, Recovery<M>), Error> {
-    Supervisor::open(state_dir, Keeper::this_program(), options).await
+    let opened = Supervisor::open(state_dir, Keeper::this_program(), options).await?;
+    // An install has done this only for the usual directory.
+    if frames_drop_elevation() {
+        let failure =
+            |cause| Error::Io { action: "keep frames out of", path: state_dir.into(), cause };
+        Label::ReadOnly.apply_to(state_dir).map_err(failure)?;
+    }
+    Ok(opened)
 }
 
 pub async fn anchor_of(_unit: &str) -> Result<u32> {
@@ -141,6 +149,12 @@ pub fn is_own(_found: &fs::Metadata) -> bool {
 /// A file's owner is not looked up here, so it counts as somebody else's.
 pub fn belongs_to(_found: &fs::Metadata, _user: &str) -> bool {
     false
+}
+
+/// The service's frames share its account, so only this keeps them from its rights. An agent that
+/// somebody has started in a prompt runs them as that prompt would.
+pub fn frames_drop_elevation() -> bool {
+    is_service()
 }
 
 /// Whether the service manager started this process.
