@@ -1,4 +1,4 @@
-# What Wine cannot show: docs/windows.md lists it.
+# What Wine cannot show: docs/testing.md lists it.
 name: Windows
 
 on:

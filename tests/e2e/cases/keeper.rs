@@ -135,9 +135,8 @@ fn a_waiting_frame_starts_in_the_cgroups_of_the_agent_that_starts_it(setup: Setu
 }
 
 fn clean_up_does_not_wait_for_a_stranger_whose_environment_cannot_be_read(setup: Setup) {
-    let site = Site::new(setup);
-    let mut stranger = site.outsider("exec sleep 601");
-    let rig = Rig::at(site, &[]);
+    let rig = Rig::start(setup, &[]);
+    let mut stranger = rig.site.outsider("exec sleep 601");
     let frame = rig.sleeping("sleep 600");
     // In the agent's own mounts, a FIFO stands in for the file of a process that hangs on a share.
     let hang = format!("mkfifo hang && mount --bind hang /proc/{}/environ", stranger.id());
