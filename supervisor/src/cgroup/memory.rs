@@ -19,6 +19,8 @@ use crate::{
 
 /// The kernel's own memory for a v1 cgroup, caches included.
 const V1_KERNEL: &str = "memory.kmem.usage_in_bytes";
+/// On v1 "no limit" reads as a number near 2^63.
+const V1_UNLIMITED: Bytes = Bytes(1 << 62);
 /// A throttled writer takes about a minute to fill this much.
 const MIN_ROOM_ABOVE_HIGH: Bytes = Bytes::from_mib(32);
 
@@ -127,12 +129,11 @@ impl MemoryCgroup {
         times > Some(0)
     }
 
-    /// On v1 "no limit" reads as a number near 2^63.
     pub(crate) fn limit(&self) -> Option<Bytes> {
-        self.amount(self.limit_file())
+        self.amount(self.limit_file()).filter(|limit| *limit < V1_UNLIMITED)
     }
 
-    /// The same, for a cgroup above the trees, which is read again and again.
+    /// For a cgroup above the trees, which is read again and again.
     pub(crate) fn read_limit(&self, files: &mut OpenFiles) -> Result<Option<Bytes>, Error> {
         files.amount(&self.dir().join(self.limit_file()))
     }
@@ -175,7 +176,8 @@ impl MemoryCgroup {
         if amount("memory.swappiness")? == Some(Bytes::ZERO) {
             return Ok(Some(Bytes::ZERO));
         }
-        let with_swap = amount("memory.memsw.limit_in_bytes")?.filter(|limit| limit.0 < 1 << 62);
+        let with_swap =
+            amount("memory.memsw.limit_in_bytes")?.filter(|limit| *limit < V1_UNLIMITED);
         let Some((with_swap, limit)) = with_swap.zip(amount(self.limit_file())?) else {
             return Ok(None);
         };
@@ -211,9 +213,12 @@ impl MemoryCgroup {
 
 /// For v2. Pipes have no line of their own, and before Linux 5.18 the kernel's sum has none.
 fn unreclaimable_kernel(stat: &KernelFile, charged: Bytes) -> Bytes {
+    const LISTS: [&str; 5] =
+        ["active_anon", "inactive_anon", "active_file", "inactive_file", "unevictable"];
     let all = match stat.number("kernel") {
         Some(_) => stat.bytes(&["kernel", "sock"]),
-        None => charged - stat.bytes(&["anon", "file", "swapcached"]),
+        // Before Linux 5.12, only the kernel's lists show the pages on their way to swap.
+        None => charged - stat.bytes(&["anon", "file", "swapcached"]).max(stat.bytes(&LISTS)),
     };
     all - stat.bytes(&["slab_reclaimable"])
 }
@@ -224,4 +229,19 @@ pub(crate) fn subscribe(dir: &Path, file: &str, argument: &str) -> Option<EventF
     let subject = File::open(dir.join(file)).ok()?;
     let request = format!("{} {} {argument}", events.as_fd().as_raw_fd(), subject.as_raw_fd());
     files::write(&dir.join("cgroup.event_control"), request.trim_end()).ok().map(|()| events)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_on_their_way_to_swap_are_not_the_kernels() {
+        let dir = tempfile::tempdir().unwrap();
+        let on_linux_5_10 =
+            "anon 200\nfile 10\ninactive_anon 280\ninactive_file 10\nslab_reclaimable 1\n";
+        std::fs::write(dir.path().join("memory.stat"), on_linux_5_10).unwrap();
+        let stat = MemoryCgroup::V2(dir.path().into()).file("memory.stat").unwrap();
+        assert_eq!(unreclaimable_kernel(&stat, Bytes(300)), Bytes(9));
+    }
 }
