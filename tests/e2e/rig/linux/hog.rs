@@ -88,17 +88,20 @@ fn read_texture(passes: usize) {
     }
 }
 
-/// Reading one byte in each 2 MiB takes a page table, and no page.
+/// Reading one byte in each table's range takes that table, and no page.
 fn fill_page_tables(size: usize) {
-    let length = NonZeroUsize::new(size * 512).unwrap();
+    // SAFETY: it takes a number.
+    let page = usize::try_from(unsafe { nix::libc::sysconf(nix::libc::_SC_PAGESIZE) }).unwrap();
+    let entries = page / size_of::<u64>();
+    let length = NonZeroUsize::new(size * entries).unwrap();
     let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
     // SAFETY: the kernel chooses the address, and every offset is within the new mapping.
     unsafe {
         let start = mman::mmap_anonymous(None, length, ProtFlags::PROT_READ, flags).unwrap();
         mman::madvise(start, length.get(), MmapAdvise::MADV_NOHUGEPAGE).unwrap();
-        for offset in (0..length.get()).step_by(2 * MIB) {
+        for offset in (0..length.get()).step_by(page * entries) {
             black_box(start.cast::<u8>().add(offset).read_volatile());
-            if offset % (512 * MIB) == 0 {
+            if offset % (entries * MIB) == 0 {
                 thread::sleep(GROWTH_PAUSE);
             }
         }

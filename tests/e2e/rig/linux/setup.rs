@@ -73,7 +73,12 @@ impl Backend {
     }
 
     pub(crate) fn flag(self) -> &'static str {
-        if self == Self::ProcessGroup { "process-group" } else { "cgroup" }
+        match self {
+            Self::ProcessGroup => "process-group",
+            // There an agent cannot divide a cgroup that it shares with a case's shell or stub.
+            _ if sandbox::is_v2() => "auto",
+            _ => "cgroup",
+        }
     }
 
     /// What the agent should say that it has.
