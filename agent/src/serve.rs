@@ -7,7 +7,7 @@ use framewarden_proto::{
     rqd::{rqd_interface_server::RqdInterfaceServer, running_frame_server::RunningFrameServer},
     v1::agent_server::AgentServer,
 };
-use framewarden_supervisor::{Error, Lane, Options, pressure};
+use framewarden_supervisor::{Error, Lane, Options, host::LocalUser, pressure};
 use tokio::sync::watch;
 use tonic::{server::NamedService, service::Routes};
 use tonic_health::{ServingStatus, server::HealthReporter};
@@ -19,7 +19,7 @@ use crate::{
     machine::Machine,
     metrics::{self, Metrics, Page},
     model::Table,
-    net::{self, Authorizer, Dialer, Listener, MAX_REQUEST_BYTES},
+    net::{self, Authorizer, Dialer, Listener, MAX_REQUEST_BYTES, Peer},
     opencue::{Rqd, Uplink},
     platform,
     runtime::{Agent, Inputs, refresh_images, spawn_essential},
@@ -121,6 +121,12 @@ impl Server {
 
     pub(crate) fn reloader(&self) -> Reloader {
         Reloader { agent: self.agent.clone(), authorizer: self.authorizer.clone() }
+    }
+
+    /// For a stub in the same process.
+    pub(crate) fn dialer(&self) -> Dialer {
+        let channel = net::in_process(self.routes.clone(), Peer::Local(LocalUser::own()));
+        Dialer::with_own(self.address.into(), channel)
     }
 
     /// Answers calls until `stop`. Frames keep running after that, unless they die with the agent.

@@ -8,8 +8,8 @@
 use std::{
     io,
     panic::{self, AssertUnwindSafe},
-    sync::mpsc,
-    thread,
+    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    thread::{self, ThreadId},
     time::Duration,
 };
 
@@ -22,6 +22,8 @@ use tokio::{
 use crate::Error;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a thread waits for another call, which spares a busy host a thread for each.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Threads for calls to one thing that can hang. A hang costs those threads and no more, and delays
 /// only the calls in the same lane.
@@ -29,6 +31,8 @@ pub struct Lane(Semaphore);
 
 impl Lane {
     /// At most `threads` calls are under way at once. An idle lane has no thread.
+    ///
+    /// Lanes reuse each other's threads, so no call may leave its thread changed.
     pub const fn new(threads: usize) -> Self {
         Self(Semaphore::const_new(threads))
     }
@@ -53,11 +57,11 @@ impl Lane {
     ) -> T {
         let permit = self.0.acquire().await;
         let (sender, answer) = oneshot::channel();
-        start(move || {
+        start(Box::new(move || {
             let done = panic::catch_unwind(AssertUnwindSafe(work));
             drop(permit);
             drop(sender.send(done));
-        });
+        }));
         match answer.await {
             Ok(done) => done.unwrap_or_else(|panic| panic::resume_unwind(panic)),
             // The runtime is shutting down, and will drop this task.
@@ -66,12 +70,41 @@ impl Lane {
     }
 }
 
-/// A host that is out of pids can start no thread, so there the pool lends one of its own.
-fn start<F: FnOnce() + Send + 'static>(job: F) {
-    let (sender, receiver) = mpsc::sync_channel::<F>(1);
-    match thread::Builder::new().spawn(move || receiver.recv().map(|job| job())) {
-        Ok(_) => drop(sender.send(job)),
-        Err(_) => drop(spawn_blocking(job)),
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The threads that have finished a lane's job, each with the way to give it another.
+static IDLE: Mutex<Vec<(ThreadId, mpsc::Sender<Job>)>> = Mutex::new(Vec::new());
+
+fn idle() -> MutexGuard<'static, Vec<(ThreadId, mpsc::Sender<Job>)>> {
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn start(job: Job) {
+    let reused = idle().pop();
+    let thread = reused.map(|(_, thread)| thread).or_else(|| {
+        let (sender, jobs) = mpsc::channel();
+        let own = sender.clone();
+        thread::Builder::new().spawn(move || serve(&own, &jobs)).ok().map(|_| sender)
+    });
+    match thread {
+        Some(thread) => drop(thread.send(job)),
+        // A host that is out of pids can start no thread, so there the pool lends one of its own.
+        None => drop(spawn_blocking(job)),
+    }
+}
+
+fn serve(own: &mpsc::Sender<Job>, jobs: &mpsc::Receiver<Job>) {
+    let id = thread::current().id();
+    loop {
+        match jobs.recv_timeout(IDLE_TIMEOUT) {
+            Ok(job) => {
+                job();
+                idle().push((id, own.clone()));
+            }
+            // If it is not listed, somebody has taken it and is about to send a job.
+            Err(_) if idle().extract_if(.., |(idle, _)| *idle == id).count() > 0 => return,
+            Err(_) => {}
+        }
     }
 }
 
@@ -101,7 +134,7 @@ pub(crate) async fn retrying(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, Mutex};
+    use std::sync::Arc;
 
     use super::*;
 

@@ -124,6 +124,12 @@ impl<M: Metadata> Supervisor<M> {
         blocking(move || store.heartbeat()).await;
     }
 
+    /// Ends the process that keepers are forked from, which would otherwise stay a second for the
+    /// next. Call it before waiting for all of this process's children. A later start brings it back.
+    pub fn stop_fork_server(&self) {
+        self.workspace.fork_server.stop();
+    }
+
     /// Tries whether the state directory could take another attempt. It blocks on the disk.
     pub fn probe_state_dir(&self) -> Result<(), Error> {
         self.workspace.store.probe()

@@ -19,7 +19,7 @@ pub(crate) struct Workspace {
     pub(crate) store: Arc<Store>,
     pub(crate) root: EnclosureRoot,
     pub(crate) anchor: Option<Anchor>,
-    fork_server: Arc<ForkServer>,
+    pub(crate) fork_server: Arc<ForkServer>,
     pub(crate) temp_parent: Option<PathBuf>,
     pub(crate) engine: Option<Engine>,
 }

@@ -12,7 +12,7 @@ use framewarden_supervisor::{
 };
 use futures_util::future::join_all;
 use tokio::{
-    sync::{self, Notify},
+    sync::{self, Notify, SetOnce},
     time::timeout,
 };
 
@@ -23,6 +23,9 @@ const MEASURE_TIMEOUT: Duration = Duration::from_millis(30);
 
 /// How long a kill, a report or an answer waits for the state disk to take a note.
 pub(crate) const DISK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How long an acknowledgement waits for its attempt to be archived, before it gets a note instead.
+const ARCHIVE_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A keeper that has not paused by then is too old to, or its command has already ended.
 pub(crate) const PAUSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,6 +60,7 @@ pub(crate) struct Entry {
     pub(crate) settled: Notify,
     /// Held while its note is written, so that an older record never replaces a newer.
     pub(crate) saving: Arc<sync::Mutex<()>>,
+    archived: SetOnce<()>,
 }
 
 impl Attempts {
@@ -65,7 +69,12 @@ impl Attempts {
     }
 
     pub(crate) fn insert(&self, handle: Handle<Purpose>) -> Arc<Entry> {
-        let entry = Arc::new(Entry { handle, settled: Notify::new(), saving: <_>::default() });
+        let entry = Arc::new(Entry {
+            handle,
+            settled: Notify::new(),
+            saving: <_>::default(),
+            archived: SetOnce::new(),
+        });
         self.entries().insert(entry.handle.id(), entry.clone());
         entry
     }
@@ -75,7 +84,18 @@ impl Attempts {
     }
 
     pub(crate) fn remove(&self, id: AttemptId) {
-        self.entries().remove(&id);
+        self.entries().remove(&id).map(|entry| entry.archived.set(()));
+    }
+
+    /// For an ending that the table has as acknowledged. Returns once a restart would know that.
+    pub(crate) async fn settle(&self, id: AttemptId) {
+        let Some(entry) = self.get(id) else { return };
+        entry.settled.notify_one();
+        // Without housekeeping, archiving comes next and records the same.
+        if !self.table.read().is_in_housekeeping(id) {
+            let _ = timeout(ARCHIVE_TIMEOUT, entry.archived.wait()).await;
+        }
+        self.save_note(id).await;
     }
 
     /// Returns once the cause is recorded. An attempt that has ended is left alone.

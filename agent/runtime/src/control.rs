@@ -103,10 +103,7 @@ impl Control {
             }
         }
         self.table.change(|table| table.advance_delivery(id, Delivery::Settled));
-        if let Some(entry) = self.attempts.get(id) {
-            entry.settled.notify_one();
-        }
-        self.attempts.save_note(id).await;
+        self.attempts.settle(id).await;
         Ok(())
     }
 

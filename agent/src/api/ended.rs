@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use framewarden_proto::v1::{self, agent_server::AgentServer};
 use framewarden_supervisor::{Keeper, Supervisor};
-use tonic::{service::Routes, transport::Channel};
+use tonic::service::Routes;
 
 use super::Api;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     machine::Machine,
     metrics::Metrics,
     model::HostState,
-    net::{self, Allowed, Authorizer},
+    net::{self, Allowed, Authorizer, Channel, Peer},
     runtime::{Agent, Inputs},
 };
 
@@ -39,5 +39,5 @@ pub(crate) async fn of_ended_agent(state_dir: &Path, host: v1::Host) -> Result<C
     });
     let authorizer = Arc::new(Authorizer::new(Allowed::default(), Vec::new()));
     let api = Api { agent, authorizer, recorded_host: Some(host) };
-    Ok(net::in_process(Routes::new(AgentServer::new(api))))
+    Ok(net::in_process(Routes::new(AgentServer::new(api)), Peer::Anonymous))
 }

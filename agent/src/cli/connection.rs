@@ -14,7 +14,7 @@ use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
 };
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 
 use super::{
     output::warn,
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     config::AGENT_PORT,
     model::AGENT_VARIABLE,
-    net::{self, Address, Answer, ClientTls, Dialer},
+    net::{self, Address, Answer, Channel, ClientTls, Dialer},
     text::printable_json,
 };
 

@@ -7,9 +7,9 @@ use framewarden_proto::v1::{
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Response, Status, Streaming, transport::Channel};
+use tonic::{Code, Response, Status, Streaming};
 
-use crate::net::{self, Answer};
+use crate::net::{self, Answer, Channel};
 
 pub(super) type Updates = BoxStream<'static, Result<SubmitJobResponse, Status>>;
 

@@ -1,4 +1,4 @@
-//! `framewarden run`: the stub and an agent in one process, talking over loopback.
+//! `framewarden run`: the stub and an agent in one process.
 
 use std::{
     fs,
@@ -117,8 +117,9 @@ pub(super) fn main(args: Args) -> Result<u8> {
         #[cfg(unix)]
         tokio::spawn(super::suspend::pause_on_ctrl_z(agent.clone())?);
         tokio::spawn(progress.warn_later(neighbours(state.path().into())));
+        let options = Options { dialer: server.dialer(), epoch: 1, agents: 1, ..<_>::default() };
         tokio::spawn(server.run(std::future::pending::<()>()));
-        let stub = Stub::start(listener, Options { epoch: 1, agents: 1, ..Options::default() })?;
+        let stub = Stub::start(listener, options)?;
         let overdue = async {
             first_signal.next().await;
             tokio::time::sleep(args.host.kill_grace.saturating_add(KILL_WAIT)).await;
@@ -134,6 +135,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
         Ok(stop.exit_code())
     });
     // The agent can put its cgroup back as it was only after the keepers have left.
+    kept.iter().for_each(|agent| agent.supervisor.stop_fork_server());
     platform::children::wait_for_keepers();
     drop((kept, state));
     progress.finish(followed)

@@ -16,9 +16,8 @@ use futures_util::future::join_all;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
-use tonic::transport::Channel;
 
-use crate::{api, platform, runtime::Purpose, stub::Job, text};
+use crate::{api, net::Channel, platform, runtime::Purpose, stub::Job, text};
 
 const PREFIX: &str = "framewarden-run-";
 const NOTE_FILE: &str = "run.json";

@@ -10,7 +10,6 @@ use framewarden_proto::v1::{
 };
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
-use tonic::transport::Channel;
 
 use super::{
     block_on,
@@ -22,7 +21,7 @@ use super::{
 };
 use crate::{
     config::SCHEDULER_PORT,
-    net::{self, Address, ClientTls, Dialer},
+    net::{self, Address, Channel, ClientTls, Dialer},
     stub::{Job, JobArgs},
     text::{printable, printable_json},
 };

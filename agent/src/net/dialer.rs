@@ -2,34 +2,53 @@
 
 use std::time::Duration;
 
+use hyper::{Request, Response};
 use hyper_util::client::legacy::connect::HttpConnector;
 use tonic::{
     Status,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+    body::Body,
+    transport::{Certificate, ClientTlsConfig, Endpoint, Error, Identity},
 };
+use tower::util::BoxCloneSyncService;
 
 use super::{Address, ClientFiles, ClientTls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
+/// The way to a service, over the network or within this process.
+pub(crate) type Channel = BoxCloneSyncService<Request<Body>, Response<Body>, Error>;
+
 #[derive(Clone, Default)]
-pub(crate) struct Dialer(Option<ClientTlsConfig>);
+pub(crate) struct Dialer {
+    tls: Option<ClientTlsConfig>,
+    /// Where this process listens itself.
+    own: Option<(Address, Channel)>,
+}
 
 impl Dialer {
     pub(crate) fn new(tls: &ClientTls) -> anyhow::Result<Self> {
-        Ok(Self(tls.read()?.map(|ClientFiles { authorities, identity }| {
+        let tls = tls.read()?.map(|ClientFiles { authorities, identity }| {
             let config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authorities));
             match identity {
                 Some((chain, key)) => config.identity(Identity::from_pem(chain, key)),
                 None => config,
             }
-        })))
+        });
+        Ok(Self { tls, own: None })
+    }
+
+    /// One that has no need of the network for `address`.
+    pub(crate) fn with_own(address: Address, channel: Channel) -> Self {
+        Self { tls: None, own: Some((address, channel)) }
     }
 
     /// Connects on first use, and again after a failure.
     pub(crate) fn channel(&self, address: &Address) -> Result<Channel, Status> {
-        let endpoint = match &self.0 {
+        if let Some((_, channel)) = self.own.as_ref().filter(|(own, _)| own == address) {
+            return Ok(channel.clone());
+        }
+        let endpoint = match &self.tls {
             None => Endpoint::from_shared(format!("http://{address}")),
             Some(tls) => Endpoint::from_shared(format!("https://{address}"))
                 .and_then(|endpoint| endpoint.tls_config(tls.clone().domain_name(address.host()))),
@@ -48,6 +67,6 @@ impl Dialer {
         connector.set_keepalive(Some(KEEPALIVE));
         connector.set_keepalive_interval(Some(KEEPALIVE));
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        Ok(endpoint.connect_with_connector_lazy(connector))
+        Ok(Channel::new(endpoint.connect_with_connector_lazy(connector)))
     }
 }

@@ -11,7 +11,7 @@ mod server;
 pub(crate) use authorizer::Authorizer;
 pub(crate) use call::{Answer, DEADLINE, describe, is_unanswered, until_answered, within};
 pub(crate) use caller::Caller;
-pub(crate) use dialer::Dialer;
+pub(crate) use dialer::{Channel, Dialer};
 pub(crate) use framewarden_runtime::net::*;
 pub(crate) use in_process::in_process;
 pub(crate) use limit::ConcurrencyLimit;

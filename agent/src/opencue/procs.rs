@@ -10,11 +10,11 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep, timeout_at},
 };
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 
 use crate::{
     model::{Attempt, Launch},
-    net,
+    net::{self, Channel},
 };
 
 /// Each proc comes with a list of its frame's processes.

@@ -4,7 +4,9 @@
 use framewarden_proto::show::{
     ShowGetActiveShowsRequest, show_interface_client::ShowInterfaceClient,
 };
-use tonic::{Status, transport::Channel};
+use tonic::Status;
+
+use crate::net::Channel;
 
 pub(crate) async fn of_the_rust_scheduler(cuebot: Channel) -> Result<Vec<String>, Status> {
     let mut cuebot = ShowInterfaceClient::new(cuebot);

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use framewarden_proto::report::{rqd_report_interface_client::RqdReportInterfaceClient, *};
 use framewarden_supervisor::{AttemptId, Outcome};
 use tokio::time::Instant;
-use tonic::{Status, transport::Channel};
+use tonic::Status;
 
 use super::{
     procs::{self, Question, Recognition},
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{Attempt, ExitReport, HostSnapshot},
-    net::{self, Address, Dialer},
+    net::{self, Address, Channel, Dialer},
     runtime::{Delivered, Lookup, Scheduler, Undelivered},
 };
 

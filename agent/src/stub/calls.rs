@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use framewarden_proto::v1::{self, KillResult, agent_client::AgentClient, read_log_request::Start};
 use framewarden_supervisor::Lane;
 use tokio::{sync::watch, time::sleep};
-use tonic::{Code, Response, transport::Channel};
+use tonic::{Code, Response};
 
 use super::{
     Job,
@@ -18,7 +18,7 @@ use crate::{
     api::convert,
     framelog,
     model::Key,
-    net::{Address, DEADLINE, until_answered},
+    net::{Address, Channel, DEADLINE, until_answered},
 };
 
 /// How long the agent may wait for a kill to finish, which is well within a call's deadline.

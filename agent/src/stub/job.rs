@@ -1,7 +1,7 @@
 //! A job, as the stub runs it.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -9,7 +9,7 @@ use std::{
 
 use framewarden_supervisor::{Account, Bytes};
 
-use super::{range::FrameRange, tokens};
+use super::{FrameSet, range::FrameRange, tokens};
 use crate::{model::Resources, opencue};
 
 pub(super) const MAX_CHUNK: u32 = 10_000;
@@ -48,7 +48,7 @@ pub(crate) struct Job {
 impl Job {
     pub(super) fn frames_to_run(&self) -> Arc<[i32]> {
         let Some(skip) = &self.skip else { return self.frames.numbers.clone() };
-        let skip: HashSet<_> = skip.numbers.iter().collect();
+        let skip: FrameSet = skip.numbers.iter().copied().collect();
         self.frames.numbers.iter().filter(|number| !skip.contains(number)).copied().collect()
     }
 

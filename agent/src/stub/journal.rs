@@ -10,7 +10,7 @@
 //! | `JSON learned` | The last one is what the job has [`Learned`] |
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
@@ -19,7 +19,7 @@ use std::{
 use serde::Serialize;
 
 use super::{
-    Job,
+    FrameSet, Job,
     outputs::{self, Outputs},
     queue::Learned,
     range::{FrameRange, describe},
@@ -30,8 +30,8 @@ use crate::platform;
 /// What earlier runs have left.
 #[derive(Default)]
 pub(super) struct Past {
-    passed: HashSet<i32>,
-    pub(super) doubtful: HashSet<i32>,
+    passed: FrameSet,
+    pub(super) doubtful: FrameSet,
     pub(super) learned: Learned,
     /// Attempts whose end nobody saw.
     launched: BTreeMap<i32, Outputs>,
@@ -44,19 +44,23 @@ impl Past {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(past),
             file => file?,
         };
-        for line in BufReader::new(file).split(b'\n') {
-            match String::from_utf8(line?).unwrap_or_default().rsplit_once(' ') {
+        let (mut file, mut line) = (BufReader::new(file), Vec::new());
+        while file.read_until(b'\n', &mut line)? > 0 {
+            match str::from_utf8(&line).unwrap_or_default().trim_ascii_end().rsplit_once(' ') {
                 Some((json, "learned")) => json.clone_into(&mut learned),
                 Some((json, "launched")) => {
                     let outputs = serde_json::from_str::<Outputs>(json);
                     past.launched.extend(outputs.map(|outputs| (outputs.first(), outputs)));
                 }
+                // Nearly every line, of which there may be millions.
+                Some((frame, word)) if let Ok(frame) = frame.parse() => past.take(frame, word),
                 Some((range, word)) => {
                     let frames = range.parse::<FrameRange>().map(|range| range.numbers);
                     frames.unwrap_or_default().iter().for_each(|frame| past.take(*frame, word));
                 }
                 None => {}
             }
+            line.clear();
         }
         past.learned = serde_json::from_str(&learned).unwrap_or_default();
         Ok(past)
@@ -84,8 +88,7 @@ impl Past {
             lines += &(line(&[outputs.first()], "ended") + &line(&written.whole, "passed"));
         }
         if job.resumes {
-            let mut done: HashSet<_> =
-                job.skip.iter().flat_map(|it| &*it.numbers).copied().collect();
+            let mut done: FrameSet = job.skip.iter().flat_map(|it| &*it.numbers).copied().collect();
             for &frame in job.frames.numbers.iter().filter(|frame| self.passed.contains(frame)) {
                 let is_there =
                     job.output_path(frame).is_none_or(|at| outputs::is_known_whole(&at).is_ok());
@@ -177,12 +180,15 @@ mod tests {
     #[test]
     fn a_frames_last_whole_line_counts() {
         let past = read(b"1-9 started\n1-4 passed\n6\n2-3 started\n2-3 doubtful\n3 passed\n7 pas");
-        assert_eq!((past.passed, past.doubtful), ([1, 3, 4].into(), [2].into()));
+        assert_eq!(
+            (past.passed, past.doubtful),
+            (FrameSet::from_iter([1, 3, 4]), FrameSet::from_iter([2]))
+        );
     }
 
     #[test]
     fn a_damaged_line_costs_only_itself() {
         let past = read(b"1 passed\n2\xff\xfe passed\n{ launched\n[ learned\n3 passed\n");
-        assert_eq!(past.passed, [1, 3].into());
+        assert_eq!(past.passed, FrameSet::from_iter([1, 3]));
     }
 }

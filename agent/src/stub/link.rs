@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use framewarden_proto::v1::{self, FrameState, HoldKind, agent_client::AgentClient};
 use framewarden_supervisor::Bytes;
 use tokio::{sync::Notify, time::sleep};
-use tonic::{Status, transport::Channel};
+use tonic::Status;
 
 use super::{
     event::{Event, Events},
@@ -19,7 +19,7 @@ use crate::{
         Key, Resources,
         memory::forecast::{self, Footprint},
     },
-    net::{self, Address, DEADLINE, MAX_REPORT_BYTES, within},
+    net::{self, Address, Channel, DEADLINE, MAX_REPORT_BYTES, within},
     units::Cores,
 };
 

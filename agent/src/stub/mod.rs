@@ -36,3 +36,6 @@ pub(crate) use job::Job;
 pub(crate) use job_args::JobArgs;
 pub(crate) use range::{FrameRange, describe};
 pub(crate) use store::Store;
+
+/// A job may have millions of frames, and the standard hasher would take seconds over them.
+type FrameSet = std::collections::HashSet<i32, foldhash::fast::RandomState>;

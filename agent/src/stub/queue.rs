@@ -1,9 +1,6 @@
 //! One job's frames: which run next, and what has become of the others.
 
-use std::{
-    collections::{HashSet, VecDeque},
-    sync::Arc,
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use framewarden_proto::v1::{
     self, Tally,
@@ -13,7 +10,7 @@ use framewarden_supervisor::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Job,
+    FrameSet, Job,
     completion::likeness,
     range::describe,
     suspects::Suspects,
@@ -54,18 +51,18 @@ pub(super) struct Queue {
     pub(super) suspects: Suspects,
     pub(super) learned: Learned,
     /// Frames whose files may have been cut short.
-    pub(super) doubtful: HashSet<i32>,
+    pub(super) doubtful: FrameSet,
     frames: Arc<[i32]>,
     /// How many of `frames` have left for a task.
     taken: usize,
     /// The tasks that have come back, or were split off.
     pub(super) retries: VecDeque<Task>,
-    passed: HashSet<i32>,
+    passed: FrameSet,
     failures: Failures,
 }
 
 impl Queue {
-    pub(super) fn new(job: Arc<Job>, learned: Learned, doubtful: HashSet<i32>) -> Self {
+    pub(super) fn new(job: Arc<Job>, learned: Learned, doubtful: FrameSet) -> Self {
         let frames = job.frames_to_run();
         Self {
             needs: job.needs,
@@ -78,13 +75,13 @@ impl Queue {
             frames,
             taken: 0,
             retries: VecDeque::new(),
-            passed: HashSet::new(),
+            passed: FrameSet::default(),
             failures: Failures::None,
         }
     }
 
     /// For a job that is read back: only frames that are none of these, and wait in no task, are new.
-    pub(super) fn keep_new_frames(&mut self, mut others: HashSet<i32>) {
+    pub(super) fn keep_new_frames(&mut self, mut others: FrameSet) {
         others.extend(self.retries.iter().flat_map(|task| &task.chunk).chain(&self.passed));
         self.frames = self.frames.iter().copied().filter(|n| !others.contains(n)).collect();
     }

@@ -1,11 +1,12 @@
 //! What the stub stores of a job. This is a released format: names stay, and new fields have defaults.
 
-use std::{collections::HashSet, time::SystemTime};
+use std::time::SystemTime;
 
 use framewarden_proto::v1::{self, submit_job_response::Event};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    FrameSet,
     outputs::Outputs,
     queue::Learned,
     task::{Judgement, Task},
@@ -27,7 +28,7 @@ pub(super) enum Record {
         skip: String,
         log_name: String,
         learned: Box<Learned>,
-        doubtful: HashSet<i32>,
+        doubtful: FrameSet,
     },
     /// Stored before the launch. A later one of the same task means that this never started.
     Booked(Box<Booked>),

@@ -1,16 +1,11 @@
 //! Reading a stub's jobs back from its [`Store`].
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fs, io,
-    sync::Arc,
-    time::SystemTime,
-};
+use std::{collections::BTreeMap, fs, io, sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result};
 
 use super::{
-    Job, Store,
+    FrameSet, Job, Store,
     queue::Queue,
     range::FrameRange,
     record::{Booked, Ended, Record},
@@ -33,7 +28,7 @@ pub(super) struct Live {
     /// By frame id.
     pub(super) booked: BTreeMap<String, Booked>,
     pub(super) sequence: u64,
-    failed: HashSet<i32>,
+    failed: FrameSet,
 }
 
 impl Restored {
@@ -110,7 +105,7 @@ impl Live {
             Record::GivenUp { sequence, frames, told } => {
                 self.sequence = sequence;
                 let frames = frames.parse::<FrameRange>().map(|it| it.numbers).unwrap_or_default();
-                let frames: HashSet<_> = frames.iter().copied().collect();
+                let frames: FrameSet = frames.iter().copied().collect();
                 self.booked.retain(|_, booked| !frames.contains(&booked.task.first()));
                 self.queue().retries.retain(|task| !frames.contains(&task.first()));
                 self.queue().tally.failed += told.count;

@@ -322,19 +322,14 @@ impl<'a, M> Driver<'a, M> {
     }
 
     fn tidy(&mut self, ending: Ending) {
-        #[cfg(unix)]
-        {
-            let dir = self.dir.clone();
-            let notices = on_state_disk(move || super::clients::notices(&dir));
-            notices.into_iter().flatten().for_each(|notice| self.tell(Event::Note(notice)));
-        }
         if let Some(note) = self.daemons().and_then(SharedDaemons::describe) {
             self.tell(Event::Note(note));
         }
-        let tidy =
-            |left: &Remains| left.tidy(self.record, ending, &self.worker, self.inbox.mailbox());
-        if self.remains.as_ref().is_none_or(tidy) {
-            self.tell(Event::Tidied(Vec::new()));
+        match &self.remains {
+            Some(left) => {
+                left.tidy(self.record, self.dir, ending, &self.worker, self.inbox.mailbox())
+            }
+            None => self.tell(Event::Tidied(Vec::new())),
         }
     }
 

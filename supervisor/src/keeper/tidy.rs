@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Ending, Exit, SharedMemory,
     shared_memory::{self, Listing},
-    store::LaunchRecord,
+    store::{AttemptDir, LaunchRecord},
 };
 
 /// What is known of a tree that has run.
@@ -20,15 +20,16 @@ pub(super) struct Remains {
 }
 
 impl Remains {
-    /// Returns whether there was nothing to do. Otherwise the worker posts [`Event::Tidied`], since
-    /// this can be slow, or hang with the temporary directory's disk.
+    /// The worker posts [`Event::Tidied`], since this can be slow, or hang with a disk.
+    #[cfg_attr(windows, expect(unused_variables, reason = "only Linux has notices"))]
     pub(super) fn tidy<M>(
         &self,
         record: &LaunchRecord<M>,
+        dir: &AttemptDir,
         ending: Ending,
         worker: &Worker,
         mailbox: Mailbox,
-    ) -> bool {
+    ) {
         let LaunchRecord { spec, placement, .. } = record;
         // A shared daemon may have made it, before it was let go.
         let may_remove = self.daemons.is_none() || ending.is_memory_kill();
@@ -37,9 +38,8 @@ impl Remains {
         let has_failed = matches!(ending, Ending::Exited(exit) if exit != Exit::Code(0));
         let temp_dir = placement.temp_dir().filter(|_| has_failed);
         let private = (spec.shared_memory == SharedMemory::Private).then(|| spec.clone());
-        if additions.is_none() && temp_dir.is_none() && private.is_none() {
-            return true;
-        }
+        #[cfg(unix)]
+        let dir = dir.clone();
         #[cfg(windows)]
         let spec = spec.clone();
         worker.run(move || {
@@ -51,9 +51,10 @@ impl Remains {
             let note = |note| mailbox.post(Input::Event(Event::Note(note)));
             additions.into_iter().for_each(|additions| additions.remove(&ending, note));
             private.as_ref().and_then(shared_memory::describe_private).map(note);
+            #[cfg(unix)]
+            super::clients::notices(&dir).into_iter().for_each(note);
             let reports = temp_dir.map(|dir| dir.crash_reports()).unwrap_or_default();
             mailbox.post(Input::Event(Event::Tidied(reports)));
         });
-        false
     }
 }

@@ -27,6 +27,12 @@ const KEEPER_HEAP_RESERVE: usize = 16 << 10;
 
 /// [`lock_memory`] for a keeper, of which there may be hundreds. They share the code's pages.
 pub(crate) fn lock_keeper_memory() {
+    // What the start has freed again would otherwise stay resident all night.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes a number, and the allocator's own lock.
+    unsafe {
+        libc::malloc_trim(0)
+    };
     lock_memory(KEEPER_HEAP_RESERVE);
 }
 

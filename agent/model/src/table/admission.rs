@@ -79,7 +79,14 @@ impl Table {
     /// Only OpenCue's launches have a layer's id. `room` is what frames may hold together.
     pub fn judge_memory(&self, layer_id: &str, room: Option<Bytes>) -> Verdict {
         let Some(room) = room.filter(|_| !layer_id.is_empty()) else { return Verdict::Fits };
-        Layers::of(self.changed_since(0, true).map(|(_, frame)| frame)).judge(layer_id, room)
+        // Only these count, and the history may hold a thousand frames of others.
+        let running: HashSet<_> = self.live().map(|frame| &*frame.launch.layer_id).collect();
+        if running.is_empty() {
+            return Verdict::Fits;
+        }
+        let counts = |layer: &str| layer == layer_id || running.contains(layer);
+        let attempts = self.changed_since(0, true).map(|(_, frame)| frame);
+        Layers::of(attempts.filter(|frame| counts(&frame.launch.layer_id))).judge(layer_id, room)
     }
 
     /// Enters a new attempt as waiting and promises it its resources, or says why not.

@@ -8,7 +8,8 @@ use crate::{Attempt, Delivery, Phase};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Index {
-    by_frame_id: BTreeMap<String, BTreeSet<AttemptId>>,
+    pub(super) by_frame_id: ByName,
+    pub(super) by_resource_id: ByName,
     pub(super) by_revision: BTreeMap<u64, AttemptId>,
     /// By the revision at which each entered its state.
     pub(super) by_state_revision: BTreeMap<u64, AttemptId>,
@@ -24,25 +25,36 @@ pub(super) struct Index {
     pub(super) memory: u128,
 }
 
-impl Index {
-    pub(super) fn attempts_of(&self, frame_id: &str) -> impl Iterator<Item = AttemptId> + use<'_> {
-        self.by_frame_id.get(frame_id).into_iter().flatten().copied()
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct ByName(BTreeMap<String, BTreeSet<AttemptId>>);
+
+impl ByName {
+    pub(super) fn get(&self, name: &str) -> impl Iterator<Item = AttemptId> + use<'_> {
+        self.0.get(name).into_iter().flatten().copied()
     }
 
+    fn insert(&mut self, name: &str, id: AttemptId) {
+        self.0.entry(name.into()).or_default().insert(id);
+    }
+
+    fn remove(&mut self, name: &str, id: AttemptId) {
+        if self.0.get_mut(name).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+            self.0.remove(name);
+        }
+    }
+}
+
+impl Index {
     pub(super) fn insert(&mut self, frame: &Attempt) {
-        self.by_frame_id.entry(frame.launch.key.frame_id.clone()).or_default().insert(frame.id);
+        self.by_frame_id.insert(&frame.launch.key.frame_id, frame.id);
+        self.by_resource_id.insert(&frame.launch.key.resource_id, frame.id);
         self.count(frame);
     }
 
     pub(super) fn remove(&mut self, frame: &Attempt) {
         self.discount(frame);
-        let frame_id = &frame.launch.key.frame_id;
-        if let Some(attempts) = self.by_frame_id.get_mut(frame_id)
-            && attempts.remove(&frame.id)
-            && attempts.is_empty()
-        {
-            self.by_frame_id.remove(frame_id);
-        }
+        self.by_frame_id.remove(&frame.launch.key.frame_id, frame.id);
+        self.by_resource_id.remove(&frame.launch.key.resource_id, frame.id);
     }
 
     /// After a frame has changed.

@@ -149,7 +149,7 @@ impl Table {
     }
 
     fn attempts_of(&self, frame_id: &str) -> impl Iterator<Item = &Attempt> + use<'_> {
-        self.index.attempts_of(frame_id).filter_map(|id| self.get(id))
+        self.index.by_frame_id.get(frame_id).filter_map(|id| self.get(id))
     }
 
     /// There is at most one.
@@ -173,7 +173,8 @@ impl Table {
 
     /// The attempt that a watching caller launched with this key.
     pub fn launched_with(&self, key: &str) -> Option<&Attempt> {
-        self.frames().find(|frame| frame.launch.is_watched() && frame.launch.key.resource_id == key)
+        let mut named = self.index.by_resource_id.get(key).filter_map(|id| self.get(id));
+        named.find(|frame| frame.launch.is_watched())
     }
 
     pub fn queued(&self) -> Vec<AttemptId> {

@@ -53,19 +53,26 @@ impl PrintableLog {
             if !self.undecided.is_empty() {
                 shown += &mem::take(self).finish();
             }
-            for c in chunk.valid().chars() {
-                match (c, self.is_after_return) {
-                    ('\n', true) => {}
-                    // A progress meter gets a line for each step, and so overwrites nothing.
-                    ('\n' | '\r', _) => shown.push('\n'),
-                    ('\t', _) => shown.push('\t'),
-                    _ => spell(c, &mut shown),
-                }
-                self.is_after_return = c == '\r';
-            }
+            self.push_text(chunk.valid(), &mut shown);
             self.undecided = chunk.invalid().into();
         }
         shown
+    }
+
+    fn push_text(&mut self, mut text: &str, shown: &mut String) {
+        while let Some(c) = text.chars().next() {
+            // Nearly all of a log is such runs.
+            let plain = text.bytes().take_while(|byte| matches!(byte, b' '..=b'~')).count();
+            let (first, rest) = text.split_at(plain.max(c.len_utf8()));
+            match (c, self.is_after_return) {
+                (' '..='~' | '\t', _) => shown.push_str(first),
+                ('\n', true) => {}
+                // A progress meter gets a line for each step, and so overwrites nothing.
+                ('\n' | '\r', _) => shown.push('\n'),
+                _ => spell(c, shown),
+            }
+            (text, self.is_after_return) = (rest, c == '\r');
+        }
     }
 
     pub fn finish(self) -> String {

@@ -12,7 +12,7 @@ use framewarden_proto::{
     rqd::{rqd_interface_client::RqdInterfaceClient, *},
     v1::{GetHostRequest, agent_client::AgentClient},
 };
-use tonic::{Status, transport::Channel};
+use tonic::Status;
 
 use super::{
     files::File,
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::AGENT_PORT,
-    net::{self, Address, Dialer},
+    net::{self, Address, Channel, Dialer},
     platform::installed_config,
     service::Reply,
     text,

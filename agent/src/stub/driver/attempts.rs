@@ -9,12 +9,11 @@ use tokio::{
     task::JoinHandle,
     time::timeout,
 };
-use tonic::transport::Channel;
 
 use super::Driver;
 use crate::{
     model::Key,
-    net::Address,
+    net::{Address, Channel},
     stub::{
         Job, calls,
         completion::Completion,

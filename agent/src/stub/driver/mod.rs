@@ -19,7 +19,6 @@ use tokio::{
     task::{JoinHandle, JoinSet},
     time::{sleep_until, timeout},
 };
-use tonic::transport::Channel;
 use writer::Writer;
 
 use super::{
@@ -33,7 +32,7 @@ use super::{
 };
 use crate::{
     model::Key,
-    net::{Address, Authorizer, Dialer},
+    net::{Address, Authorizer, Channel, Dialer},
     text::printable,
 };
 

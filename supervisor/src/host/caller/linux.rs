@@ -26,6 +26,12 @@ impl LocalUser {
         }))
     }
 
+    /// This process's own. It may wait on a directory server.
+    pub fn own() -> Self {
+        let Account { name, uid, .. } = Account::current();
+        Self::own_with(uid.to_string(), name)
+    }
+
     /// Lets an unprivileged process find this one's account. Linux tells anybody.
     pub fn show_own() {}
 }

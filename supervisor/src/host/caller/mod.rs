@@ -24,3 +24,9 @@ pub struct LocalUser {
     /// It is this process's own account, privileged or not.
     pub is_own_account: bool,
 }
+
+impl LocalUser {
+    fn own_with(id: String, name: String) -> Self {
+        Self { id, name: Some(name), groups: Vec::new(), is_privileged: true, is_own_account: true }
+    }
+}

@@ -9,6 +9,15 @@ use crate::win32::{
 };
 
 impl LocalUser {
+    /// This process's own. It may wait on a directory server.
+    pub fn own() -> Self {
+        let sid = Token::current().and_then(|own| own.user());
+        Self::own_with(
+            sid.map(|sid| sid.to_string()).unwrap_or_default(),
+            crate::Account::current().name,
+        )
+    }
+
     /// Who connected `from` with `to`, as the kernel knows them, and a lookup that adds the names.
     /// Only that may wait on a domain controller. An unprivileged process can identify only its own
     /// account's, and those that called [`show_own`](Self::show_own).

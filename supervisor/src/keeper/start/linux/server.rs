@@ -20,7 +20,10 @@ use nix::{
     },
     unistd::{self, ForkResult},
 };
-use rustix::net::{self, Shutdown};
+use rustix::{
+    net::{self, Shutdown},
+    process::{self as sys, WaitOptions},
+};
 
 use super::{request::Request, title::Title};
 use crate::{
@@ -60,12 +63,15 @@ fn serve() -> io::Result<Mode> {
     let title = unsafe { Title::take() }?;
     let exits = set_up()?;
     let socket = detach_standard_streams()?;
-    let mut idle_timeout = Duration::ZERO;
+    let mut is_awaited = false;
     loop {
-        wait_for_request(&socket, &exits, idle_timeout)?;
-        let Some(request) = Request::receive(&socket)? else { process::exit(0) };
-        // A supervisor whose trees die with it waits for all of its children before it exits.
-        idle_timeout = if request.kill_on_parent_exit { Duration::ZERO } else { IDLE_TIMEOUT };
+        wait_for_request(&socket, &exits)?;
+        let Some(request) = Request::receive(&socket)? else {
+            // A supervisor whose trees die with it waits for this process, to know that they have.
+            while is_awaited && sys::wait(WaitOptions::empty()).is_ok() {}
+            process::exit(0)
+        };
+        is_awaited = request.kill_on_parent_exit;
         // SAFETY: there is one thread.
         match unsafe { unistd::fork() } {
             Ok(ForkResult::Child) => return become_keeper(request, title),
@@ -107,11 +113,11 @@ fn detach_standard_streams() -> io::Result<OwnedFd> {
 }
 
 /// Reaps keepers until `socket` has a request or has ended.
-fn wait_for_request(socket: &OwnedFd, exits: &SignalFd, idle_timeout: Duration) -> io::Result<()> {
+fn wait_for_request(socket: &OwnedFd, exits: &SignalFd) -> io::Result<()> {
     loop {
         while let Ok(Some(_)) = exits.read_signal() {}
         let has_keepers = spawn::reap(None).has_children;
-        let timeout = (!has_keepers).then_some(idle_timeout.into());
+        let timeout = (!has_keepers).then_some(IDLE_TIMEOUT.into());
         let mut fds = [socket.as_fd(), exits.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let ready = poll::ppoll(&mut fds, timeout, None);
         if ready == Ok(0) {
