@@ -5,6 +5,8 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use crate::{
@@ -15,6 +17,8 @@ use crate::{
 
 /// Members may read their own limits. Only the owner may make cgroups inside.
 const MODE: u32 = 0o755;
+const EMPTY_TRIES: u32 = 100;
+const EMPTY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Makes the cgroup `dir` unless it exists, with the same mode under any umask.
 ///
@@ -33,6 +37,19 @@ pub(crate) fn remove(dir: &Path) -> Result<(), Error> {
         removed => removed.doing("remove the cgroup", dir),
     };
     remove_one(dir).or_else(|_| subtree(dir).iter().rev().try_for_each(|dir| remove_one(dir)))
+}
+
+/// For what takes a cgroup with no members. Those that are ending get a second to leave.
+pub(crate) fn once_empty(action: impl Fn() -> Result<(), Error>) -> Result<(), Error> {
+    for _ in 1..EMPTY_TRIES {
+        match action() {
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                thread::sleep(EMPTY_INTERVAL);
+            }
+            done => return done,
+        }
+    }
+    action()
 }
 
 /// The live processes in a cgroup and below it, oldest first.

@@ -12,9 +12,6 @@ use serde::{Deserialize, Serialize};
 use super::{Enclosure, EnclosureEvent, os::backend::Backend};
 use crate::{Engine, Error, Kill, Limits, error::Doing, temp_dir::TempDir};
 
-/// A member that was not the keeper's child can take a moment to leave its cgroup after its death.
-const RELEASE_TRIES: u32 = 100;
-const RELEASE_INTERVAL: Duration = Duration::from_millis(10);
 const RELEASE_AGAIN_SECONDS: [u64; 8] = [1, 2, 4, 8, 15, 30, 60, 180];
 
 /// Names everything that an attempt owns on the host, apart from its records and its log.
@@ -90,16 +87,6 @@ impl Placement {
 
     /// That part of [`release`](Self::release) which needs no engine.
     pub(crate) fn remove_enclosure(&self) -> Result<(), Error> {
-        for _ in 1..RELEASE_TRIES {
-            match self.backend.remove(&self.name) {
-                Err(Error::Io { cause, .. })
-                    if cause.kind() == std::io::ErrorKind::ResourceBusy =>
-                {
-                    thread::sleep(RELEASE_INTERVAL);
-                }
-                done => return done,
-            }
-        }
         self.backend.remove(&self.name)
     }
 

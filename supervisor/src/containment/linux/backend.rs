@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{cgroup::CgroupDirs, subreaper::Subreaper};
 use crate::{
     Error, Limits,
+    cgroup::files,
     containment::{Enclosure, EnclosureEvent},
 };
 
@@ -50,7 +51,8 @@ impl Backend {
 
     pub(in crate::containment) fn remove(&self, name: &str) -> Result<(), Error> {
         match self {
-            Self::Cgroups(parents) => parents.child(name).remove(),
+            // A member that was not the keeper's child can take a moment to leave after its death.
+            Self::Cgroups(parents) => files::once_empty(|| parents.child(name).remove()),
             Self::ProcessGroup => Ok(()),
         }
     }

@@ -146,7 +146,8 @@ impl CgroupRoot {
         if !is_hierarchy_root {
             self.move_members_to_leaf(&dir, is_anchored)?;
         }
-        files::write(&dir.join("cgroup.subtree_control"), "+memory")?;
+        // A thread that was ending has not moved with its process, and counts until it has gone.
+        files::once_empty(|| files::write(&dir.join("cgroup.subtree_control"), "+memory"))?;
         Ok(MemoryCgroup::V2(dir))
     }
 
