@@ -23,9 +23,9 @@ BUFFERED_BYTES = 8192
 
 # Each figure's title, and its target as a multiple of another column.
 FIGURES = {
-    "launch": ("Launch of `true` to its report, ms", "at most", 0.6, THEIRS),
-    "kill": ("Kill to its report, ms", "at most", 1, THEIRS),
-    "rate": (f"Frames a second, {SLOTS} slots", "at least", 2.5, THEIRS),
+    "launch": ("Launch of `true` to its report, ms", "at most", 0.5, THEIRS),
+    "kill": ("Kill to its report, ms", "at most", 0.8, THEIRS),
+    "rate": (f"Frames a second, {SLOTS} slots", "at least", 4, THEIRS),
     "idle": ("Idle memory, MiB", "at most", 0.4, THEIRS),
     "busy": ("Memory with {frames} frames, MiB", "at most", 0.75, THEIRS),
     "cpu": ("CPU with {frames} frames and {bystanders} other processes, %", "at most", 0.1, THEIRS),

@@ -64,15 +64,9 @@ def crowd(options, count):
             request = rqd_pb2.RqdStaticGetRunningFrameStatusRequest(frame_id=frames[0].frame_id)
             rig.rqd.GetRunningFrameStatus(request, timeout=DEADLINE_SECONDS)
 
-        def command(verb):
-            argv = [options.binary, verb, "--agent", rig.address]
-            return lambda: subprocess.run(argv, check=True, stdout=subprocess.DEVNULL)
-
         for title, ask in {
             "`GetRunningFrameStatus`": frame_status,
             "`ReportStatus`": host_report,
-            "`framewarden status`": command("status"),
-            "`framewarden ps`": command("ps"),
         }.items():
             times = [timed(ask) * 1000 for _ in range(options.laps)]
             median, most = statistics.median(times), max(times)

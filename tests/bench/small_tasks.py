@@ -17,7 +17,7 @@ from rig import ROOMY_MIB, Cgroup, scratch
 
 # Each with its command, and its share of `--tasks`.
 TASKS = {
-    "`true`": (["/bin/true"], 1),
+    "`true`": (["true"], 1),
     "`sha256sum` of 1 MB": (["sha256sum", "input"], 1),
     "`gzip -t` of 1 MB": (["gzip", "-t", "input.gz"], 0.4),
     "`python3 -c pass`": (["/usr/bin/python3", "-c", "pass"], 0.2),
@@ -44,15 +44,26 @@ def parallel(options, command, count, directory):
     return run_to_its_end(["sh", "-c", script], directory)
 
 
+@contextlib.contextmanager
+def silenced():
+    """By descriptor, since HyperQueue's server is a library that prints."""
+    with open(os.devnull, "w") as nowhere, contextlib.ExitStack() as cleanup:
+        for stream in (1, 2):
+            saved = os.dup(stream)
+            cleanup.callback(os.close, saved)
+            cleanup.callback(os.dup2, saved, stream)
+            os.dup2(nowhere.fileno(), stream)
+        yield
+
+
 def hyperqueue(options, command, count, directory):
     """Its start is left out. So is its client's polling: the time ends with the last log."""
-    with LocalCluster(directory, WorkerConfig(cores=options.slots)) as cluster:
-        client, job = cluster.client(), Job(default_workdir=directory)
+    with silenced(), LocalCluster(str(directory), WorkerConfig(cores=options.slots)) as cluster:
+        client, job = cluster.client(), Job(default_workdir=str(directory))
         for number in range(count):
             job.program(command, stdout=f"logs/{number}", stderr=None)
         began = time.time()
-        with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(nowhere):
-            client.wait_for_jobs([client.submit(job)])
+        client.wait_for_jobs([client.submit(job)])
     return max(log.stat().st_mtime for log in (directory / "logs").iterdir()) - began
 
 
