@@ -211,8 +211,8 @@ impl Policy<'_> {
         if let Some(cores) = cores {
             return Assignment { cores, group: Vec::new(), gpus };
         }
-        let cores = f64::from(request.cores.hundredths()) / 100.0;
-        let group = self.topology.choose_group(cores, || self.table.placed_cores());
+        let group =
+            self.topology.choose_group(request.cores.as_f64(), || self.table.placed_cores());
         Assignment { cores: Vec::new(), group, gpus }
     }
 }

@@ -19,7 +19,7 @@ impl Table {
     pub fn placed_cores(&self) -> Vec<(u32, f64)> {
         let place = |frame: &Attempt| {
             let Assignment { cores, group, .. } = &frame.launch.assignment;
-            let booked = f64::from(frame.reservation().cores.hundredths()) / 100.0;
+            let booked = frame.reservation().cores.as_f64();
             let cpus: Vec<_> = cores.iter().chain([group]).filter_map(|it| it.first()).collect();
             cpus.iter().map(|cpu| (**cpu, booked / cpus.len() as f64)).collect::<Vec<_>>()
         };
