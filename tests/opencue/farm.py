@@ -18,12 +18,12 @@ DEADLINE_SECONDS = 20
 LONG_COMMAND = "echo ready; sleep 120"
 
 
-def wait_for(what, probe):
+def wait_for(what, probe, seconds=DEADLINE_SECONDS, pause=0.01):
     """Returns the first true value of `probe`."""
-    deadline = time.monotonic() + DEADLINE_SECONDS
+    deadline = time.monotonic() + seconds
     while not (found := probe()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
     return found
 
 

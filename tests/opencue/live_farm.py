@@ -1,16 +1,17 @@
 """PostgreSQL, a real Cuebot, OpenCue's Rust scheduler and agents, all on a private loopback."""
 
+import functools
 import itertools
 import json
 import os
 import shlex
 import socket
 import subprocess
-import time
 import uuid
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+import farm as stand_in
 import grpc
 from opencue_proto import job_pb2, job_pb2_grpc
 
@@ -30,13 +31,7 @@ SPEC = """<?xml version="1.0"?>
 <services><service>shell</service></services></layer></layers></job></spec>"""
 
 
-def wait_for(what, probe):
-    """Returns the first true value of `probe`."""
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while not (found := probe()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.3)
-    return found
+wait_for = functools.partial(stand_in.wait_for, seconds=DEADLINE_SECONDS, pause=0.3)
 
 
 def sql(text):
