@@ -265,7 +265,8 @@ without_root() {
     --memory 64M -- "$hog" >$farm/own.json 2>$farm/own.err
   check "that user's run gets a cgroup from it" says 'containment: cgroup-v2' cat $farm/own.err
   check "and reports 33" reports own 33 frame_overboard
-  check "at that limit" grep -E 'held 6[4-9]|oom_kill rose' "$(log_of own)"
+  # The kernel lets it go an eighth further, which it does if its keeper is slow.
+  check "at that limit" says 'held (6[4-9]|7[0-2])|oom_kill rose' cat "$(log_of own)"
   # They are the user's, so no removal of the package would take them.
   check "its records stay in /tmp, for ps and logs" rm -r /tmp/framewarden-run-*
   systemctl stop "$manager"
