@@ -69,6 +69,7 @@ impl Server {
             anchor,
             temp_dir,
             engine: settings.containers.engine(),
+            is_path_new: settings.is_state_dir_new,
         };
         let opened = platform::open_supervisor(&settings.state_dir(), options).await;
         let (supervisor, recovery) = opened.map_err(advise)?;

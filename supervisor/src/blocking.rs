@@ -8,8 +8,6 @@
 use std::{
     io,
     panic::{self, AssertUnwindSafe},
-    sync::{Mutex, MutexGuard, PoisonError, mpsc},
-    thread::{self, ThreadId},
     time::Duration,
 };
 
@@ -19,11 +17,9 @@ use tokio::{
     time::timeout,
 };
 
-use crate::Error;
+use crate::{Error, threads::Thread};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-/// How long a thread waits for another call, which spares a busy host a thread for each.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Threads for calls to one thing that can hang. A hang costs those threads and no more, and delays
 /// only the calls in the same lane.
@@ -57,53 +53,20 @@ impl Lane {
     ) -> T {
         let permit = self.0.acquire().await;
         let (sender, answer) = oneshot::channel();
-        start(Box::new(move || {
+        let job = move || {
             let done = panic::catch_unwind(AssertUnwindSafe(work));
             drop(permit);
             drop(sender.send(done));
-        }));
+        };
+        match Thread::take() {
+            Ok(thread) => thread.run(job),
+            // A host that is out of pids can start no thread, so there the pool lends one of its own.
+            Err(_) => drop(spawn_blocking(job)),
+        }
         match answer.await {
             Ok(done) => done.unwrap_or_else(|panic| panic::resume_unwind(panic)),
             // The runtime is shutting down, and will drop this task.
             Err(_) => std::future::pending().await,
-        }
-    }
-}
-
-type Job = Box<dyn FnOnce() + Send>;
-
-/// The threads that have finished a lane's job, each with the way to give it another.
-static IDLE: Mutex<Vec<(ThreadId, mpsc::Sender<Job>)>> = Mutex::new(Vec::new());
-
-fn idle() -> MutexGuard<'static, Vec<(ThreadId, mpsc::Sender<Job>)>> {
-    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn start(job: Job) {
-    let reused = idle().pop();
-    let thread = reused.map(|(_, thread)| thread).or_else(|| {
-        let (sender, jobs) = mpsc::channel();
-        let own = sender.clone();
-        thread::Builder::new().spawn(move || serve(&own, &jobs)).ok().map(|_| sender)
-    });
-    match thread {
-        Some(thread) => drop(thread.send(job)),
-        // A host that is out of pids can start no thread, so there the pool lends one of its own.
-        None => drop(spawn_blocking(job)),
-    }
-}
-
-fn serve(own: &mpsc::Sender<Job>, jobs: &mpsc::Receiver<Job>) {
-    let id = thread::current().id();
-    loop {
-        match jobs.recv_timeout(IDLE_TIMEOUT) {
-            Ok(job) => {
-                job();
-                idle().push((id, own.clone()));
-            }
-            // If it is not listed, somebody has taken it and is about to send a job.
-            Err(_) if idle().extract_if(.., |(idle, _)| *idle == id).count() > 0 => return,
-            Err(_) => {}
         }
     }
 }
@@ -134,7 +97,7 @@ pub(crate) async fn retrying(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
+    use std::sync::{Arc, Mutex};
 
     use super::*;
 

@@ -85,6 +85,7 @@ mod store;
 mod supervisor;
 mod sweep;
 mod temp_dir;
+mod threads;
 mod uptime;
 #[cfg(windows)]
 mod win32;

@@ -6,7 +6,6 @@ use crate::{
     Accepted, AttemptId, Error, Metadata, Outcome,
     attempt::Inner,
     store::{AttemptDir, LaunchRecord, Store, Subdirectory},
-    sweep,
     uptime::time_since,
     workspace::Workspace,
 };
@@ -52,8 +51,20 @@ pub struct Archived<M: Metadata> {
     pub outcome: Outcome,
 }
 
-/// Reads every record before it kills anything, so that an error leaves all trees as they were.
-pub(crate) async fn recover<M: Metadata>(workspace: &Workspace) -> Result<Recovery<M>, Error> {
+impl<M: Metadata> Recovery<M> {
+    /// Those of the attempts that have no outcome, and of all others.
+    pub(crate) fn ids(&self) -> (Vec<AttemptId>, Vec<AttemptId>) {
+        let (unfinished, finished): (Vec<_>, Vec<_>) =
+            self.attempts.iter().partition(|found| found.outcome.is_none());
+        let id_of = |found: &Recovered<M>| found.attempt.id();
+        let archived = self.history.iter().map(|found| found.id);
+        let finished = finished.into_iter().map(id_of).chain(archived);
+        (unfinished.into_iter().map(id_of).collect(), finished.collect())
+    }
+}
+
+/// Every record is read before anything is killed, so that an error leaves all trees as they were.
+pub(crate) fn recover<M: Metadata>(workspace: &Workspace) -> Result<Recovery<M>, Error> {
     let store = &workspace.store;
     let mut attempts = Vec::new();
     for id in store.list(Subdirectory::Attempts)? {
@@ -63,14 +74,6 @@ pub(crate) async fn recover<M: Metadata>(workspace: &Workspace) -> Result<Recove
     for id in store.list(Subdirectory::History)? {
         history.extend(read_archived(store, id)?);
     }
-
-    let (unfinished, finished): (Vec<_>, Vec<_>) =
-        attempts.iter().partition(|found| found.outcome.is_none());
-    let id_of = |found: &&Recovered<M>| found.attempt.id();
-    let unfinished: Vec<_> = unfinished.iter().map(id_of).collect();
-    let archived = history.iter().map(|found| found.id);
-    let finished: Vec<_> = finished.iter().map(id_of).chain(archived).collect();
-    sweep::remove_orphans(workspace, &unfinished, &finished).await;
     Ok(Recovery { attempts, history })
 }
 

@@ -19,6 +19,7 @@ use crate::{
     log_reader::RecordedLog,
     recovery,
     store::{Store, Subdirectory},
+    sweep,
     workspace::Workspace,
 };
 
@@ -48,6 +49,8 @@ pub struct Options {
     pub temp_dir: Option<PathBuf>,
     /// Where to look, at the start, for containers of this directory that no record accounts for.
     pub engine: Option<Engine>,
+    /// No supervisor has had this path, so the start need not search the host for what one left.
+    pub is_path_new: bool,
 }
 
 impl Default for Options {
@@ -58,6 +61,7 @@ impl Default for Options {
             anchor: None,
             temp_dir: Some(env::temp_dir()),
             engine: None,
+            is_path_new: false,
         }
     }
 }
@@ -73,7 +77,7 @@ impl<M: Metadata> Supervisor<M> {
     pub async fn open(
         state_dir: impl AsRef<Path>,
         keeper: Keeper<M>,
-        Options { containment, anchor, temp_dir, engine }: Options,
+        Options { containment, anchor, temp_dir, engine, is_path_new }: Options,
     ) -> Result<(Self, Recovery<M>), Error> {
         let store = Arc::new(Store::open(state_dir.as_ref())?);
         // A keeper works in the root directory.
@@ -87,7 +91,12 @@ impl<M: Metadata> Supervisor<M> {
             engine,
         )?;
 
-        let recovery = recovery::recover(&workspace).await?;
+        let recovery = recovery::recover(&workspace)?;
+        sweep::keep_removing_containers(&workspace);
+        if !is_path_new {
+            let (unfinished, finished) = recovery.ids();
+            sweep::remove_orphans(&workspace, &unfinished, &finished).await;
+        }
         Ok((Self { workspace, metadata: PhantomData }, recovery))
     }
 

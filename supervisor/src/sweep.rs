@@ -33,9 +33,6 @@ pub(crate) async fn remove_orphans(
     let in_use: HashSet<String> = unfinished.iter().map(|id| workspace.name_of(*id)).collect();
     let placements = workspace.existing(|name| name.starts_with(&tag) && !in_use.contains(name));
 
-    if let Some(engine) = workspace.engine.clone() {
-        tokio::spawn(remove_containers(engine, Arc::downgrade(&workspace.store)));
-    }
     let known: HashSet<AttemptId> = unfinished.iter().chain(finished).copied().collect();
     let store = workspace.store.clone();
     let with_daemons = markers_with_daemons();
@@ -74,6 +71,12 @@ fn is_over(store: &Store, name: &str) -> bool {
     let Some(Ok(id)) = name.strip_prefix(&store.owner_tag()).map(str::parse) else { return false };
     let dir = store.dir(Subdirectory::Attempts, id);
     !dir.launch_record::<()>().exists() || dir.outcome().exists()
+}
+
+pub(crate) fn keep_removing_containers(workspace: &Workspace) {
+    if let Some(engine) = workspace.engine.clone() {
+        tokio::spawn(remove_containers(engine, Arc::downgrade(&workspace.store)));
+    }
 }
 
 /// Removes the containers that no unfinished attempt has, for as long as the supervisor lasts. A

@@ -13,8 +13,13 @@ use tempfile::TempDir;
 
 const KEEPER: &str = env!("CARGO_BIN_EXE_framewarden-keeper");
 /// The end-to-end suite covers cgroups, inside one of its own.
-const OPTIONS: Options =
-    Options { containment: Preference::ProcessGroup, anchor: None, temp_dir: None, engine: None };
+const OPTIONS: Options = Options {
+    containment: Preference::ProcessGroup,
+    anchor: None,
+    temp_dir: None,
+    engine: None,
+    is_path_new: false,
+};
 
 struct Folder(TempDir);
 

@@ -56,10 +56,11 @@ pub(crate) fn set(
     }
     // As in a login. Without it a JVM, for one, cannot open a file whose name is not ASCII.
     let is_locale = |name: &str| name == "LANG" || name.starts_with("LC_");
-    env.set(agents_environment().filter(|(name, _)| is_locale(name) && spec.image.is_none()));
+    let agents: Vec<_> = agents_environment().collect();
+    env.set(agents.iter().filter(|(name, _)| is_locale(name) && spec.image.is_none()).cloned());
     env.set(requested.defaults);
     if settings.pass_env.iter().any(|name| name == "*") {
-        env.set(agents_environment());
+        env.set(agents);
     }
     // From here on a value was chosen by name, and so it wins.
     env.0.retain(|key, _| !(has_private_tmp && TEMP_VARIABLES.contains(&&**key)));

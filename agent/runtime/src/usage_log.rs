@@ -111,12 +111,15 @@ impl UsageLog {
                     continue;
                 }
             };
-            for framed in bytes.rsplit_mut(|byte| *byte == 0).filter(|framed| !framed.is_empty()) {
-                if let Ok(record) = postcard::from_bytes_cobs(framed).map(Stored::into_record)
+            while !bytes.is_empty() {
+                let start = memchr::memrchr(0, &bytes).map_or(0, |zero| zero + 1);
+                if let Ok(record) =
+                    postcard::from_bytes_cobs(&mut bytes[start..]).map(Stored::into_record)
                     && visit(&record).is_break()
                 {
                     return Ok(());
                 }
+                bytes.truncate(start.saturating_sub(1));
             }
         }
         Ok(())

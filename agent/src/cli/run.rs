@@ -91,7 +91,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
     check(&job)?;
     let mut progress = Progress::of_new_job(&job, args.json)?;
     progress.name_no_hosts();
-    let state = runs::StateDir::new()?;
+    let mut state = runs::StateDir::new()?;
 
     let mut kept = None;
     let followed = super::block_on(async {
@@ -111,6 +111,7 @@ pub(super) fn main(args: Args) -> Result<u8> {
         state
             .announce([server.address, listener.local_addr()?], &job, &api::host_of(&server.agent))
             .context("cannot note the agent's address")?;
+        state.make_room();
         let agent = kept.insert(server.agent.clone());
         let containment = agent.supervisor.containment();
         progress.note(format!("Running {}; containment: {containment}.", job.name));
@@ -164,6 +165,7 @@ impl HostArgs {
             run_as: RunAs::Agent,
             report_interval: Duration::from_millis(500),
             kill_on_parent_exit: true,
+            is_state_dir_new: true,
             tls: Tls::default(),
             ..Settings::defaults()?
         };

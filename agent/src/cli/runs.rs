@@ -6,6 +6,7 @@ use std::{
     io,
     net::SocketAddr,
     path::{Path, PathBuf},
+    thread::{self, JoinHandle},
     time::{Duration, SystemTime},
 };
 
@@ -50,18 +51,22 @@ pub(super) struct Run {
 }
 
 /// That of this process's own run. It is kept when this is dropped, if the run got to start.
-pub(super) struct StateDir(PathBuf);
+pub(super) struct StateDir {
+    path: PathBuf,
+    making_room: Option<JoinHandle<()>>,
+}
 
 impl StateDir {
     pub(super) fn new() -> Result<Self> {
         let mut state = tempfile::Builder::new();
         platform::make_private(&mut state);
         let made = state.prefix(PREFIX).tempdir();
-        Ok(Self(made.context("cannot create a state directory (TMPDIR says where)")?.keep()))
+        let path = made.context("cannot create a state directory (TMPDIR says where)")?.keep();
+        Ok(Self { path, making_room: None })
     }
 
     pub(super) fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Takes over the records of the run that `job` resumes, so that questions cover the whole job.
@@ -69,9 +74,14 @@ impl StateDir {
         let is_same = |run: &Run| run.note.job == job.name && run.note.log_dir == job.log_dir;
         let Some(earlier) = kept().rfind(is_same) else { return };
         for folder in ["history", "usage"] {
-            let _ = fs::rename(earlier.dir.join(folder), self.0.join(folder));
+            let _ = fs::rename(earlier.dir.join(folder), self.path.join(folder));
         }
         let _ = fs::remove_dir_all(earlier.dir);
+    }
+
+    /// Removes the oldest run's records beside the job, since a large one's take a while.
+    pub(super) fn make_room(&mut self) {
+        self.making_room = thread::Builder::new().spawn(|| keep_latest(MAX_KEPT - 1)).ok();
     }
 
     pub(super) fn announce(
@@ -82,17 +92,18 @@ impl StateDir {
     ) -> io::Result<()> {
         let (log_dir, host) = (job.log_dir.clone(), host.encode_to_vec());
         let note = Note { agent, stub, job: job.name.clone(), log_dir, host };
-        fs::write(self.0.join(NOTE_FILE), serde_json::to_vec(&note)?)
+        fs::write(self.path.join(NOTE_FILE), serde_json::to_vec(&note)?)
     }
 }
 
 impl Drop for StateDir {
     fn drop(&mut self) {
+        let _ = self.making_room.take().map(JoinHandle::join);
         // Attempts that are left are for the next run to clear up.
-        if !fs::read_dir(self.0.join("attempts")).is_ok_and(|mut left| left.next().is_some()) {
-            keep_or_remove(&self.0);
+        if !fs::read_dir(self.path.join("attempts")).is_ok_and(|mut left| left.next().is_some()) {
+            keep_or_remove(&self.path);
         }
-        kept().rev().skip(MAX_KEPT).for_each(|run| drop(fs::remove_dir_all(run.dir)));
+        keep_latest(MAX_KEPT);
     }
 }
 
@@ -134,6 +145,10 @@ pub(super) fn all() -> Vec<Run> {
 
 fn kept() -> impl DoubleEndedIterator<Item = Run> {
     all().into_iter().filter(|run| is_clean(&run.dir))
+}
+
+fn keep_latest(count: usize) {
+    kept().rev().skip(count).for_each(|run| drop(fs::remove_dir_all(run.dir)));
 }
 
 fn is_clean(state: &Path) -> bool {

@@ -11,7 +11,8 @@ use crate::{Ending, Error, LaunchFailure, Outcome, keeper::error_log, link, stor
 pub(super) enum Found {
     Keeper {
         stream: link::Stream,
-        is_new: bool,
+        /// What it has been sent, if it is new.
+        first_message: Option<Vec<u8>>,
     },
     Outcome(Box<Outcome>),
     Nothing(Ending),
@@ -21,9 +22,15 @@ pub(super) enum Found {
 
 impl Inner {
     pub(super) fn find_or_start_keeper(&self, may_start: bool) -> Found {
+        // There is nothing to find yet. After a failure, the search says why.
+        if let Some(kill_on_parent_exit) = self.new.lock().ok().and_then(|mut new| new.take())
+            && let Ok(keeper) = self.start_keeper(kill_on_parent_exit)
+        {
+            return keeper;
+        }
         // In this order: a keeper writes the outcome before it stops listening.
         match link::connect(self.dir.path()) {
-            Ok(stream) => return Found::Keeper { stream, is_new: false },
+            Ok(stream) => return Found::Keeper { stream, first_message: None },
             Err(cause) if link::means_no_keeper(&cause) => {}
             Err(cause) => return Found::Unknown(cause),
         }
@@ -55,21 +62,20 @@ impl Inner {
         } else if !may_start {
             failed(error_log::explain(&self.dir, "the keeper died before it started the command"))
         } else {
-            match self.start_keeper(launch_record) {
-                Ok(stream) => Found::Keeper { stream, is_new: true },
-                Err(cause) => failed(format!("cannot start a keeper: {cause}")),
-            }
+            let kill_on_parent_exit = launch_record.spec.kill_on_parent_exit;
+            let placed = self.update_placement(launch_record).map_err(io::Error::other);
+            let started = placed.and_then(|()| self.start_keeper(kill_on_parent_exit));
+            started.unwrap_or_else(|cause| failed(format!("cannot start a keeper: {cause}")))
         }
     }
 
-    fn start_keeper(&self, record: LaunchRecord<Box<RawValue>>) -> io::Result<link::Stream> {
-        let kill_on_parent_exit = record.spec.kill_on_parent_exit;
-        self.update_placement(record).map_err(io::Error::other)?;
+    fn start_keeper(&self, kill_on_parent_exit: bool) -> io::Result<Found> {
         // So that a kill which has already come is there before the command can start.
         let first_message = link::encode(&*self.desired.borrow());
-        link::establish(self.dir.path(), &first_message, |listener| {
+        let stream = link::establish(self.dir.path(), &first_message, |listener| {
             self.fork_server.start_keeper(&self.dir, &self.placement, listener, kill_on_parent_exit)
-        })
+        })?;
+        Ok(Found::Keeper { stream, first_message: Some(first_message) })
     }
 
     /// Records that the attempt runs where this supervisor puts its trees. An earlier supervisor

@@ -36,6 +36,7 @@ impl Inner {
     pub(super) async fn follow(
         self: &Arc<Self>,
         stream: link::Stream,
+        sent: Option<Vec<u8>>,
         on_status: impl FnMut(Status),
     ) -> Disconnect {
         let Ok(stream) = link::into_async(stream) else { return Disconnect::HungUp };
@@ -43,7 +44,7 @@ impl Inner {
         tokio::select! {
             biased;
             disconnect = self.receive(reader, on_status) => disconnect,
-            never = self.send(writer) => match never {},
+            never = self.send(writer, sent) => match never {},
             () = self.wait_for_ignored_kill() => Disconnect::IgnoredKill,
             () = self.wait_for_unfinished_kill() => Disconnect::IgnoredKill,
         }
@@ -74,11 +75,18 @@ impl Inner {
         Disconnect::HungUp
     }
 
-    async fn send(&self, mut writer: impl AsyncWrite + Unpin) -> Infallible {
+    async fn send(
+        &self,
+        mut writer: impl AsyncWrite + Unpin,
+        mut sent: Option<Vec<u8>>,
+    ) -> Infallible {
         let mut desired = self.desired.subscribe();
         loop {
             let line = link::encode(&*desired.borrow_and_update());
-            if writer.write_all(&line).await.is_err() || desired.changed().await.is_err() {
+            let is_sent = sent.take().is_some_and(|sent| sent == line);
+            if !is_sent && writer.write_all(&line).await.is_err()
+                || desired.changed().await.is_err()
+            {
                 // The keeper has gone, but its last message may still be unread.
                 return pending().await;
             }

@@ -30,6 +30,8 @@ pub(crate) struct Inner {
     pub(super) placement: Placement,
     /// It was found unstarted, too long after anybody had looked after it.
     pub(super) is_stale: bool,
+    /// Its spec's `kill_on_parent_exit`, from its acceptance here until a keeper is first started.
+    pub(super) new: Mutex<Option<bool>>,
     /// Held while the launch record is written. A kill has no directory for its cause until then.
     pub(super) recording: sync::Mutex<()>,
     /// Set once the first kill is on the disk, or has failed to get there.
@@ -68,6 +70,7 @@ impl Inner {
             anchor,
             placement,
             is_stale: false,
+            new: Mutex::default(),
             recording: sync::Mutex::default(),
             first_kill: OnceCell::new(),
             desired: watch::Sender::default(),

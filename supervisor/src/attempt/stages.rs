@@ -1,7 +1,7 @@
 //! The stages of an attempt. Each method that leads to the next consumes the one before, so an
 //! attempt cannot be started twice, or acknowledged before it has ended.
 
-use std::{panic, time::SystemTime};
+use std::{panic, sync::PoisonError, time::SystemTime};
 
 use tokio::task::JoinHandle;
 
@@ -57,6 +57,7 @@ impl<M: Metadata> Reserved<M> {
     pub async fn accept(self, spec: Spec, metadata: M) -> Result<Accepted<M>, Error> {
         let inner = self.0.inner();
         let placement = inner.placement_for(&spec);
+        *inner.new.lock().unwrap_or_else(PoisonError::into_inner) = Some(spec.kill_on_parent_exit);
         let record = LaunchRecord {
             spec,
             metadata,

@@ -46,9 +46,9 @@ async fn follow_keeper(
                 tokio::time::sleep(interval).await;
                 interval = (interval * 2).min(MAX_RETRY_INTERVAL);
             }
-            Found::Keeper { stream, is_new } => {
-                may_start &= !is_new;
-                match attempt.follow(stream, &mut *on_status).await {
+            Found::Keeper { stream, first_message } => {
+                may_start &= first_message.is_none();
+                match attempt.follow(stream, first_message, &mut *on_status).await {
                     Disconnect::Outcome(outcome) => return Ok(*outcome),
                     Disconnect::HungUp => {}
                     Disconnect::IgnoredKill => {

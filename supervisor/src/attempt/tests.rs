@@ -51,7 +51,7 @@ impl Rig {
         let inner = attempt.handle().inner().clone();
         let (ours, keepers) = link::Stream::pair().unwrap();
         let follower = inner.clone();
-        let following = tokio::spawn(async move { follower.follow(ours, drop).await });
+        let following = tokio::spawn(async move { follower.follow(ours, None, drop).await });
         let keeper = BufReader::new(link::into_async(keepers).unwrap());
         Self { attempt, inner, keeper, following, _state: (supervisor, dir) }
     }

@@ -78,9 +78,6 @@ pub(crate) trait Enclosure: Send + Sync {
     /// What the members that have ended used.
     fn reaped_usage(&self) -> ReapedUsage;
 
-    /// Leaves out of that what the keeper's children have used so far: they were an engine's.
-    fn forget_reaped_usage(&self) {}
-
     /// Freezes or thaws all members at once, and says whether it could.
     fn set_frozen(&self, _is_frozen: bool) -> bool {
         false
@@ -131,7 +128,8 @@ pub(crate) enum Seen<'a> {
 pub(crate) struct ReapedUsage {
     pub(crate) user_time: Duration,
     pub(crate) system_time: Duration,
-    /// The most that any one had resident, mapped files included.
+    /// The most that any one had resident, mapped files included. On Linux, one that stayed
+    /// smaller than its keeper does not count.
     pub(crate) largest: Bytes,
     /// What they read from disks and wrote to them.
     pub(crate) io: Io,

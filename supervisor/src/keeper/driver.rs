@@ -19,10 +19,10 @@ use super::{
     spawn::{self, Context},
     tidy::Remains,
     tree::Tree,
-    worker::{Worker, on_state_disk, spawn_thread},
+    worker::{Worker, on_state_disk, spawn_for, spawn_thread},
 };
 use crate::{
-    Account, Ending, Kill, LaunchFailure, LaunchFault, Metadata, Outcome,
+    Account, Ending, Kill, LaunchFailure, LaunchFault, Metadata, Outcome, RunAs,
     containment::{Enclosure, EnclosureEvent, Seen},
     link::Listener,
     pressure,
@@ -45,7 +45,7 @@ pub(super) fn run<M: Metadata>(
 
     let record = Arc::new(record);
     let log = start_log(record.clone(), inbox.mailbox()).unwrap_or_else(no_thread);
-    let worker = Worker::start().unwrap_or_else(no_thread);
+    let worker = Worker::start(spawn::sets_apart(&record.spec)).unwrap_or_else(no_thread);
     // The enclosure is made while the other threads work, since each takes a while.
     let enclosure = create_enclosure(&record, inbox.mailbox());
     let driver = Driver {
@@ -64,6 +64,7 @@ pub(super) fn run<M: Metadata>(
         storing: None,
     };
     driver.run();
+    spawn::replace_umask(command_umask);
     Ok(())
 }
 
@@ -76,7 +77,8 @@ fn start_log<M: Metadata>(record: Arc<LaunchRecord<M>>, mailbox: Mailbox) -> io:
     let log = Arc::new(Log::new()?);
     let shared = log.clone();
     let tell = move |event| mailbox.post(Input::Log(event));
-    spawn_thread("fw-log", move || match Account::resolve(&record.spec.run_as) {
+    let changes_user = !matches!(record.spec.run_as, RunAs::Supervisor);
+    spawn_for("fw-log", changes_user, move || match Account::resolve(&record.spec.run_as) {
         Ok(account) => super::log::write(&shared, &record.spec, &record.metadata, account, &tell),
         Err(why) => {
             tell(LogEvent::Failed(LaunchFailure::new(LaunchFault::UnknownUser, why)));
@@ -127,7 +129,9 @@ impl<'a, M> Driver<'a, M> {
             if self.machine.is_done() {
                 return;
             }
-            self.inbox.publish(self.machine.state());
+            if !self.machine.expects_outcome() {
+                self.inbox.publish(self.machine.state());
+            }
             let deadline = self.machine.next_timeout();
             for input in self.inbox.wait(deadline, self.tree.as_ref().map(Tree::oom_watch)) {
                 self.receive(input);
@@ -156,7 +160,6 @@ impl<'a, M> Driver<'a, M> {
             Input::ChildEnded => self.reap(),
             Input::ImageStarted(started) => {
                 let Some(tree) = &mut self.tree else { return };
-                tree.enclosure().forget_reaped_usage();
                 let event = tree
                     .image_started(started)
                     .map_or_else(Event::LaunchFailed, |()| Event::ImageStarted);

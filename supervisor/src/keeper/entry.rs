@@ -26,7 +26,9 @@ impl<M: Metadata> Keeper<M> {
     pub fn this_program() -> Self {
         let done = match start::mode() {
             Ok(None) => return Self { program: None, metadata: PhantomData },
-            Ok(Some(Mode::Keep(dir, listener))) => keep::<M>(dir, listener),
+            Ok(Some(Mode::Keep(mut attempts))) => {
+                attempts.try_for_each(|(dir, listener)| keep::<M>(dir, listener))
+            }
             Ok(Some(Mode::WriteFooter(dir))) => write_footer::<M>(&dir),
             Err(error) => Err(error.into()),
         };

@@ -9,19 +9,40 @@ use std::{
     time::Duration,
 };
 
+use crate::threads::Thread;
+
 /// Rust's own exit code for a panic.
 const PANICKED: i32 = 101;
 const STATE_DISK_WAIT: Duration = Duration::from_secs(2);
 
-/// Starts a thread whose panic ends the keeper, which would otherwise wait for it for ever. The
-/// supervisor then cleans up, and reports the panic's message.
-pub(super) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// Runs `work` on a thread, which may go on to other work.
+pub(super) fn spawn_thread(
+    name: &'static str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
+    spawn_for(name, false, work)
+}
+
+/// Work that `changes_thread`, in its rights or its namespaces, gets one that ends with it.
+///
+/// A panic ends the keeper, which would otherwise wait for the work for ever. The supervisor then
+/// cleans up, and reports the panic's message.
+pub(super) fn spawn_for(
+    name: &'static str,
+    changes_thread: bool,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
     let guarded = move || {
+        #[cfg(unix)]
+        let _ = std::ffi::CString::new(name).map(|name| nix::sys::prctl::set_name(&name));
         if panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
             process::exit(PANICKED);
         }
     };
-    thread::Builder::new().name(name.into()).spawn(guarded).map(drop)
+    if changes_thread || cfg!(windows) {
+        return thread::Builder::new().name(name.into()).spawn(guarded).map(drop);
+    }
+    Thread::take().map(|thread| thread.run(guarded))
 }
 
 /// How the first thread uses the state directory once there are processes to watch. `None` if the
@@ -42,9 +63,9 @@ pub(super) fn on_state_disk<T: Send + 'static>(
 pub(super) struct Worker(Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>);
 
 impl Worker {
-    pub(super) fn start() -> io::Result<Self> {
+    pub(super) fn start(changes_thread: bool) -> io::Result<Self> {
         let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        spawn_thread("fw-worker", move || jobs.into_iter().for_each(|job| job()))?;
+        spawn_for("fw-worker", changes_thread, move || jobs.into_iter().for_each(|job| job()))?;
         Ok(Self(Some(sender)))
     }
 

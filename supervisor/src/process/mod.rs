@@ -1,6 +1,8 @@
 //! Single processes, and lists of them.
 
 #[cfg(unix)]
+pub(crate) mod children;
+#[cfg(unix)]
 mod descriptors;
 mod environment;
 mod facts;

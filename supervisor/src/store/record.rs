@@ -8,8 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use super::{TEMP_FILE, os, reserved_space::ReservedSpace};
 use crate::{
@@ -112,15 +114,15 @@ impl<T: DeserializeOwned> Record<T> {
         let mut text = Vec::new();
         file.read_to_end(&mut text).doing("read", path)?;
 
-        let envelope: Envelope<&RawValue> =
-            serde_json::from_slice(&text).map_err(|e| damaged(&e))?;
-        if envelope.format != FORMAT {
-            let format = envelope.format;
-            return Err(damaged(&format!(
-                "its format is {format}, and this version reads {FORMAT}"
-            )));
+        let read = serde_json::from_slice::<Envelope<T>>(&text);
+        // A later format may have any shape.
+        let of_any_shape = || serde_json::from_slice::<Envelope<IgnoredAny>>(&text).ok();
+        match read.as_ref().map(|read| read.format).ok().or_else(|| Some(of_any_shape()?.format)) {
+            Some(FORMAT) | None => read.map(|read| Some(read.record)).map_err(|e| damaged(&e)),
+            Some(format) => {
+                Err(damaged(&format!("its format is {format}, and this version reads {FORMAT}")))
+            }
         }
-        serde_json::from_str(envelope.record.get()).map(Some).map_err(|error| damaged(&error))
     }
 }
 

@@ -82,6 +82,9 @@ pub struct Settings {
     /// Frames die with the agent. Only `framewarden run` sets this.
     #[arg(skip)]
     pub kill_on_parent_exit: bool,
+    /// No agent has had the state directory's path, as under `run`.
+    #[arg(skip)]
+    pub is_state_dir_new: bool,
 
     #[arg(skip)]
     pub provenance: Provenance,

@@ -170,8 +170,12 @@ async fn trial_supervisor(settings: &Settings, state_dir: &Path) -> Result<Super
     let unit = settings.frames_unit.as_deref().unwrap_or(service::FRAMES_UNIT);
     let anchor =
         if Account::current().is_root() { platform::anchor_of(unit).await.ok() } else { None };
-    let options =
-        Options { containment: settings.containment.into(), anchor, temp_dir: None, engine: None };
+    let options = Options {
+        containment: settings.containment.into(),
+        anchor,
+        temp_dir: None,
+        ..<_>::default()
+    };
     let (supervisor, _nothing) = platform::open_supervisor(state_dir, options).await?;
     Ok(supervisor)
 }

@@ -205,10 +205,6 @@ impl Enclosure for Cgroup {
         Subreaper.reaped_usage()
     }
 
-    fn forget_reaped_usage(&self) {
-        Subreaper.forget_reaped_usage();
-    }
-
     /// Never with v1's freezer, which stops a task inside an NFS call with that call's locks held.
     fn set_frozen(&self, is_frozen: bool) -> bool {
         let file = self.dirs.unified.as_ref().map(|dir| dir.join("cgroup.freeze"));

@@ -14,6 +14,8 @@ pub(super) const SNAPSHOT_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) const TIDY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long an outcome waits for the log. Short, since a scheduler waits only seconds for a kill.
 pub(super) const LOG_TIMEOUT: Duration = Duration::from_secs(3);
+/// Several times what it takes on a host that is well.
+const USUAL_CLOSING: Duration = Duration::from_millis(10);
 pub(super) const STORE_RETRY: Duration = Duration::from_secs(1);
 pub(super) const DAEMON_INTERVAL: Duration = Duration::from_millis(500);
 /// Shared daemons are asked to stop at this many checks without a tree, which bridges the gap
@@ -126,6 +128,10 @@ impl<'a> Closing<'a> {
 
     pub(super) fn begin(&mut self, outcome: Outcome, now: Now, agenda: &mut Agenda) {
         agenda.timers.set(Timer::Snapshot, now, SNAPSHOT_TIMEOUT);
+        // A memory kill's outcome waits for the supervisor's answer to it.
+        if !outcome.ending.is_memory_kill() {
+            agenda.timers.set(Timer::ExpectOutcome, now, USUAL_CLOSING);
+        }
         self.outcome = Some(outcome);
         self.step = ClosingStep::AwaitingSnapshot;
     }
@@ -170,6 +176,7 @@ impl<'a> Closing<'a> {
                 outcome.log_error = self.log_error.take();
                 outcome.diagnosis = self.diagnosis.take();
                 agenda.timers.stop(Timer::CloseLog);
+                agenda.timers.stop(Timer::ExpectOutcome);
                 store(outcome, now, agenda);
                 self.step = ClosingStep::Storing;
             }

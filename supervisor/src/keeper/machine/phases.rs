@@ -6,7 +6,7 @@ use super::{
     closing::Closing,
     event::{Action, Event, Now},
     running::Running,
-    timers::Agenda,
+    timers::{Agenda, Timer},
 };
 use crate::{Spec, link::KeeperState};
 
@@ -67,6 +67,11 @@ impl<'a> Machine<'a> {
     /// Whether to look for the end of the last process, and report [`Event::TreeEmpty`].
     pub(in crate::keeper) fn awaits_empty_tree(&self) -> bool {
         self.running.awaits_empty_tree()
+    }
+
+    /// Whether the outcome is so near that the supervisor can be spared the state before it.
+    pub(in crate::keeper) fn expects_outcome(&self) -> bool {
+        self.agenda.timers.is_set(Timer::ExpectOutcome)
     }
 
     pub(in crate::keeper) fn state(&self) -> KeeperState {

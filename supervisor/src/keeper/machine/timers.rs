@@ -32,6 +32,8 @@ pub(super) enum Timer {
     LeftoverCheck,
     /// When the tree has lasted long enough for the keeper to lock its memory.
     LockMemory,
+    /// When to tell the supervisor that the tree is gone, although there is no outcome yet.
+    ExpectOutcome,
     /// When to close the log of a memory kill without the supervisor's snapshot.
     Snapshot,
     /// When to close the log although shared memory or crash reports are still being seen to.
@@ -45,7 +47,7 @@ pub(super) enum Timer {
 }
 
 impl Timer {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 17] = [
         Self::Prepare,
         Self::Step,
         Self::Silence,
@@ -57,6 +59,7 @@ impl Timer {
         Self::HangCheck,
         Self::LeftoverCheck,
         Self::LockMemory,
+        Self::ExpectOutcome,
         Self::Snapshot,
         Self::Tidy,
         Self::CloseLog,

@@ -34,7 +34,11 @@ impl Peak {
             self.ceiling = self.ceiling.max(Some(charge - page_cache.max(self.page_cache)));
             self.page_cache = page_cache;
         }
-        let spike = self.process_mark - self.mapped_files;
+        let spike = match self.process_mark {
+            // The command was too brief for a sample, and too small to leave a mark.
+            Bytes::ZERO => self.ceiling.unwrap_or_default(),
+            mark => mark - self.mapped_files,
+        };
         self.estimate = self.estimate.max(rss).max(spike.min(self.ceiling.unwrap_or(spike)));
     }
 
@@ -68,6 +72,11 @@ mod tests {
     fn a_spike_between_samples_counts() {
         let samples = [[1, 0, 1, 2, 3], [1, 0, 301, 2, 303]];
         assert_eq!([estimate(true, &samples), estimate(false, &samples)], [301, 301]);
+    }
+
+    #[test]
+    fn a_command_that_left_no_mark_has_its_cgroups() {
+        assert_eq!(estimate(true, &[[0, 2, 5, 0, 0]]), 3);
     }
 
     #[test]

@@ -4,15 +4,13 @@ use std::{
     ffi::{CString, OsStr},
     fs::File,
     io::{self, PipeWriter, Seek, Write},
-    os::{
-        fd::AsRawFd,
-        unix::{ffi::OsStrExt, process::CommandExt},
-    },
+    os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     process::Command,
 };
 
 use nix::{
+    errno::Errno,
     fcntl::{self, OFlag},
     libc,
     sched::{self, CpuSet},
@@ -24,12 +22,12 @@ use nix::{
     },
     unistd,
 };
-use rustix::{io::Errno, process as sys, process::WaitOptions};
+use rustix::process as sys;
 
-use super::{Context, Reaped, rlimits::Rlimits};
+use super::{Context, Reaped, exec::Program, rlimits::Rlimits};
 use crate::{
-    Account, Exit, LaunchFailure, LaunchFault, account::Credentials, image,
-    kernel_file::KernelFile, link,
+    Account, LaunchFailure, LaunchFault, account::Credentials, image, kernel_file::KernelFile,
+    link, process::children,
 };
 
 pub(super) use super::namespaces::Namespaces;
@@ -45,9 +43,8 @@ pub(super) fn account_variables(account: &Account) -> [(&'static str, &OsStr); 4
     ]
 }
 
-/// What the child does between `fork` and `exec`. Only an error number gets back from there, so
-/// the step that failed rides in its upper bits.
-#[derive(Clone, Copy)]
+/// What a child does to become the program.
+#[derive(Clone, Copy, PartialEq)]
 enum Step {
     Exec,
     Contain,
@@ -56,20 +53,28 @@ enum Step {
     EnterDirectory,
 }
 
+/// An error of the system's holds only its number, so the child can make this without allocating.
+struct Failure(Step, io::Error);
+
+impl From<Errno> for Failure {
+    fn from(cause: Errno) -> Self {
+        Step::Exec.failed()(cause)
+    }
+}
+
 impl Step {
-    fn tag<E: Into<io::Error>>(self) -> impl Fn(E) -> io::Error {
-        move |error| {
-            let number = error.into().raw_os_error().unwrap_or(libc::EIO);
-            io::Error::from_raw_os_error((self as i32) << 16 | number)
-        }
+    fn failed<E: Into<io::Error>>(self) -> impl Fn(E) -> Failure {
+        move |cause| Failure(self, cause.into())
     }
 }
 
 /// A process that is ready to start.
 pub(in crate::keeper) struct Spawn {
-    command: Command,
-    /// What each [`Step`] tries to do.
-    steps: [String; 5],
+    program: Program,
+    child: PreExec,
+    /// These two are for errors.
+    name: PathBuf,
+    user: String,
     /// Stays open until the child has inherited it.
     _script: Option<PassedFile>,
 }
@@ -83,10 +88,13 @@ impl Spawn {
         mut command: Command,
         args: &[String],
         script: Option<PassedFile>,
+        output: PipeWriter,
     ) -> io::Result<Self> {
         let Context { spec, account, .. } = context;
         command.args(args).args(script.iter().map(PassedFile::path));
         let child = PreExec {
+            input: File::open("/dev/null")?,
+            output,
             procs_files: context.enclosure.procs_files().map_err(io::Error::other)?,
             oom_score_adj: context.oom_score_adj.max(usual_oom_score_adj()).to_string(),
             rlimits: Rlimits::new(&spec.limits, context.enclosure.limits_tasks()),
@@ -98,49 +106,44 @@ impl Spawn {
             low_priority: spec.limits.low_priority,
             kill_on_parent_exit: spec.kill_on_parent_exit,
         };
-        // SAFETY: `set_up` only makes system calls, on data prepared here. It neither allocates
-        // nor takes a lock that another thread may have held at the fork. `exec` comes next.
-        unsafe {
-            command.pre_exec(move || {
-                link::close_after_fork();
-                child.set_up()
-            })
-        };
-
-        let steps = [
-            format!("run {} as {}", command.get_program().display(), account.name),
-            "contain the command".into(),
-            "enter the image, which takes root or a rootless Podman".into(),
-            format!("become user {}", account.name),
-            format!("enter the working directory {} as {}", spec.directory.display(), account.name),
-        ];
-        Ok(Self { command, steps, _script: script })
+        let (name, user) = (command.get_program().into(), account.name.clone());
+        Ok(Self { program: Program::of(&command)?, child, name, user, _script: script })
     }
 
     /// Returns once the command is running. SIGCHLD tells of its end.
-    pub(in crate::keeper) fn spawn(
-        mut self,
-        _on_exit: impl FnOnce(),
-    ) -> Result<Child, LaunchFailure> {
-        self.command.spawn().map(|child| Child(child.id())).map_err(|error| {
-            let (step, cause) = match error.raw_os_error() {
-                Some(tagged) => (tagged >> 16, io::Error::from_raw_os_error(tagged & 0xffff)),
-                None => (Step::Exec as i32, error),
-            };
-            let is_shortage = matches!(
-                cause.raw_os_error(),
-                Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
-            );
-            let is_hosts_fault =
-                is_shortage || [Step::Contain as i32, Step::EnterImage as i32].contains(&step);
-            let is_missing = step == Step::Exec as i32 && cause.kind() == io::ErrorKind::NotFound;
-            let advice =
-                if is_missing { "; the program or its interpreter was not found" } else { "" };
-            let step = usize::try_from(step).ok().and_then(|step| self.steps.get(step));
-            let step = step.map_or("start the command", String::as_str);
-            let detail = format!("cannot {step}: {cause}{advice}");
-            LaunchFailure { is_hosts_fault, ..LaunchFailure::new(LaunchFault::SpawnFailed, detail) }
-        })
+    pub(in crate::keeper) fn spawn(self, _on_exit: impl FnOnce()) -> Result<Child, LaunchFailure> {
+        // SAFETY: these two only make system calls, on data that is ready. `exec` comes next.
+        let started = unsafe {
+            self.program.start(|| {
+                link::close_after_fork();
+                self.child.set_up()
+            })
+        };
+        children::note_borrowed_mark();
+        started.map(Child).map_err(|failure| self.explain(failure))
+    }
+
+    fn explain(&self, Failure(step, cause): Failure) -> LaunchFailure {
+        let user = &self.user;
+        let what = match step {
+            Step::Exec => format!("run {} as {user}", self.name.display()),
+            Step::Contain => "contain the command".into(),
+            Step::EnterImage => "enter the image, which takes root or a rootless Podman".into(),
+            Step::BecomeUser => format!("become user {user}"),
+            Step::EnterDirectory => {
+                let directory = self.child.directory.to_string_lossy();
+                format!("enter the working directory {directory} as {user}")
+            }
+        };
+        let is_shortage = matches!(
+            cause.raw_os_error(),
+            Some(libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
+        );
+        let is_hosts_fault = is_shortage || matches!(step, Step::Contain | Step::EnterImage);
+        let is_missing = step == Step::Exec && cause.kind() == io::ErrorKind::NotFound;
+        let advice = if is_missing { "; the program or its interpreter was not found" } else { "" };
+        let detail = format!("cannot {what}: {cause}{advice}");
+        LaunchFailure { is_hosts_fault, ..LaunchFailure::new(LaunchFault::SpawnFailed, detail) }
     }
 }
 
@@ -157,19 +160,14 @@ impl Child {
 
 /// Reaps every child that has ended.
 pub(in crate::keeper) fn reap(leader: Option<&mut Child>) -> Reaped {
-    let leader = leader.map(|leader| leader.0.cast_signed());
+    let leader = leader.map(|leader| leader.0);
     let mut leader_exit = None;
-    loop {
-        match sys::wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if Some(pid.as_raw_pid()) == leader => {
-                let signal = status.terminating_signal().map(Exit::Signal);
-                leader_exit = signal.or(status.exit_status().map(Exit::Code));
-            }
-            Ok(Some(_)) | Err(Errno::INTR) => {}
-            Ok(None) => return Reaped { leader_exit, has_children: true },
-            Err(_) => return Reaped { leader_exit, has_children: false },
+    let has_children = children::reap(|pid, exit| {
+        if Some(pid) == leader {
+            leader_exit = exit;
         }
-    }
+    });
+    Reaped { leader_exit, has_children }
 }
 
 /// Gives the keeper the log's umask, and returns the one that commands are to get.
@@ -218,6 +216,8 @@ fn cpu_set(cpus: &[u32]) -> nix::Result<CpuSet> {
 
 /// What the child needs between `fork` and `exec`, made ready before, since it may not allocate.
 struct PreExec {
+    input: File,
+    output: PipeWriter,
     procs_files: Vec<File>,
     oom_score_adj: String,
     rlimits: Rlimits,
@@ -231,8 +231,11 @@ struct PreExec {
 }
 
 impl PreExec {
-    fn set_up(&self) -> io::Result<()> {
-        self.contain().map_err(Step::Contain.tag())?;
+    fn set_up(&self) -> Result<(), Failure> {
+        unistd::dup2_stdin(&self.input)?;
+        unistd::dup2_stdout(&self.output)?;
+        unistd::dup2_stderr(&self.output)?;
+        self.contain().map_err(Step::Contain.failed())?;
         reset_signals()?;
         stat::umask(self.umask);
         // Neither is worth failing for: the CPUs may have gone offline, or we be nicer already.
@@ -244,14 +247,14 @@ impl PreExec {
             let _ = sys::setpriority_process(None, 10);
         }
         if let Some(image) = &self.image {
-            image.enter().map_err(Step::EnterImage.tag())?;
+            image.enter().map_err(Step::EnterImage.failed())?;
         }
         if let Some(credentials) = &self.credentials {
-            credentials.assume().map_err(Step::BecomeUser.tag())?;
+            credentials.assume().map_err(Step::BecomeUser.failed())?;
         }
         // After the change of user, which would clear it.
         prctl::set_pdeathsig(self.kill_on_parent_exit.then_some(Signal::SIGKILL))?;
-        unistd::chdir(self.directory.as_c_str()).map_err(Step::EnterDirectory.tag())
+        unistd::chdir(self.directory.as_c_str()).map_err(Step::EnterDirectory.failed())
     }
 
     fn contain(&self) -> nix::Result<()> {
@@ -266,7 +269,7 @@ impl PreExec {
 }
 
 /// Blocked and ignored signals survive `exec`, as from a supervisor started with `nohup` or `&`.
-fn reset_signals() -> io::Result<()> {
+fn reset_signals() -> nix::Result<()> {
     // The kernel's `sigaction` with every field zero: the default action, on any architecture.
     let default = [0_u64; 8];
     for signal in 1..=64_i64 {
@@ -274,5 +277,5 @@ fn reset_signals() -> io::Result<()> {
         // SAFETY: the kernel reads less than `default` holds, and writes nothing.
         unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0_usize, 8_usize) };
     }
-    Ok(SigSet::empty().thread_set_mask()?)
+    SigSet::empty().thread_set_mask()
 }

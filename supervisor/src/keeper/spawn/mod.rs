@@ -1,6 +1,8 @@
 //! Starting a process, contained and unprivileged before its first instruction.
 
 #[cfg(unix)]
+mod exec;
+#[cfg(unix)]
 mod namespaces;
 #[cfg_attr(unix, path = "linux.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -12,12 +14,12 @@ use std::{
     ffi::OsString,
     io::{self, PipeWriter},
     path::Path,
-    process::{Command, Stdio},
+    process::Command,
     sync::Arc,
 };
 
 use crate::{
-    Account, Exit, Prolog, Spec,
+    Account, Exit, Prolog, SharedMemory, Spec,
     containment::{Enclosure, MARKER},
     image,
     store::AttemptDir,
@@ -29,6 +31,11 @@ pub(super) use os::failure_behind;
 pub(super) use os::{
     Child, PassedFile, Spawn, pipe_inode, reap, replace_umask, usual_oom_score_adj,
 };
+
+/// Whether [`surroundings`] may move its thread to other namespaces.
+pub(super) fn sets_apart(spec: &Spec) -> bool {
+    spec.shared_memory == SharedMemory::Private || spec.limits.gpus.is_some()
+}
 
 /// Returns what must precede the first spawn, for the thread that will spawn. It may wait for a disk.
 pub(super) fn surroundings(
@@ -51,8 +58,8 @@ pub(super) fn prolog(
     output: PipeWriter,
     extra_env: &[(OsString, OsString)],
 ) -> io::Result<Spawn> {
-    let command = base_command(context, &prolog.program, output, extra_env)?;
-    Spawn::prepare(context, command, &prolog.args, None)
+    let command = base_command(context, &prolog.program, extra_env);
+    Spawn::prepare(context, command, &prolog.args, None, output)
 }
 
 pub(super) fn command(
@@ -64,16 +71,15 @@ pub(super) fn command(
     // `cmd.exe` goes by the extension, and nothing else minds it.
     let script =
         spec.script.as_ref().map(|text| PassedFile::new(context.dir.path(), "script.cmd", text));
-    let command = base_command(context, &spec.program, output, extra_env)?;
-    Spawn::prepare(context, command, &spec.args, script.transpose()?)
+    let command = base_command(context, &spec.program, extra_env);
+    Spawn::prepare(context, command, &spec.args, script.transpose()?, output)
 }
 
 fn base_command(
     context: &Context<'_>,
     program: &Path,
-    output: PipeWriter,
     extra_env: &[(OsString, OsString)],
-) -> io::Result<Command> {
+) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(context.image.iter().flat_map(image::Started::variables));
     command.envs(os::account_variables(&context.account));
@@ -81,8 +87,7 @@ fn base_command(
         command.envs(temp_dir::VARIABLES.map(|name| (name, temp_dir.path())));
     }
     command.envs(&context.spec.env).envs(extra_env.iter().cloned()).env(MARKER, context.marker);
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    Ok(command)
+    command
 }
 
 /// What the prolog and the command have in common.

@@ -4,10 +4,10 @@ use std::{
     env,
     ffi::OsStr,
     fs::{self, File},
-    io,
+    io::{self, PipeWriter},
     os::windows::process::CommandExt,
     path::{Path, PathBuf},
-    process::{self, Command},
+    process::{self, Command, Stdio},
     sync::Arc,
     thread,
     time::Duration,
@@ -54,8 +54,10 @@ impl Spawn {
         mut command: Command,
         args: &[String],
         script: Option<PassedFile>,
+        output: PipeWriter,
     ) -> io::Result<Self> {
         let spec = context.spec;
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let is_cmd = Path::new(command.get_program())
             .file_stem()
             .is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"));

@@ -24,8 +24,8 @@ const REMEDY: &str = "it must call `Keeper::this_program` first in `main`";
 
 /// What a process is started for.
 pub(in crate::keeper) enum Mode {
-    /// To see an attempt through.
-    Keep(AttemptDir, Listener),
+    /// To see these attempts through. The next is asked for when the last has left nothing.
+    Keep(Box<dyn Iterator<Item = (AttemptDir, Listener)>>),
     /// To end the log of an attempt whose keeper died.
     WriteFooter(AttemptDir),
 }

@@ -1,7 +1,7 @@
 //! Windows cannot fork, so each keeper is started afresh.
 
 use std::{
-    env, io,
+    env, io, iter,
     os::windows::{io::AsHandle, process::CommandExt},
     path::PathBuf,
     process::{Child, Command},
@@ -79,7 +79,8 @@ fn spawn_detached(command: &mut Command) -> io::Result<Child> {
 pub(in crate::keeper) fn mode() -> io::Result<Option<Mode>> {
     match &env::args_os().skip(1).collect::<Vec<_>>()[..] {
         [name, word, dir] if name == NAME && word == KEEP => {
-            Ok(Some(Mode::Keep(AttemptDir::at(dir.into()), become_keeper()?)))
+            let attempt = (AttemptDir::at(dir.into()), become_keeper()?);
+            Ok(Some(Mode::Keep(Box::new(iter::once(attempt)))))
         }
         [name, word, dir] if name == NAME && word == FOOTER => {
             Ok(Some(Mode::WriteFooter(AttemptDir::at(dir.into()))))

@@ -35,10 +35,11 @@ impl Socket {
         Ok(Self { listener: Some(listener), peer: None, state: KeeperState::default() })
     }
 
-    /// The supervisor hears of a change at the next [`exchange`](Self::exchange).
+    /// What the socket does not take at once goes out at a later [`exchange`](Self::exchange).
     pub(super) fn publish(&mut self, state: KeeperState) {
         if let Some(peer) = &mut self.peer {
             peer.is_up_to_date &= state == self.state;
+            peer.send(&state);
         }
         self.state = state;
     }
@@ -71,7 +72,7 @@ impl Socket {
                 }
             }
             match self.listener.as_ref().map(UnixListener::accept) {
-                Some(Ok((stream, _))) => self.peer = Peer::new(stream),
+                Some(Ok((stream, _))) => self.peer = Peer::new(stream, &self.state),
                 _ => break,
             }
         }
@@ -82,9 +83,11 @@ impl Socket {
 }
 
 impl Peer {
-    fn new(stream: UnixStream) -> Option<Self> {
+    fn new(stream: UnixStream, state: &KeeperState) -> Option<Self> {
+        // A supervisor starts out with the same.
+        let is_up_to_date = *state == KeeperState::default();
         stream.set_nonblocking(true).ok()?;
-        Some(Self { stream, unread: Vec::new(), unsent: Vec::new(), is_up_to_date: false })
+        Some(Self { stream, unread: Vec::new(), unsent: Vec::new(), is_up_to_date })
     }
 
     /// Returns false once the supervisor has hung up.

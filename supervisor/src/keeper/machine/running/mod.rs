@@ -199,6 +199,7 @@ impl<'a> Running<'a> {
             Timer::LeftoverCheck => agenda.push_for_tree(TreeAction::CheckLeftovers),
             Timer::LockMemory => agenda.push(Action::LockMemory),
             Timer::StoreKill
+            | Timer::ExpectOutcome
             | Timer::Snapshot
             | Timer::Tidy
             | Timer::DaemonCheck

@@ -10,9 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
-
-use super::{request::Request, server::SERVER_NAME, title};
+use super::{packet, request::Request, server::SERVER_NAME, title};
 use crate::{
     containment::{MARKER, Placement},
     host::descriptors,
@@ -85,8 +83,7 @@ impl ForkServer {
     }
 
     fn start_server(&self, first: &Request) -> io::Result<Server> {
-        let (socket, servers_end) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (socket, servers_end) = packet::pair()?;
         // Before the server exists, so that it cannot leave for want of work.
         first.send(&socket)?;
 

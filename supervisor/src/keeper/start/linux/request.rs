@@ -1,27 +1,18 @@
-//! A request for a keeper: one packet to the fork server, with the keeper's socket attached.
+//! A request for a keeper: one packet, with the keeper's socket attached.
 
 use std::{
     ffi::OsStr,
-    io::{self, IoSlice, IoSliceMut},
-    mem::MaybeUninit,
+    io,
     os::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
 };
 
-use rustix::{
-    cmsg_space,
-    net::{
-        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-        SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-    },
-};
+use rustix::net::{RecvFlags, SendFlags};
 
+use super::packet;
 use crate::{link::Listener, store::AttemptDir};
-
-/// Twice the longest path that Linux opens.
-const MAX_LENGTH: usize = 8192;
 
 pub(super) struct Request {
     pub(super) dir: AttemptDir,
@@ -35,29 +26,15 @@ impl Request {
     /// The packet is a byte for the flag, the marker, a NUL, and the directory.
     pub(super) fn send(&self, socket: &OwnedFd) -> io::Result<()> {
         let dir = self.dir.path().as_os_str().as_bytes();
-        let flag = [self.kill_on_parent_exit.into()];
-        let parts = [&flag, self.marker.as_bytes(), &[0], dir].map(IoSlice::new);
-
-        let listener = [self.listener.as_fd()];
-        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        rights.push(SendAncillaryMessage::ScmRights(&listener));
-        rustix::io::retry_on_intr(|| sendmsg(socket, &parts, &mut rights, SendFlags::NOSIGNAL))?;
-        Ok(())
+        let bytes =
+            [&[self.kill_on_parent_exit.into()], self.marker.as_bytes(), &[0], dir].concat();
+        packet::send(socket, &bytes, self.listener.as_fd(), SendFlags::empty())
     }
 
-    /// `None` once the supervisor has gone.
+    /// `None` once the sender has gone.
     pub(super) fn receive(socket: &OwnedFd) -> io::Result<Option<Self>> {
-        let mut packet = vec![0; MAX_LENGTH];
-        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
-        let mut rights = RecvAncillaryBuffer::new(&mut space);
-        let buffers = &mut [IoSliceMut::new(&mut packet)];
-        let length = recvmsg(socket, buffers, &mut rights, RecvFlags::CMSG_CLOEXEC)?.bytes;
-        let listener = rights.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut sent) => sent.next(),
-            _ => None,
-        });
-        Ok(listener.and_then(|listener| Self::parse(packet.get(..length)?, listener)))
+        let packet = packet::receive(socket, RecvFlags::empty())?;
+        Ok(packet.and_then(|(bytes, listener)| Self::parse(&bytes, listener)))
     }
 
     fn parse(packet: &[u8], listener: Listener) -> Option<Self> {

@@ -2,17 +2,14 @@
 
 use std::{
     env,
-    ffi::CString,
     fs::{self, File},
     io::{self, Write},
     os::fd::{AsFd, OwnedFd},
     process,
-    time::Duration,
 };
 
 use nix::{
     libc,
-    poll::{self, PollFd, PollFlags},
     sys::{
         prctl,
         signal::{SigSet, Signal},
@@ -20,14 +17,15 @@ use nix::{
     },
     unistd::{self, ForkResult},
 };
-use rustix::{
-    net::{self, Shutdown},
-    process::{self as sys, WaitOptions},
-};
+use rustix::process::{self as sys, WaitOptions};
 
-use super::{request::Request, title::Title};
+use super::{
+    packet,
+    request::Request,
+    spare::{Attempts, Spares},
+    title::Title,
+};
 use crate::{
-    containment::KEEPER_PROCESS_NAME,
     host::descriptors,
     keeper::{
         error_log, spawn,
@@ -39,8 +37,6 @@ use crate::{
 
 /// The first word of its command line.
 pub(super) const SERVER_NAME: &str = "framewarden-fork-server";
-/// How long it waits for the next request, on a host that runs one brief command after another.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// `None` if this process is no keeper. In a fork server, this returns in each keeper that it forks.
 pub(in crate::keeper) fn mode() -> io::Result<Option<Mode>> {
@@ -63,18 +59,28 @@ fn serve() -> io::Result<Mode> {
     let title = unsafe { Title::take() }?;
     let exits = set_up()?;
     let socket = detach_standard_streams()?;
+    let (offered, offers) = packet::pair()?;
+    let spares = Spares(offered);
     let mut is_awaited = false;
     loop {
         wait_for_request(&socket, &exits)?;
         let Some(request) = Request::receive(&socket)? else {
+            drop(spares);
             // A supervisor whose trees die with it waits for this process, to know that they have.
             while is_awaited && sys::wait(WaitOptions::empty()).is_ok() {}
             process::exit(0)
         };
         is_awaited = request.kill_on_parent_exit;
+        if spares.pass_on(&request) {
+            continue;
+        }
         // SAFETY: there is one thread.
         match unsafe { unistd::fork() } {
-            Ok(ForkResult::Child) => return become_keeper(request, title),
+            Ok(ForkResult::Child) => {
+                unistd::setsid()?;
+                prctl::set_child_subreaper(true)?;
+                return Ok(Mode::Keep(Box::new(Attempts::new(request, title, offers))));
+            }
             Ok(ForkResult::Parent { .. }) => {}
             Err(cause) => {
                 let cause = io::Error::from(cause);
@@ -117,31 +123,10 @@ fn wait_for_request(socket: &OwnedFd, exits: &SignalFd) -> io::Result<()> {
     loop {
         while let Ok(Some(_)) = exits.read_signal() {}
         let has_keepers = spawn::reap(None).has_children;
-        let timeout = (!has_keepers).then_some(IDLE_TIMEOUT.into());
-        let mut fds = [socket.as_fd(), exits.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let ready = poll::ppoll(&mut fds, timeout, None);
-        if ready == Ok(0) {
-            // From here on a request fails, and its sender starts another server. One that has
-            // just come is still read, before the end.
-            return Ok(net::shutdown(socket, Shutdown::Read)?);
-        }
-        if fds[0].any() != Some(false) {
+        if packet::await_or_close(socket, Some(exits.as_fd()), !has_keepers)? {
             return Ok(());
         }
     }
-}
-
-fn become_keeper(request: Request, title: Title) -> io::Result<Mode> {
-    // A full disk costs the evidence, and not the attempt.
-    if let Ok(log) = error_log::open(&request.dir) {
-        unistd::dup2_stderr(log)?;
-    }
-    title.set(&request.dir, &request.marker)?;
-    unistd::setsid()?;
-    // Out of reach of a `pkill` meant for the supervisor.
-    prctl::set_name(&CString::new(KEEPER_PROCESS_NAME)?)?;
-    prctl::set_child_subreaper(true)?;
-    Ok(Mode::Keep(request.dir, request.listener))
 }
 
 /// Whatever the supervisor inherited must neither stay open all night nor reach a command.

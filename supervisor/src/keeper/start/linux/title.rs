@@ -54,8 +54,8 @@ impl Title {
         }
     }
 
-    pub(super) fn set(self, dir: &AttemptDir, marker: &str) -> io::Result<()> {
-        overwrite(self.command_line, &command_line(dir))?;
+    pub(super) fn set(&mut self, command_line: &[u8], marker: &str) -> io::Result<()> {
+        overwrite(self.command_line, command_line)?;
         overwrite(self.marker, marker.as_bytes())
     }
 }
