@@ -48,8 +48,8 @@ pub(crate) struct Job {
 impl Job {
     pub(super) fn frames_to_run(&self) -> Arc<[i32]> {
         let Some(skip) = &self.skip else { return self.frames.numbers.clone() };
-        let skip: FrameSet = skip.numbers.iter().copied().collect();
-        self.frames.numbers.iter().filter(|number| !skip.contains(number)).copied().collect()
+        let skip: FrameSet = skip.numbers.iter().collect();
+        self.frames.numbers.iter().copied().filter(|number| !skip.contains(*number)).collect()
     }
 
     pub(super) fn is_forecast(&self) -> bool {

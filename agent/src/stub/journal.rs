@@ -68,9 +68,9 @@ impl Past {
 
     fn take(&mut self, frame: i32, word: &str) {
         match word {
-            "started" => _ = (self.passed.remove(&frame), self.launched.remove(&frame)),
+            "started" => _ = (self.passed.remove(frame), self.launched.remove(&frame)),
             "ended" => _ = self.launched.remove(&frame),
-            "passed" => _ = (self.passed.insert(frame), self.doubtful.remove(&frame)),
+            "passed" => _ = (self.passed.insert(frame), self.doubtful.remove(frame)),
             "doubtful" => _ = self.doubtful.insert(frame),
             _ => {}
         }
@@ -89,20 +89,19 @@ impl Past {
         }
         if job.resumes {
             let mut done: FrameSet = job.skip.iter().flat_map(|it| &*it.numbers).copied().collect();
-            for &frame in job.frames.numbers.iter().filter(|frame| self.passed.contains(frame)) {
+            for &frame in job.frames.numbers.iter().filter(|frame| self.passed.contains(**frame)) {
                 let is_there =
                     job.output_path(frame).is_none_or(|at| outputs::is_known_whole(&at).is_ok());
                 if is_there { &mut done } else { &mut self.doubtful }.insert(frame);
             }
             let done: Vec<_> =
-                job.frames.numbers.iter().copied().filter(|n| done.contains(n)).collect();
+                job.frames.numbers.iter().copied().filter(|n| done.contains(*n)).collect();
             job.skip = (!done.is_empty())
                 .then(|| FrameRange { text: describe(&done), numbers: done.into() });
         } else {
             self.learned.usage = <_>::default();
         }
-        let mut doubtful = Vec::from_iter(self.doubtful.iter().copied());
-        doubtful.sort_unstable();
+        let doubtful = Vec::from_iter(self.doubtful.iter());
         lines
             + &line(&job.frames_to_run(), "started")
             + &line(&doubtful, "doubtful")
@@ -111,8 +110,9 @@ impl Past {
 
     /// Whether [`Self::begin`] has given all that is left to say.
     pub(super) fn is_superseded_by(&self, job: &Job) -> bool {
-        let again = job.frames_to_run().iter().filter(|frame| self.passed.contains(frame)).count();
-        again == self.passed.len() && again > 0 && self.launched.is_empty()
+        let again =
+            job.frames_to_run().iter().filter(|frame| self.passed.contains(**frame)).count();
+        again as u64 == self.passed.len() && again > 0 && self.launched.is_empty()
     }
 }
 

@@ -37,5 +37,5 @@ pub(crate) use job_args::JobArgs;
 pub(crate) use range::{FrameRange, describe};
 pub(crate) use store::Store;
 
-/// A job may have millions of frames, and the standard hasher would take seconds over them.
-type FrameSet = std::collections::HashSet<i32, foldhash::fast::RandomState>;
+/// A job may have millions of frames, and they come in runs.
+type FrameSet = range_set_blaze::RangeSetBlaze<i32>;

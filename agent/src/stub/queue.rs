@@ -82,8 +82,9 @@ impl Queue {
 
     /// For a job that is read back: only frames that are none of these, and wait in no task, are new.
     pub(super) fn keep_new_frames(&mut self, mut others: FrameSet) {
-        others.extend(self.retries.iter().flat_map(|task| &task.chunk).chain(&self.passed));
-        self.frames = self.frames.iter().copied().filter(|n| !others.contains(n)).collect();
+        others.extend(self.retries.iter().flat_map(|task| &task.chunk).copied());
+        others |= &self.passed;
+        self.frames = self.frames.iter().copied().filter(|n| !others.contains(*n)).collect();
     }
 
     pub(super) fn needs(&self) -> Resources {
@@ -133,11 +134,11 @@ impl Queue {
 
     /// These two are in the job's order.
     pub(super) fn passed(&self) -> Vec<i32> {
-        self.job.frames.numbers.iter().copied().filter(|n| self.passed.contains(n)).collect()
+        self.job.frames.numbers.iter().copied().filter(|n| self.passed.contains(*n)).collect()
     }
 
     fn left(&self) -> Vec<i32> {
-        self.job.frames_to_run().iter().copied().filter(|n| !self.passed.contains(n)).collect()
+        self.job.frames_to_run().iter().copied().filter(|n| !self.passed.contains(*n)).collect()
     }
 
     pub(super) fn ending(&self) -> v1::JobEnded {
@@ -220,9 +221,9 @@ impl Queue {
         add_totals(&mut self.learned.usage, totals);
         self.tally.succeeded += size(passed);
         self.tally.failed += size(failed);
-        self.passed.extend(passed);
-        self.doubtful.extend(doubtful);
-        passed.iter().for_each(|number| _ = self.doubtful.remove(number));
+        self.passed.extend(passed.iter().copied());
+        self.doubtful.extend(doubtful.iter().copied());
+        passed.iter().for_each(|number| _ = self.doubtful.remove(*number));
         self.retries.extend(next.iter().cloned());
         match told.verdict {
             None if told.exit_status == 0 => self.learn(told, totals, *memory),

@@ -6,7 +6,6 @@ use framewarden_proto::v1::{self, submit_job_response::Event};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    FrameSet,
     outputs::Outputs,
     queue::Learned,
     task::{Judgement, Task},
@@ -28,7 +27,7 @@ pub(super) enum Record {
         skip: String,
         log_name: String,
         learned: Box<Learned>,
-        doubtful: FrameSet,
+        doubtful: Vec<i32>,
     },
     /// Stored before the launch. A later one of the same task means that this never started.
     Booked(Box<Booked>),

@@ -60,7 +60,7 @@ impl Restored {
         }
         if let Some(queue) = &mut job.queue {
             let running = job.booked.values().flat_map(|booked| &booked.task.chunk);
-            queue.keep_new_frames(job.failed.drain().chain(running.copied()).collect());
+            queue.keep_new_frames(job.failed.iter().chain(running.copied()).collect());
         }
         self.live.push(job);
         Ok(())
@@ -89,7 +89,8 @@ impl Live {
             Record::Begun { skip, log_name, learned, doubtful } => {
                 self.job =
                     Job { skip: skip.parse().ok(), log_name, ..Job::clone(&self.job) }.into();
-                self.queue = Some(Queue::new(self.job.clone(), *learned, doubtful));
+                self.queue =
+                    Some(Queue::new(self.job.clone(), *learned, doubtful.iter().collect()));
             }
             Record::Booked(booked) => {
                 self.queue().retries.retain(|task| task.frame_id != booked.task.frame_id);
@@ -98,7 +99,7 @@ impl Live {
             Record::Judged { sequence, judged } => {
                 self.sequence = sequence;
                 self.booked.remove(&judged.frame_id);
-                self.failed.extend(&judged.failed);
+                self.failed.extend(judged.failed.iter().copied());
                 self.queue().retries.retain(|task| task.frame_id != judged.frame_id);
                 self.queue().apply(&judged);
             }
@@ -106,8 +107,8 @@ impl Live {
                 self.sequence = sequence;
                 let frames = frames.parse::<FrameRange>().map(|it| it.numbers).unwrap_or_default();
                 let frames: FrameSet = frames.iter().copied().collect();
-                self.booked.retain(|_, booked| !frames.contains(&booked.task.first()));
-                self.queue().retries.retain(|task| !frames.contains(&task.first()));
+                self.booked.retain(|_, booked| !frames.contains(booked.task.first()));
+                self.queue().retries.retain(|task| !frames.contains(task.first()));
                 self.queue().tally.failed += told.count;
                 self.failed.extend(frames);
             }

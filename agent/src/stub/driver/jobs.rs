@@ -119,7 +119,7 @@ impl Driver {
             skip,
             log_name,
             learned: learned.clone().into(),
-            doubtful: doubtful.clone(),
+            doubtful: doubtful.iter().collect(),
         };
         self.writer.add(&job.id, &begun);
         self.roster.entry(&job.id).into_iter().for_each(|entry| entry.job = job.clone());

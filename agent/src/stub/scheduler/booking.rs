@@ -56,7 +56,7 @@ impl Booking {
         let is_retry = task.memory > Bytes::ZERO;
         Self {
             key: Key { resource_id: key, frame_id: task.frame_id.clone(), start_time: 0 },
-            doubtful: task.chunk.iter().copied().filter(|n| queue.doubtful.contains(n)).collect(),
+            doubtful: task.chunk.iter().copied().filter(|n| queue.doubtful.contains(*n)).collect(),
             task,
             host,
             needs,
