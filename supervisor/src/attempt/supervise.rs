@@ -3,30 +3,38 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{cleanup, find::Found, follow::Disconnect, inner::Inner};
-use crate::{Ending, Outcome, Status, containment::remove_when_free};
+use crate::{
+    Ending, Outcome, Status,
+    containment::{Placement, remove_when_free},
+};
 
 /// The interval after a failed search for the keeper doubles from the first of these to the second.
 const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How long a keeper has to itself for removing its tree's temporary files.
+/// How long a keeper has to itself for removing its tree's enclosure and temporary files.
 const REMOVAL_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) async fn supervise(attempt: Arc<Inner>, mut on_status: impl FnMut(Status)) -> Outcome {
     let outcome = match follow_keeper(&attempt, &mut on_status).await {
         Ok(outcome) => {
-            // In case the keeper dies before it has removed them itself.
-            let temp_dir = attempt.placement.temp_dir();
-            tokio::spawn(async {
-                tokio::time::sleep(REMOVAL_DELAY).await;
-                temp_dir.map(remove_when_free)
-            });
+            tokio::spawn(remove_what_is_left(attempt.placement.clone()));
             outcome
         }
         Err(ending) => cleanup::clean_up(&attempt, ending, on_status).await,
     };
     attempt.reported.send_modify(|reported| reported.is_over = true);
     outcome
+}
+
+/// A keeper may die between handing over the outcome and clearing up.
+async fn remove_what_is_left(placement: Placement) {
+    tokio::time::sleep(REMOVAL_DELAY).await;
+    placement.temp_dir().into_iter().for_each(remove_when_free);
+    #[cfg(unix)]
+    if placement.has_cgroups() {
+        let _ = crate::blocking::blocking(move || placement.remove_enclosure()).await;
+    }
 }
 
 /// The keeper's outcome, or else how the attempt ends for want of a keeper.

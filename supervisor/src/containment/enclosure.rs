@@ -57,7 +57,12 @@ pub(crate) trait Enclosure: Send + Sync {
         false
     }
 
-    /// The kernel's own count of the tree's memory, if it keeps one.
+    /// Whether the kernel keeps a count of the tree's memory, and of its peak.
+    fn counts_memory(&self) -> bool {
+        false
+    }
+
+    /// That count.
     fn memory(&self) -> Option<MemoryCharge> {
         None
     }

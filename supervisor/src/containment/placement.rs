@@ -95,6 +95,12 @@ impl Placement {
         self.temp_parent.as_ref().map(|parent| TempDir::new(parent.join(folder), &self.name))
     }
 
+    /// Whether any is still there. It never waits.
+    #[cfg(unix)]
+    pub(crate) fn has_cgroups(&self) -> bool {
+        self.backend.has_cgroups(&self.name)
+    }
+
     #[cfg(unix)]
     pub(crate) fn memory_cgroup(&self) -> Option<PathBuf> {
         self.backend.memory_cgroup(&self.name)

@@ -285,7 +285,9 @@ impl<'a, M> Driver<'a, M> {
             Action::LockMemory => pressure::lock_keeper_memory(),
             Action::CloseLog(outcome) => self.log.close(*outcome),
             Action::Tidy(ending) => self.tidy(*ending),
-            Action::RemoveEnclosure => self.remove_enclosure(),
+            Action::CloseEnclosure => self.close_enclosure(),
+            // The supervisor tries too.
+            Action::RemoveEnclosure => drop(self.record.placement.remove_enclosure()),
             Action::AbandonLog => self.log.abandon(),
             Action::StoreOutcome(outcome) => self.store_outcome(*outcome),
             Action::Disconnect => {
@@ -336,8 +338,7 @@ impl<'a, M> Driver<'a, M> {
         }
     }
 
-    fn remove_enclosure(&mut self) {
-        let placement = &self.record.placement;
+    fn close_enclosure(&mut self) {
         // The tree's namespaces, and its own shared memory with them, end with this thread.
         self.worker.stop();
         // Shared daemons keep their image, and on Windows their job object.
@@ -345,8 +346,7 @@ impl<'a, M> Driver<'a, M> {
         if let (Ok(enclosure), true) = (&self.enclosure, is_done) {
             enclosure.close();
         }
-        let _ = placement.remove_enclosure().inspect_err(error_log::print);
-        if is_done && placement.engine.is_some() {
+        if is_done && self.record.placement.engine.is_some() {
             self.remove_image();
         }
     }

@@ -80,7 +80,7 @@ fn a_command_that_cannot_start_is_a_failed_launch(setup: Setup) {
         assert_has(&said, why);
         assert_has(&said, "No such file or directory");
     }
-    assert!(rig.site.frame_cgroups().is_empty());
+    rig.site.wait_for_no_cgroups();
 }
 
 /// tcsh would take `--` for the command.

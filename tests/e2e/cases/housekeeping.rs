@@ -79,7 +79,7 @@ fn resources_stay_booked_through_housekeeping_and_a_restart(setup: Setup) {
     wait_until("no records", || {
         std::fs::read_dir(rig.agent.state.join("attempts")).unwrap().count() == 0
     });
-    assert!(rig.site.frame_cgroups().is_empty());
+    rig.site.wait_for_no_cgroups();
 }
 
 #[cfg(unix)]

@@ -131,7 +131,7 @@ fn a_waiting_frame_starts_in_the_cgroups_of_the_agent_that_starts_it(setup: Setu
     assert_eq!(exit(&rig.done(&frame)), (0, 0));
     let cgroups = rig.output(&frame).join("\n");
     assert!(cgroups.contains("/framewarden-") && !cgroups.contains("gone.scope"), "{cgroups}");
-    wait_until("no cgroup to be left", || rig.site.frame_cgroups().is_empty());
+    rig.site.wait_for_no_cgroups();
 }
 
 fn clean_up_does_not_wait_for_a_stranger_whose_environment_cannot_be_read(setup: Setup) {

@@ -25,7 +25,7 @@ crate::cases! {
 
 fn assert_nothing_is_left(rig: &Rig) {
     assert_eq!(rig.sleepers(), 0);
-    assert_eq!(rig.site.frame_cgroups(), [""; 0].map(std::path::PathBuf::from));
+    rig.site.wait_for_no_cgroups();
     assert_eq!(rig.client.booked_cores(), 0);
     wait_until("only the agent to be left", || rig.site.processes().len() == 1);
 }

@@ -73,10 +73,8 @@ fn a_prolog_that_fails_or_overruns_leaves_nothing(setup: Setup) {
         assert_has(attribute(&report, "evidence"), why);
         assert_eq!(rig.output(frame), ["trying"]);
     }
-    assert_eq!(
-        (rig.sleepers(), rig.site.frame_cgroups().len(), rig.site.path("ran").exists()),
-        (0, 0, false)
-    );
+    assert_eq!((rig.sleepers(), rig.site.path("ran").exists()), (0, false));
+    rig.site.wait_for_no_cgroups();
 }
 
 fn every_state_survives_a_restart(setup: Setup) {

@@ -45,6 +45,8 @@ mod hung_servers;
 #[cfg(unix)]
 mod identity;
 #[cfg(unix)]
+mod idle_keepers;
+#[cfg(unix)]
 mod images;
 #[cfg(unix)]
 mod imports;

@@ -43,10 +43,8 @@ fn frames_are_adopted_and_report_their_true_status(setup: Setup) {
         assert_eq!(exit(&rig.done(&late)), (7, 0));
         assert_eq!([rig.output(&early), rig.output(&late)], [["before", "during"]; 2]);
         assert_eq!(exit(&rig.killed(&endless, OVERBOARD)), (33, 9));
-        assert_eq!(
-            (rig.sleepers(), rig.client.booked_cores(), rig.site.frame_cgroups().len()),
-            (0, 0, 0)
-        );
+        assert_eq!((rig.sleepers(), rig.client.booked_cores()), (0, 0));
+        rig.site.wait_for_no_cgroups();
     }
 }
 

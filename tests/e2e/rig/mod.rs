@@ -152,6 +152,12 @@ impl Site {
             .collect()
     }
 
+    /// A keeper removes them just after its outcome has gone out.
+    #[track_caller]
+    pub(crate) fn wait_for_no_cgroups(&self) {
+        wait_until("no frame's cgroup to be left", || self.frame_cgroups().is_empty());
+    }
+
     pub(crate) fn frame_cgroups(&self) -> Vec<PathBuf> {
         self.sandbox.iter().flat_map(Sandbox::frame_cgroups).collect()
     }

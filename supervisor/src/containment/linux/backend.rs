@@ -44,6 +44,12 @@ impl Backend {
         }
     }
 
+    pub(in crate::containment) fn has_cgroups(&self, name: &str) -> bool {
+        let Self::Cgroups(parents) = self else { return false };
+        // They are removed in this order.
+        parents.all().last().is_some_and(|parent| parent.join(name).exists())
+    }
+
     pub(in crate::containment) fn memory_cgroup(&self, name: &str) -> Option<PathBuf> {
         let Self::Cgroups(parents) = self else { return None };
         Some(parents.memory.as_ref()?.dir().join(name))

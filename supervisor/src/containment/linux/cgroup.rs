@@ -182,6 +182,10 @@ impl Enclosure for Cgroup {
         self.members().iter().all(|still| still.id != member.id)
     }
 
+    fn counts_memory(&self) -> bool {
+        self.dirs.memory.is_some()
+    }
+
     fn memory(&self) -> Option<MemoryCharge> {
         self.dirs.memory.as_ref()?.charged()
     }

@@ -164,9 +164,8 @@ impl<'a> Closing<'a> {
                 let crash_reports = self.crash_reports.take().unwrap_or_default();
                 agenda.timers.stop(Timer::Tidy);
                 agenda.timers.set(Timer::CloseLog, now, LOG_TIMEOUT);
-                // In this order, so that the enclosure is removed while the log's thread works.
                 agenda.push(Action::CloseLog(Outcome { crash_reports, ..outcome.clone() }.into()));
-                agenda.push(Action::RemoveEnclosure);
+                agenda.push(Action::CloseEnclosure);
                 self.step = ClosingStep::ClosingLog;
             }
             ClosingStep::ClosingLog => {
@@ -186,6 +185,7 @@ impl<'a> Closing<'a> {
                 if self.is_stored || is_unwanted {
                     agenda.timers.stop(Timer::StoreOutcome);
                     agenda.push(Action::Disconnect);
+                    agenda.push(Action::RemoveEnclosure);
                     agenda.push(Action::CheckDaemons);
                     self.step = ClosingStep::KeepingDaemons(0);
                 } else if !agenda.timers.is_set(Timer::StoreOutcome) {

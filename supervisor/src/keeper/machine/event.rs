@@ -164,13 +164,15 @@ pub(in crate::keeper) enum Action {
     Tidy(Box<Ending>),
     /// Have the rest of the output and the footer written.
     CloseLog(Box<Outcome>),
-    /// Remove the enclosure, leave the tree's namespaces, and begin to remove the image's container.
-    RemoveEnclosure,
+    /// End what no listing showed, leave the tree's namespaces, and begin to remove the image's container.
+    CloseEnclosure,
     /// A log that opens after this must not rotate a retry's log out of the way.
     AbandonLog,
     StoreOutcome(Box<Outcome>),
     /// Send the last state, and take no more connections.
     Disconnect,
+    /// That takes a while, so the outcome goes first.
+    RemoveEnclosure,
     CheckDaemons,
     /// Ask the shared daemons to stop, or force them to.
     StopDaemons {

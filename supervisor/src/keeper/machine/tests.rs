@@ -150,13 +150,16 @@ fn a_success_closes_the_log_stores_the_outcome_and_only_then_hangs_up() {
     keeper.exit(Exit::Code(0));
 
     let closing = keeper.tell(Event::TreeEmpty(Box::default()));
-    assert!(matches!(closing[..], [Action::CloseLog(_), Action::RemoveEnclosure]));
+    assert!(matches!(closing[..], [Action::CloseLog(_), Action::CloseEnclosure]));
     assert_eq!(keeper.machine.state().outcome, None);
     let [Action::StoreOutcome(outcome)] = &keeper.tell(Event::LogClosed(None))[..] else {
         panic!()
     };
     assert_eq!((&outcome.ending, outcome.run_time), (&Ending::Exited(Exit::Code(0)), 90 * SECOND));
-    assert_eq!(keeper.tell(Event::OutcomeStored), [Action::Disconnect, Action::RemoveFiles]);
+    assert_eq!(
+        keeper.tell(Event::OutcomeStored),
+        [Action::Disconnect, Action::RemoveEnclosure, Action::RemoveFiles]
+    );
     keeper.tell(Event::LogFinished);
     assert!(keeper.machine.is_done());
 }
@@ -316,7 +319,7 @@ fn a_tree_is_hung_only_after_a_whole_window_without_any_change() {
 fn the_log_of_a_memory_kill_waits_for_a_snapshot_only_while_one_may_come() {
     let spec = spec(|_| ());
     let snapshot_in = |actions: Vec<Action>| match &actions[..] {
-        [Action::CloseLog(outcome), Action::RemoveEnclosure] => outcome.memory_snapshot.clone(),
+        [Action::CloseLog(outcome), Action::CloseEnclosure] => outcome.memory_snapshot.clone(),
         other => panic!("{other:?}"),
     };
     let waiting = || {
@@ -340,7 +343,10 @@ fn an_outcome_that_a_full_disk_refuses_is_offered_and_written_again() {
     keeper.exit(Exit::Code(0));
     let outcome = keeper.outcome();
     assert_eq!(keeper.wait(STORE_RETRY), [Action::StoreOutcome(outcome.into())]);
-    assert_eq!(keeper.tell(Event::OutcomeStored), [Action::Disconnect, Action::RemoveFiles]);
+    assert_eq!(
+        keeper.tell(Event::OutcomeStored),
+        [Action::Disconnect, Action::RemoveEnclosure, Action::RemoveFiles]
+    );
 }
 
 #[test]
@@ -548,7 +554,7 @@ fn shared_daemons_outlast_a_gap_between_frames_and_are_asked_before_they_are_for
     keeper.daemons = Daemons::Wanted;
     keeper.exit(Exit::Code(0));
     keeper.outcome();
-    assert_eq!(keeper.tell(Event::OutcomeStored), [Action::Disconnect]);
+    assert_eq!(keeper.tell(Event::OutcomeStored), [Action::Disconnect, Action::RemoveEnclosure]);
     for _ in 0..3 {
         keeper.daemons = Daemons::Unwanted;
         assert_eq!(keeper.wait(SECOND), []);

@@ -78,7 +78,7 @@ impl Meter {
     }
 
     pub(super) fn is_counted_by_kernel(&self) -> bool {
-        self.charged.is_some()
+        self.members.enclosure().counts_memory()
     }
 
     /// What is left of the limit.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Bytes;
 
-pub(super) const FIRST_INTERVAL: Duration = Duration::from_millis(10);
+const FIRST_INTERVAL: Duration = Duration::from_millis(10);
 const INTERVAL_WHILE_CHANGING: Duration = Duration::from_millis(50);
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
 /// For a cgroup whose memory has not moved by a page. The kernel keeps its peak and its limit, and
@@ -27,6 +27,11 @@ pub(super) struct Observed {
     pub(super) headroom: Option<Bytes>,
     /// The CPU time that the sample took.
     pub(super) cost: Duration,
+}
+
+/// Where the kernel keeps the peak and the limit, a small task is spared the cost of a sample.
+pub(super) fn first_interval(is_counted_by_kernel: bool) -> Duration {
+    if is_counted_by_kernel { INTERVAL_WHILE_CHANGING } else { FIRST_INTERVAL }
 }
 
 pub(super) fn next_interval(last: Duration, observed: Observed) -> Duration {

@@ -65,7 +65,7 @@ fn sample(meter: &Mutex<Meter>, requested: &mpsc::Receiver<Request>, on_sample: 
     loop {
         let is_asked = match requested.recv_timeout(interval) {
             Ok(Request::Begin) => {
-                interval = pace::FIRST_INTERVAL;
+                interval = pace::first_interval(lock(meter).is_counted_by_kernel());
                 continue;
             }
             Ok(Request::Measure(number)) => {

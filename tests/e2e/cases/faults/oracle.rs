@@ -1,6 +1,6 @@
 //! What must be true of each frame and of the host, whatever was done to them.
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use framewarden_proto::v1;
 
@@ -69,7 +69,7 @@ pub(super) fn check_that_nothing_is_left(run: &Run, site: &Site, agent: &Agent) 
         let mut names = fs::read_dir(run.temp()).unwrap().map(|entry| entry.unwrap().file_name());
         names.all(|name| name == "ballast")
     });
-    assert_eq!(site.frame_cgroups(), Vec::<PathBuf>::new(), "cgroups are left");
+    run.wait_until("the cgroups to be removed", || site.frame_cgroups().is_empty());
     if site.setup.backend == Backend::Image {
         // Without a pid to spare, no runtime could be called before the report.
         run.wait_until("the containers to be removed", || site.containers().is_empty());

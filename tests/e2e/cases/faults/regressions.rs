@@ -165,6 +165,7 @@ pub(super) fn the_cgroup_of_a_finished_attempt_is_swept_up(setup: Setup) {
     assert!(!cgroups.is_empty());
     rig.killed(&frame, "");
     rig.crash();
+    rig.site.wait_for_no_cgroups();
     // As if they had been busy for longer than the keeper waits.
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     rig.restart();

@@ -37,20 +37,20 @@ use crate::{
 
 /// After a longer attempt a new keeper costs nothing to speak of, and starts clean.
 const MAX_BRIEF: Duration = Duration::from_secs(1);
-const PROCESS_NAME: &CStr = c"fw-spare";
-const COMMAND_LINE: &[u8] = b"framewarden-spare";
+const PROCESS_NAME: &CStr = c"fw-idle-keeper";
+const COMMAND_LINE: &[u8] = b"framewarden-idle-keeper";
 /// An attempt's threads end just after it, unless something holds them.
 const THREAD_TRIES: u32 = 50;
 const THREAD_INTERVAL: Duration = Duration::from_micros(200);
 
-/// The fork server's side: each offer that waits in this socket is a spare keeper's socket.
-pub(super) struct Spares(pub(super) OwnedFd);
+/// The fork server's side: each offer that waits in this socket is an idle keeper's socket.
+pub(super) struct IdleKeepers(pub(super) OwnedFd);
 
-impl Spares {
+impl IdleKeepers {
     /// Returns whether one has taken the request.
     pub(super) fn pass_on(&self, request: &Request) -> bool {
         let offer = || packet::receive(&self.0, RecvFlags::DONTWAIT).ok().flatten();
-        std::iter::from_fn(offer).any(|(_, spare)| request.send(&spare).is_ok())
+        std::iter::from_fn(offer).any(|(_, keeper)| request.send(&keeper).is_ok())
     }
 }
 
@@ -68,7 +68,7 @@ impl Attempts {
     }
 
     /// `None` if this keeper is not fit for another attempt, or none comes.
-    fn wait_as_spare(&mut self) -> Option<Request> {
+    fn wait_for_another(&mut self) -> Option<Request> {
         if self.began.elapsed() > MAX_BRIEF || !is_clear() {
             return None;
         }
@@ -99,7 +99,7 @@ impl Iterator for Attempts {
     type Item = (AttemptDir, Listener);
 
     fn next(&mut self) -> Option<Self::Item> {
-        let request = self.first.take().or_else(|| self.wait_as_spare())?;
+        let request = self.first.take().or_else(|| self.wait_for_another())?;
         self.take_up(&request).unwrap_or_else(exit_with);
         children::forget_usage();
         Some((request.dir, request.listener))

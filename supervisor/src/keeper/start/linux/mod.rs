@@ -5,10 +5,10 @@
 //! started when a keeper is wanted, and leaves when it has no keeper left or its supervisor has gone.
 
 mod client;
+mod idle;
 mod packet;
 mod request;
 mod server;
-mod spare;
 mod title;
 
 pub(crate) use client::ForkServer;

@@ -1,4 +1,4 @@
-//! Packets with one descriptor attached, between a supervisor, its fork server and spare keepers.
+//! Packets with one descriptor attached, between a supervisor, its fork server and idle keepers.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},

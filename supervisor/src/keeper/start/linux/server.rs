@@ -20,9 +20,9 @@ use nix::{
 use rustix::process::{self as sys, WaitOptions};
 
 use super::{
+    idle::{Attempts, IdleKeepers},
     packet,
     request::Request,
-    spare::{Attempts, Spares},
     title::Title,
 };
 use crate::{
@@ -60,18 +60,18 @@ fn serve() -> io::Result<Mode> {
     let exits = set_up()?;
     let socket = detach_standard_streams()?;
     let (offered, offers) = packet::pair()?;
-    let spares = Spares(offered);
+    let idle = IdleKeepers(offered);
     let mut is_awaited = false;
     loop {
         wait_for_request(&socket, &exits)?;
         let Some(request) = Request::receive(&socket)? else {
-            drop(spares);
+            drop(idle);
             // A supervisor whose trees die with it waits for this process, to know that they have.
             while is_awaited && sys::wait(WaitOptions::empty()).is_ok() {}
             process::exit(0)
         };
         is_awaited = request.kill_on_parent_exit;
-        if spares.pass_on(&request) {
+        if idle.pass_on(&request) {
             continue;
         }
         // SAFETY: there is one thread.
