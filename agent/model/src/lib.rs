@@ -25,6 +25,7 @@ mod request;
 mod resources;
 mod shutdown;
 mod snapshot;
+mod stored_record;
 mod table;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -1,7 +1,7 @@
 //! The compact records of finished attempts, in numbered files that are only ever added to.
 //!
-//! A record is postcard in COBS framing, with a zero on both sides. So one that a crash or a full
-//! disk has cut short is passed over, and costs no other.
+//! A record has a zero on both sides, and none within. So one that a crash or a full disk has cut
+//! short is passed over, and costs no other.
 
 use std::{
     fs::{self, File},
@@ -11,30 +11,12 @@ use std::{
 };
 
 use framewarden_supervisor::Bytes;
-use serde::{Deserialize, Serialize};
 
-use crate::model::{Circumstances, Record};
+use crate::model::Record;
 
 /// A reader holds one file in memory, and the oldest file is removed whole.
 const MAX_FILE_SIZE: Bytes = Bytes::from_mib(4);
 const MIN_FILES: u64 = 8;
-
-/// A later form goes at the end. Earlier versions pass over it.
-#[derive(Serialize, Deserialize)]
-enum Stored<'a> {
-    #[serde(borrow)]
-    First(Record<'a>),
-    Second(#[serde(borrow)] Record<'a>, Circumstances),
-}
-
-impl<'a> Stored<'a> {
-    fn into_record(self) -> Record<'a> {
-        match self {
-            Self::First(record) => record,
-            Self::Second(record, circumstances) => Record { circumstances, ..record },
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct UsageLog {
@@ -59,8 +41,7 @@ impl UsageLog {
         let file_size = MAX_FILE_SIZE.min(limit / MIN_FILES);
         let mut batch = Vec::new();
         for record in records {
-            let stored = Stored::Second(record, record.circumstances);
-            let framed = postcard::to_stdvec_cobs(&stored).map_err(io::Error::other)?;
+            let framed = record.encode().map_err(io::Error::other)?;
             if Bytes((batch.len() + framed.len()) as u64) >= file_size {
                 self.write(&std::mem::take(&mut batch), file_size, limit)?;
             }
@@ -113,8 +94,7 @@ impl UsageLog {
             };
             while !bytes.is_empty() {
                 let start = memchr::memrchr(0, &bytes).map_or(0, |zero| zero + 1);
-                if let Ok(record) =
-                    postcard::from_bytes_cobs(&mut bytes[start..]).map(Stored::into_record)
+                if let Some(record) = Record::decode(&mut bytes[start..])
                     && visit(&record).is_break()
                 {
                     return Ok(());
@@ -158,10 +138,7 @@ impl UsageLog {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::units::Cores;
 
     const LIMIT: Bytes = Bytes::from_kib(8);
 
@@ -219,51 +196,5 @@ mod tests {
         log.append((3..1000).map(ended_at), LIMIT).unwrap();
         assert_eq!(ends(&log)[..2], [999, 998]);
         assert!(ends(&log).len() < 500);
-    }
-
-    #[test]
-    fn the_stored_form_does_not_change() {
-        let seconds = Duration::from_secs;
-        let record = Record {
-            attempt_id: "id",
-            job_name: "j",
-            layer_name: "l",
-            frame_name: "f",
-            user_name: "u",
-            started: 1,
-            ended: 2,
-            run_time: seconds(3),
-            exit_status: 4,
-            exit_signal: 5,
-            cause: Some("c"),
-            launch_failure: Some("a"),
-            exit_rule: Some("r"),
-            crash: Some("s"),
-            cores: Cores::whole(1),
-            user_time: seconds(6),
-            system_time: seconds(7),
-            reserved_memory: Some(Bytes(8)),
-            peak_memory: Bytes(9),
-            needed_memory: Some(Bytes(10)),
-            io: Some([11, 12].map(Bytes)),
-            waits: Some([13, 14, 15].map(seconds)),
-            peak_scratch: Some(Bytes(16)),
-            circumstances: Circumstances::default(),
-        };
-        let stored = b"\0\x02id\x01j\x01l\x01f\x01u\x02\x04\x03\0\x08\x0a\x01\x01c\x01\x01a\x01\x01r\x01\x01s\
-            \x64\x06\0\x07\0\x01\x08\x09\x01\x0a\x01\x0b\x0c\x01\x0d\0\x0e\0\x0f\0\x01\x10";
-        assert_eq!(postcard::to_stdvec(&Stored::First(record)).unwrap(), stored);
-        assert_eq!(postcard::from_bytes(stored).map(Stored::into_record), Ok(record));
-
-        let circumstances = Circumstances {
-            is_forecast: true,
-            was_paused: false,
-            has_thrashed: true,
-            busy_threads: Some(17),
-        };
-        let stored = [b"\x01", &stored[1..], b"\x01\0\x01\x01\x11"].concat();
-        assert_eq!(postcard::to_stdvec(&Stored::Second(record, circumstances)).unwrap(), stored);
-        let read = postcard::from_bytes(&stored).map(Stored::into_record);
-        assert_eq!(read, Ok(Record { circumstances, ..record }));
     }
 }

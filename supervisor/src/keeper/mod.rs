@@ -1,4 +1,4 @@
-//! The process that parents one tree: a shim, like conmon.
+//! The process that parents one tree at a time: a shim, like conmon.
 //!
 //! A keeper has no async runtime. Its first thread drives a state machine and sends the signals,
 //! and never waits for anything that a hung mount could hold. Three more do what might: one writes

@@ -1,4 +1,4 @@
-//! What happens between `fork` and `exec`, and reaping.
+//! What a child does before `exec`, and reaping.
 
 use std::{
     ffi::{CString, OsStr},
