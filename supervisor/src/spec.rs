@@ -226,7 +226,7 @@ pub trait Metadata: Serialize + DeserializeOwned + Send + Sync + 'static {
         None
     }
 
-    /// Called at the command's first output. What it returns makes [`Status::progress`](crate::Status::progress).
+    /// Called once the command has printed something, unless it is brief. What it returns makes [`Status::progress`](crate::Status::progress).
     fn progress_reader(&self, _spec: &Spec) -> Option<ProgressReader> {
         None
     }

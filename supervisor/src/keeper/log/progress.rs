@@ -5,44 +5,67 @@ use std::time::{Duration, Instant};
 use super::shared::LogEvent;
 use crate::ProgressReader;
 
-pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
+/// Making a reader costs as much as a small command does. So output is held for this long, up to so much.
+const DELAY: Duration = Duration::from_millis(100);
+const MAX_HELD: usize = 16 << 10;
 /// Of a longer line, only the end is read.
 const MAX_LINE: usize = 4096;
 
-pub(super) struct ProgressFinder {
-    read: ProgressReader,
-    /// The line that has not ended yet.
-    line: Vec<u8>,
+pub(super) struct ProgressFinder<'a> {
+    /// Until it has been called.
+    new_reader: Option<&'a dyn Fn() -> Option<ProgressReader>>,
+    reader: Option<ProgressReader>,
+    /// What is held, or else the line that has not ended yet.
+    unread: Vec<u8>,
     found: Option<f64>,
     told: Option<f64>,
     next_news: Instant,
 }
 
-impl ProgressFinder {
-    pub(super) fn new(read: ProgressReader) -> Self {
-        Self { read, line: Vec::new(), found: None, told: None, next_news: Instant::now() }
+impl<'a> ProgressFinder<'a> {
+    pub(super) fn new(new_reader: &'a dyn Fn() -> Option<ProgressReader>, now: Instant) -> Self {
+        let (new_reader, next_news) = (Some(new_reader), now + DELAY);
+        Self { new_reader, reader: None, unread: Vec::new(), found: None, told: None, next_news }
     }
 
     /// `chunk` may start and end anywhere. A carriage return ends a line too.
     pub(super) fn push(&mut self, chunk: &[u8]) {
-        self.line.extend_from_slice(chunk);
-        let whole = memchr::memrchr2(b'\n', b'\r', &self.line).map_or(0, |end| end + 1);
-        let found = (self.read)(&self.line[..whole]).filter(|done| !done.is_nan());
-        self.found = found.map(|done| done.clamp(0.0, 1.0));
-        self.line.drain(..whole.max(self.line.len().saturating_sub(MAX_LINE)));
+        self.unread.extend_from_slice(chunk);
+        if self.new_reader.is_none() || self.unread.len() > MAX_HELD {
+            self.read();
+        }
     }
 
-    pub(super) fn has_news(&self) -> bool {
-        self.found != self.told
+    /// When to call [`take_news`](Self::take_news), if there may be any.
+    pub(super) fn next_news(&self) -> Option<Instant> {
+        (self.found != self.told || self.is_holding()).then_some(self.next_news)
     }
 
     pub(super) fn take_news(&mut self, now: Instant) -> Option<LogEvent> {
-        if !self.has_news() || now < self.next_news {
-            return None;
+        self.next_news().filter(|at| *at <= now)?;
+        if self.is_holding() {
+            self.read();
         }
-        self.next_news = now + MIN_INTERVAL;
-        self.told = self.found;
-        Some(LogEvent::Progress(self.told))
+        (self.found != self.told).then(|| {
+            self.next_news = now + MIN_INTERVAL;
+            self.told = self.found;
+            LogEvent::Progress(self.told)
+        })
+    }
+
+    fn is_holding(&self) -> bool {
+        self.new_reader.is_some() && !self.unread.is_empty()
+    }
+
+    fn read(&mut self) {
+        if let Some(new_reader) = self.new_reader.take() {
+            self.reader = new_reader();
+        }
+        let whole = memchr::memrchr2(b'\n', b'\r', &self.unread).map_or(0, |end| end + 1);
+        let found = self.reader.as_mut().and_then(|read| read(&self.unread[..whole]));
+        self.found = found.filter(|done| !done.is_nan()).map(|done| done.clamp(0.0, 1.0));
+        self.unread.drain(..whole.max(self.unread.len().saturating_sub(MAX_LINE)));
     }
 }
 
@@ -50,16 +73,36 @@ impl ProgressFinder {
 mod tests {
     use super::*;
 
-    #[test]
-    fn only_whole_lines_count_and_the_latest_is_told_after_an_interval() {
+    fn last_word() -> Option<ProgressReader> {
         let mut latest = None;
-        let mut finder = ProgressFinder::new(Box::new(move |lines| {
+        Some(Box::new(move |lines| {
             let last_word = str::from_utf8(lines).ok()?.split_whitespace().last();
             latest = last_word.map_or(latest, |word| word.parse().ok());
             latest
-        }));
-        let now = Instant::now();
-        let news = |finder: &mut ProgressFinder, intervals| match finder
+        }))
+    }
+
+    #[test]
+    fn a_brief_command_needs_no_reader_unless_it_prints_much() {
+        let (began, is_made) = (Instant::now(), std::cell::Cell::new(false));
+        let new_reader = || {
+            is_made.set(true);
+            last_word()
+        };
+        let mut finder = ProgressFinder::new(&new_reader, began);
+        finder.push(b"0.5\n");
+        assert!(finder.take_news(began).is_none() && !is_made.get());
+        assert_eq!(finder.next_news(), Some(began + DELAY));
+        finder.push(&[b'\n'; MAX_HELD]);
+        assert!(is_made.get());
+        assert!(matches!(finder.take_news(began + DELAY), Some(LogEvent::Progress(Some(0.5)))));
+    }
+
+    #[test]
+    fn only_whole_lines_count_and_the_latest_is_told_after_an_interval() {
+        let began = Instant::now();
+        let (mut finder, now) = (ProgressFinder::new(&last_word, began), began + DELAY);
+        let news = |finder: &mut ProgressFinder<'_>, intervals| match finder
             .take_news(now + MIN_INTERVAL * intervals)?
         {
             LogEvent::Progress(done) => Some(done),
@@ -75,6 +118,6 @@ mod tests {
         assert_eq!(news(&mut finder, 2), Some(None));
         finder.push(b"7\n");
         assert_eq!(news(&mut finder, 3), Some(Some(1.0)));
-        assert!(!finder.has_news());
+        assert_eq!(finder.next_news(), None);
     }
 }

@@ -6,7 +6,7 @@ use super::{
     Flow,
     destination::{Destination, unwritable},
     os::Output,
-    progress::{self, ProgressFinder},
+    progress::ProgressFinder,
     shared::{Log, LogEvent},
     stamp::Stamper,
     tail::Tail,
@@ -27,9 +27,7 @@ pub(super) struct Pump<'a, 'b> {
     tell: &'a dyn Fn(LogEvent),
     stamper: Stamper,
     tail: Tail,
-    new_reader: Option<&'a dyn Fn() -> Option<ProgressReader>>,
-    /// Made at the first output, since that takes a while.
-    progress: Option<ProgressFinder>,
+    progress: ProgressFinder<'a>,
     chunk: Vec<u8>,
     written: Bytes,
     /// The file's modification time at the last look, if nothing was copied since.
@@ -54,8 +52,7 @@ impl<'a, 'b> Pump<'a, 'b> {
             tell,
             stamper: Stamper::new(has_stamps),
             tail: Tail::new(spec.tail_lines),
-            new_reader: Some(new_reader),
-            progress: None,
+            progress: ProgressFinder::new(new_reader, Instant::now()),
             chunk: Vec::with_capacity(CHUNK),
             written: Bytes::ZERO,
             modified: None,
@@ -70,8 +67,8 @@ impl<'a, 'b> Pump<'a, 'b> {
             if let Some(outcome) = self.log.outcome.get() {
                 break outcome;
             }
-            let has_news = self.progress.as_ref().is_some_and(ProgressFinder::has_news);
-            let interval = if has_news { progress::MIN_INTERVAL } else { SILENCE };
+            let until = |at: Instant| at.saturating_duration_since(Instant::now());
+            let interval = self.progress.next_news().map_or(SILENCE, until);
             let flow = if is_open {
                 pipe.read(&mut self.chunk, Some((&self.log.has_outcome, interval)))
             } else {
@@ -81,15 +78,13 @@ impl<'a, 'b> Pump<'a, 'b> {
             match flow {
                 Flow::Output => {
                     self.copy();
-                    self.read_progress();
+                    self.progress.push(&self.chunk);
                 }
                 Flow::Ended => is_open = false,
                 Flow::Nothing if self.log.outcome.get().is_none() => self.notice_direct_writes(),
                 Flow::Nothing => {}
             }
-            if let Some(news) =
-                self.progress.as_mut().and_then(|found| found.take_news(Instant::now()))
-            {
+            if let Some(news) = self.progress.take_news(Instant::now()) {
                 (self.tell)(news);
             }
         };
@@ -140,15 +135,6 @@ impl<'a, 'b> Pump<'a, 'b> {
             self.first_error.get_or_insert_with(|| unwritable(&self.spec.path, &cause));
         }
         self.note_size(size);
-    }
-
-    fn read_progress(&mut self) {
-        if let Some(new_reader) = self.new_reader.take() {
-            self.progress = new_reader().map(ProgressFinder::new);
-        }
-        if let Some(progress) = &mut self.progress {
-            progress.push(&self.chunk);
-        }
     }
 
     fn notice_direct_writes(&mut self) {
