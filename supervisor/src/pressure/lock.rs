@@ -6,8 +6,10 @@
 use std::{
     hint::black_box,
     num::NonZeroUsize,
+    ops::Range,
     ptr::{self, NonNull},
     slice,
+    sync::Once,
 };
 
 use nix::{
@@ -33,12 +35,15 @@ pub(crate) fn lock_keeper_memory() {
     unsafe {
         libc::malloc_trim(0)
     };
-    lock_memory(KEEPER_HEAP_RESERVE);
+    // The lock lasts into a keeper's later attempts.
+    static LOCKED: Once = Once::new();
+    LOCKED.call_once(|| lock_memory(KEEPER_HEAP_RESERVE));
 }
 
 /// Reads in and locks the code. Given `CAP_IPC_LOCK` or no `RLIMIT_MEMLOCK`, also locks every other
 /// page from when it is first used, in later mappings and stacks too.
 pub(super) fn lock_memory(heap_reserve: usize) {
+    forget_relocations();
     // Under a limit, `MCL_FUTURE` would make allocations and new threads fail once that is reached,
     // and `MCL_CURRENT` the stack's growth.
     if may_lock_without_limit() {
@@ -79,7 +84,7 @@ fn may_lock_without_limit() -> bool {
 /// libraries play no part in a kill, and a GPU driver's is large.
 fn lock_code() {
     let Ok(maps) = Process::myself().and_then(|own| own.maps()) else { return };
-    let unwind_tables = unwind_tables();
+    let (first, last) = Layout::read().map_or((0, 0), |it| (it.relocations.end, it.unwind_tables));
     for function in [lock_code as *const (), libc::kill as *const ()] {
         let address = function.addr() as u64;
         let holds_it = |map: &&MemoryMap| (map.address.0..map.address.1).contains(&address);
@@ -88,8 +93,9 @@ fn lock_code() {
         lock_range(text.address);
         for map in maps.iter().filter(|map| map.pathname == text.pathname && is_constant(map)) {
             let (start, end) = map.address;
-            let tables = unwind_tables.filter(|tables| (start..end).contains(tables));
-            lock_range((start, tables.filter(|_| map != text).unwrap_or(end)));
+            let within =
+                |address| Some(address).filter(|at| map != text && (start..end).contains(at));
+            lock_range((within(first).unwrap_or(start), within(last).unwrap_or(end)));
         }
     }
 }
@@ -99,15 +105,46 @@ fn is_constant(map: &MemoryMap) -> bool {
     map.perms.contains(MMPermissions::READ) && !map.perms.contains(MMPermissions::WRITE)
 }
 
-/// Where the executable's tables for backtraces begin. They end its constants, and are half of them.
-fn unwind_tables() -> Option<u64> {
-    // SAFETY: the kernel gives these two for the program headers, which stay mapped.
-    let headers: &[libc::Elf64_Phdr] = unsafe {
-        let first = ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR).try_into().ok()?);
-        slice::from_raw_parts(first, libc::getauxval(libc::AT_PHNUM).try_into().ok()?)
+/// The parts of the executable's constants that no kill reads. They are two thirds of them.
+struct Layout {
+    /// From its start to just before the end of its relocations, which only the loader reads.
+    relocations: Range<u64>,
+    /// Where its tables for backtraces begin, which come last.
+    unwind_tables: u64,
+}
+
+impl Layout {
+    fn read() -> Option<Self> {
+        const DT_RELASZ: u64 = 8;
+        // SAFETY: the kernel gives these two for the program headers, which stay mapped.
+        let headers: &[libc::Elf64_Phdr] = unsafe {
+            let first =
+                ptr::with_exposed_provenance(libc::getauxval(libc::AT_PHDR).try_into().ok()?);
+            slice::from_raw_parts(first, libc::getauxval(libc::AT_PHNUM).try_into().ok()?)
+        };
+        let header = |kind| headers.iter().find(|header| header.p_type == kind);
+        let base = headers.as_ptr().addr() as u64 - header(libc::PT_PHDR)?.p_vaddr;
+        let dynamic = header(libc::PT_DYNAMIC)?;
+        // SAFETY: that header names a table of tags and values, which stays mapped too.
+        let entries: &[[u64; 2]] = unsafe {
+            let first = ptr::with_exposed_provenance((base + dynamic.p_vaddr).try_into().ok()?);
+            slice::from_raw_parts(first, (dynamic.p_memsz / 16).try_into().ok()?)
+        };
+        let size = entries.iter().find(|[tag, _]| *tag == DT_RELASZ).map_or(0, |[_, size]| *size);
+        let start = base + header(libc::PT_LOAD)?.p_vaddr;
+        let unwind_tables = base + header(libc::PT_GNU_EH_FRAME)?.p_vaddr;
+        Some(Self { relocations: start..start + size, unwind_tables })
+    }
+}
+
+/// The loader has left them mapped, so `mlockall` would keep them.
+pub(crate) fn forget_relocations() {
+    let Some(Layout { relocations: Range { start, end }, .. }) = Layout::read() else { return };
+    let (Ok(start), Ok(length)) = (usize::try_from(start), usize::try_from(end - start)) else {
+        return;
     };
-    let offset = |kind| Some(headers.iter().find(|header| header.p_type == kind)?.p_vaddr);
-    Some(headers.as_ptr().addr() as u64 - offset(libc::PT_PHDR)? + offset(libc::PT_GNU_EH_FRAME)?)
+    // SAFETY: they are in the read-only start of the file, from which a page would be read again.
+    unsafe { libc::madvise(ptr::without_provenance_mut(start), length, libc::MADV_DONTNEED) };
 }
 
 fn lock_range((start, end): (u64, u64)) {

@@ -7,7 +7,7 @@ mod lock;
 mod os;
 
 #[cfg(unix)]
-pub(crate) use lock::{lock_keeper_memory, share_one_heap};
+pub(crate) use lock::{forget_relocations, lock_keeper_memory, share_one_heap};
 #[cfg(windows)]
 pub(crate) use os::lock_keeper_memory;
 pub use os::{Alarm, protect_this_process};

@@ -96,6 +96,7 @@ fn set_up() -> io::Result<SignalFd> {
     close_inherited_files();
     descriptors::restore_limit_in_keeper();
     pressure::share_one_heap();
+    pressure::forget_relocations();
     // Out of reach of the supervisor's terminal.
     unistd::setsid()?;
     prctl::set_name(c"fw-fork-server")?;
