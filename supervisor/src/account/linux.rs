@@ -10,7 +10,7 @@ use nix::{
     libc,
     unistd::{self, Gid, Uid, User},
 };
-use rustix::thread::{self, CapabilitySet};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::Account;
 use crate::{
@@ -111,10 +111,14 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    /// Becomes the account for good.
+    /// Becomes the account, for good once `exec` has replaced the saved id. Until then that id keeps
+    /// the account from tracing a child that shares its keeper's memory.
     pub(crate) fn assume(&self) -> io::Result<()> {
         self.assume_groups()?;
-        Ok(thread::set_thread_res_uid(self.uid, self.uid, self.uid)?)
+        thread::set_thread_res_uid(self.uid, self.uid, rustix::process::geteuid())?;
+        let none = CapabilitySet::empty();
+        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+        Ok(thread::set_capabilities(None, sets)?)
     }
 
     /// Gives this thread the account's rights alone. The real id stays, so that the account's

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{cleanup, find::Found, follow::Disconnect, inner::Inner};
 use crate::{
     Ending, Outcome, Status,
+    blocking::blocking,
     containment::{Placement, remove_when_free},
 };
 
@@ -18,7 +19,7 @@ const REMOVAL_DELAY: Duration = Duration::from_secs(2);
 pub(super) async fn supervise(attempt: Arc<Inner>, mut on_status: impl FnMut(Status)) -> Outcome {
     let outcome = match follow_keeper(&attempt, &mut on_status).await {
         Ok(outcome) => {
-            tokio::spawn(remove_what_is_left(attempt.placement.clone()));
+            tokio::spawn(remove_what_is_left(Remains(attempt.placement.clone())));
             outcome
         }
         Err(ending) => cleanup::clean_up(&attempt, ending, on_status).await,
@@ -28,12 +29,24 @@ pub(super) async fn supervise(attempt: Arc<Inner>, mut on_status: impl FnMut(Sta
 }
 
 /// A keeper may die between handing over the outcome and clearing up.
-async fn remove_what_is_left(placement: Placement) {
+async fn remove_what_is_left(remains: Remains) {
     tokio::time::sleep(REMOVAL_DELAY).await;
-    placement.temp_dir().into_iter().for_each(remove_when_free);
-    #[cfg(unix)]
-    if placement.has_cgroups() {
-        let _ = crate::blocking::blocking(move || placement.remove_enclosure()).await;
+    remains.0.temp_dir().into_iter().for_each(remove_when_free);
+    if remains.0.has_cgroups() {
+        blocking(move || drop(remains)).await;
+    }
+}
+
+/// Removes its cgroups when dropped, and so also when the runtime stops before the delay is over.
+struct Remains(Placement);
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        if self.0.has_cgroups()
+            && let Err(error) = self.0.remove_enclosure()
+        {
+            tracing::warn!("{error}; the next start tries again");
+        }
     }
 }
 

@@ -57,7 +57,7 @@ pub(crate) trait Enclosure: Send + Sync {
         false
     }
 
-    /// Whether the kernel keeps a count of the tree's memory, and of its peak.
+    /// Whether the kernel keeps a count of the tree's memory.
     fn counts_memory(&self) -> bool {
         false
     }

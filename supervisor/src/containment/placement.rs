@@ -96,7 +96,6 @@ impl Placement {
     }
 
     /// Whether any is still there. It never waits.
-    #[cfg(unix)]
     pub(crate) fn has_cgroups(&self) -> bool {
         self.backend.has_cgroups(&self.name)
     }

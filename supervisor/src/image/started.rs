@@ -119,8 +119,8 @@ impl Started {
     }
 
     /// The image's own.
-    pub(crate) fn variables(&self) -> BTreeMap<String, String> {
-        self.0.variables.clone()
+    pub(crate) fn variables(&self) -> &BTreeMap<String, String> {
+        &self.0.variables
     }
 
     /// Safe between `fork` and `exec`. It must come before a change of user.

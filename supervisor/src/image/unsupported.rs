@@ -1,12 +1,14 @@
 //! Windows runs no images.
 
+use std::collections::BTreeMap;
+
 use super::spec::Start;
 use crate::{Kill, LaunchFailure, LaunchFault};
 
 pub(crate) enum Started {}
 
 impl Started {
-    pub(crate) fn variables(&self) -> Vec<(String, String)> {
+    pub(crate) fn variables(&self) -> &BTreeMap<String, String> {
         match *self {}
     }
 

@@ -38,7 +38,7 @@ pub(super) fn run<M: Metadata>(
     record: LaunchRecord<M>,
     listener: Listener,
 ) -> Result<(), Box<dyn Error>> {
-    // These three act on the whole process, and so come before any other thread.
+    // These three act on the whole process, and so come before this attempt's other threads.
     let inbox = Inbox::new(listener)?;
     record.placement.move_keeper().unwrap_or_else(exit_with);
     let command_umask = spawn::replace_umask(record.spec.log.umask);
@@ -286,7 +286,7 @@ impl<'a, M> Driver<'a, M> {
             Action::CloseLog(outcome) => self.log.close(*outcome),
             Action::Tidy(ending) => self.tidy(*ending),
             Action::CloseEnclosure => self.close_enclosure(),
-            // The supervisor tries too.
+            // The supervisor tries too, and logs a failure.
             Action::RemoveEnclosure => drop(self.record.placement.remove_enclosure()),
             Action::AbandonLog => self.log.abandon(),
             Action::StoreOutcome(outcome) => self.store_outcome(*outcome),

@@ -29,15 +29,17 @@ const KEEPER_HEAP_RESERVE: usize = 16 << 10;
 
 /// [`lock_memory`] for a keeper, of which there may be hundreds. They share the code's pages.
 pub(crate) fn lock_keeper_memory() {
-    // What the start has freed again would otherwise stay resident all night.
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes a number, and the allocator's own lock.
-    unsafe {
-        libc::malloc_trim(0)
-    };
     // The lock lasts into a keeper's later attempts.
     static LOCKED: Once = Once::new();
-    LOCKED.call_once(|| lock_memory(KEEPER_HEAP_RESERVE));
+    LOCKED.call_once(|| {
+        // What the start has freed again would otherwise stay resident all night.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes a number, and the allocator's own lock.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        lock_memory(KEEPER_HEAP_RESERVE);
+    });
 }
 
 /// Reads in and locks the code. Given `CAP_IPC_LOCK` or no `RLIMIT_MEMLOCK`, also locks every other

@@ -57,6 +57,10 @@ impl Backend {
         None
     }
 
+    pub(in crate::containment) fn has_cgroups(&self, _name: &str) -> bool {
+        false
+    }
+
     /// A job object goes with its keeper's handle.
     pub(in crate::containment) fn remove(&self, _name: &str) -> Result<(), Error> {
         Ok(())

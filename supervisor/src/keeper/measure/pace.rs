@@ -29,7 +29,7 @@ pub(super) struct Observed {
     pub(super) cost: Duration,
 }
 
-/// Where the kernel keeps the peak and the limit, a small task is spared the cost of a sample.
+/// Where the kernel enforces the limit, a small task is spared the cost of a sample.
 pub(super) fn first_interval(is_counted_by_kernel: bool) -> Duration {
     if is_counted_by_kernel { INTERVAL_WHILE_CHANGING } else { FIRST_INTERVAL }
 }

@@ -4,11 +4,11 @@
 //! `posix_spawn` does not, but cannot join a cgroup or become another user.
 
 use std::{
+    collections::BTreeMap,
     ffi::{CStr, CString, OsStr, c_char},
     io, iter,
     os::unix::ffi::OsStrExt,
     path::Path,
-    process::Command,
     ptr,
 };
 
@@ -35,20 +35,21 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// Only variables that were set on `command` count.
-    pub(super) fn of(command: &Command) -> io::Result<Self> {
-        let name = command.get_program();
-        let variables = || command.get_envs().filter_map(|(name, value)| Some((name, value?)));
+    pub(super) fn new<'a>(
+        name: &'a OsStr,
+        args: impl IntoIterator<Item = &'a OsStr>,
+        variables: &BTreeMap<&OsStr, &OsStr>,
+    ) -> io::Result<Self> {
         let places = if name.is_empty() || name.as_bytes().contains(&b'/') {
             vec![text(&[name])?]
         } else {
-            let path = variables().find(|(name, _)| *name == "PATH");
-            let folders = std::env::split_paths(path.map_or(DEFAULT_PATH.as_ref(), |(_, it)| it));
+            let path = variables.get(OsStr::new("PATH")).copied();
+            let folders = std::env::split_paths(path.unwrap_or(DEFAULT_PATH.as_ref()));
             let place = |folder: &Path| text(&[folder.join(name).as_ref()]);
             folders.map(|folder| place(&folder)).collect::<Result<_, _>>()?
         };
-        let words = iter::once(name).chain(command.get_args()).map(|word| text(&[word]));
-        let variables = variables().map(|(name, value)| text(&[name, "=".as_ref(), value]));
+        let words = iter::once(name).chain(args).map(|word| text(&[word]));
+        let variables = variables.iter().map(|(name, value)| text(&[name, "=".as_ref(), value]));
         Ok(Self {
             places,
             words: words.collect::<Result<_, _>>()?,
@@ -129,6 +130,7 @@ mod tests {
     use std::{
         fs::{self, Permissions},
         os::unix::fs::PermissionsExt,
+        process::Command,
     };
 
     use nix::{sys::wait::WaitStatus, unistd::Pid};
@@ -148,10 +150,11 @@ mod tests {
             fs::set_permissions(folder.join("tool"), Permissions::from_mode(*mode)).unwrap();
             path.push(folder);
         }
-        let mut command = Command::new("tool");
-        command.arg("7").env("PATH", std::env::join_paths(path).unwrap()).env("MORE", "1");
+        let path = std::env::join_paths(path).unwrap();
+        let variables = [("PATH".as_ref(), &*path), ("MORE".as_ref(), "1".as_ref())].into();
+        let program = Program::new("tool".as_ref(), ["7".as_ref()], &variables).unwrap();
         // SAFETY: the closure does nothing.
-        let pid = unsafe { Program::of(&command).unwrap().start(|| Ok::<_, Errno>(())) }?;
+        let pid = unsafe { program.start(|| Ok::<_, Errno>(())) }?;
         match waitpid(Pid::from_raw(pid.cast_signed()), None).unwrap() {
             WaitStatus::Exited(_, code) => Ok(code),
             other => panic!("{other:?}"),
@@ -165,5 +168,10 @@ mod tests {
         assert_eq!(run(&[(0o644, script), (0o755, bare)]), Ok(8));
         assert_eq!(run(&[(0o644, script), (0o755, "#!/missing")]), Err(Errno::EACCES));
         assert_eq!(run(&[]), Err(Errno::ENOENT));
+    }
+
+    #[test]
+    fn a_word_with_a_nul_is_refused() {
+        assert!(Program::new("echo".as_ref(), ["a\0b".as_ref()], &BTreeMap::new()).is_err());
     }
 }

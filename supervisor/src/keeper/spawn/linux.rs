@@ -6,7 +6,6 @@ use std::{
     io::{self, PipeWriter, Seek, Write},
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use nix::{
@@ -24,7 +23,7 @@ use nix::{
 };
 use rustix::process as sys;
 
-use super::{Context, Reaped, exec::Program, rlimits::Rlimits};
+use super::{Context, Reaped, Variables, exec::Program, rlimits::Rlimits};
 use crate::{
     Account, LaunchFailure, LaunchFault, account::Credentials, image, kernel_file::KernelFile,
     link, process::children,
@@ -85,13 +84,16 @@ pub(in crate::keeper) struct Child(u32);
 impl Spawn {
     pub(super) fn prepare(
         context: &Context<'_>,
-        mut command: Command,
+        program: &Path,
         args: &[String],
+        variables: Variables<'_>,
         script: Option<PassedFile>,
         output: PipeWriter,
     ) -> io::Result<Self> {
         let Context { spec, account, .. } = context;
-        command.args(args).args(script.iter().map(PassedFile::path));
+        let script_path = script.as_ref().map(PassedFile::path);
+        let args = args.iter().map(OsStr::new).chain(script_path.as_deref().map(Path::as_os_str));
+        let variables = variables.iter().map(|(name, value)| (*name, &**value)).collect();
         let child = PreExec {
             input: File::open("/dev/null")?,
             output,
@@ -106,8 +108,9 @@ impl Spawn {
             low_priority: spec.limits.low_priority,
             kill_on_parent_exit: spec.kill_on_parent_exit,
         };
-        let (name, user) = (command.get_program().into(), account.name.clone());
-        Ok(Self { program: Program::of(&command)?, child, name, user, _script: script })
+        let (name, user) = (program.into(), account.name.clone());
+        let program = Program::new(program.as_ref(), args, &variables)?;
+        Ok(Self { program, child, name, user, _script: script })
     }
 
     /// Returns once the command is running. SIGCHLD tells of its end.
@@ -172,7 +175,7 @@ pub(in crate::keeper) fn reap(leader: Option<&mut Child>) -> Reaped {
 
 /// Gives the keeper the log's umask, and returns the one that commands are to get.
 ///
-/// All threads share a umask, so call this while there is only one. Whatever else the keeper
+/// All threads share a umask, so call this while no other is at work. Whatever else the keeper
 /// creates has a mode of its own.
 pub(in crate::keeper) fn replace_umask(mask: u32) -> u32 {
     stat::umask(Mode::from_bits_truncate(mask)).bits()

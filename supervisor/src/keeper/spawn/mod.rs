@@ -11,10 +11,9 @@ mod os;
 mod rlimits;
 
 use std::{
-    ffi::OsString,
+    borrow::Cow,
+    ffi::{OsStr, OsString},
     io::{self, PipeWriter},
-    path::Path,
-    process::Command,
     sync::Arc,
 };
 
@@ -58,8 +57,8 @@ pub(super) fn prolog(
     output: PipeWriter,
     extra_env: &[(OsString, OsString)],
 ) -> io::Result<Spawn> {
-    let command = base_command(context, &prolog.program, extra_env);
-    Spawn::prepare(context, command, &prolog.args, None, output)
+    let variables = variables(context, extra_env);
+    Spawn::prepare(context, &prolog.program, &prolog.args, variables, None, output)
 }
 
 pub(super) fn command(
@@ -71,23 +70,27 @@ pub(super) fn command(
     // `cmd.exe` goes by the extension, and nothing else minds it.
     let script =
         spec.script.as_ref().map(|text| PassedFile::new(context.dir.path(), "script.cmd", text));
-    let command = base_command(context, &spec.program, extra_env);
-    Spawn::prepare(context, command, &spec.args, script.transpose()?, output)
+    let variables = variables(context, extra_env);
+    Spawn::prepare(context, &spec.program, &spec.args, variables, script.transpose()?, output)
 }
 
-fn base_command(
-    context: &Context<'_>,
-    program: &Path,
-    extra_env: &[(OsString, OsString)],
-) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().envs(context.image.iter().flat_map(image::Started::variables));
-    command.envs(os::account_variables(&context.account));
+/// Each overrides those before it.
+type Variables<'a> = Vec<(&'a OsStr, Cow<'a, OsStr>)>;
+
+fn variables<'a>(context: &'a Context<'_>, extra: &'a [(OsString, OsString)]) -> Variables<'a> {
+    let text = |(name, value): (&'a String, &'a String)| (name.as_ref(), OsStr::new(value).into());
+    let of_image = context.image.iter().flat_map(image::Started::variables);
+    let mut all: Variables<'a> = of_image.map(text).collect();
+    let of_account = os::account_variables(&context.account);
+    all.extend(of_account.map(|(name, value)| (name.as_ref(), value.into())));
     if let Some(temp_dir) = &context.temp_dir {
-        command.envs(temp_dir::VARIABLES.map(|name| (name, temp_dir.path())));
+        let path = || temp_dir.path().into_os_string().into();
+        all.extend(temp_dir::VARIABLES.map(|name| (name.as_ref(), path())));
     }
-    command.envs(&context.spec.env).envs(extra_env.iter().cloned()).env(MARKER, context.marker);
-    command
+    all.extend(context.spec.env.iter().map(text));
+    all.extend(extra.iter().map(|(name, value)| (&**name, value.into())));
+    all.push((MARKER.as_ref(), OsStr::new(context.marker).into()));
+    all
 }
 
 /// What the prolog and the command have in common.

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Context, Reaped};
+use super::{Context, Reaped, Variables};
 use crate::{
     Account, Exit, LaunchFailure, LaunchFault,
     containment::{Enclosure, MARKER},
@@ -51,16 +51,17 @@ pub(in crate::keeper) struct Child(process::Child);
 impl Spawn {
     pub(super) fn prepare(
         context: &Context<'_>,
-        mut command: Command,
+        program: &Path,
         args: &[String],
+        variables: Variables<'_>,
         script: Option<PassedFile>,
         output: PipeWriter,
     ) -> io::Result<Self> {
         let spec = context.spec;
+        let mut command = Command::new(program);
+        command.env_clear().envs(variables);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-        let is_cmd = Path::new(command.get_program())
-            .file_stem()
-            .is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"));
+        let is_cmd = program.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case("cmd"));
         // Given a UNC path, `cmd.exe` only warns, and carries on in the Windows folder.
         if is_cmd && spec.directory.to_string_lossy().replace('/', r"\").starts_with(r"\\") {
             let directory = spec.directory.display();

@@ -41,8 +41,8 @@ pub async fn status(command: &mut Command) -> io::Result<ExitStatus> {
     command.status().await
 }
 
-/// Waits briefly for every child to exit. A keeper exits just after its report, or just after it
-/// finds its agent gone.
+/// Waits briefly for every child to exit. A keeper exits just after it finds its agent gone, or
+/// its fork server.
 pub fn wait_for_keepers() {
     let deadline = Instant::now() + Duration::from_secs(2);
     while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok() && Instant::now() < deadline {

@@ -36,7 +36,7 @@ pub(in crate::keeper) struct Mailbox {
 
 impl Mailbox {
     pub(in crate::keeper) fn post(&self, input: Input) {
-        // Either fails only when the keeper is exiting.
+        // Either fails only when the attempt is over.
         let _ = self.inputs.send(input);
         let _ = self.waker.write(1);
     }
@@ -58,7 +58,7 @@ struct Ready {
 }
 
 impl Inbox {
-    /// Blocks the signals that it reads, so it must come before any other thread.
+    /// Blocks the signals that it reads, so it must come before a keeper starts any thread.
     pub(in crate::keeper) fn new(listener: Listener) -> io::Result<Self> {
         use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGURG, SIGXFSZ};
         let signals = SIGCHLD | SIGHUP | SIGINT | SIGTERM | SIGURG | SIGXFSZ;

@@ -5,7 +5,8 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::fd::{AsFd, OwnedFd},
-    process,
+    process, thread,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -37,6 +38,8 @@ use crate::{
 
 /// The first word of its command line.
 pub(super) const SERVER_NAME: &str = "framewarden-fork-server";
+/// Only idle keepers leave with it, and it cannot tell them from the others.
+const IDLE_KEEPERS_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// `None` if this process is no keeper. In a fork server, this returns in each keeper that it forks.
 pub(in crate::keeper) fn mode() -> io::Result<Option<Mode>> {
@@ -68,6 +71,7 @@ fn serve() -> io::Result<Mode> {
             drop(idle);
             // A supervisor whose trees die with it waits for this process, to know that they have.
             while is_awaited && sys::wait(WaitOptions::empty()).is_ok() {}
+            await_idle_keepers();
             process::exit(0)
         };
         is_awaited = request.kill_on_parent_exit;
@@ -127,6 +131,14 @@ fn wait_for_request(socket: &OwnedFd, exits: &SignalFd) -> io::Result<()> {
         if packet::await_or_close(socket, Some(exits.as_fd()), !has_keepers)? {
             return Ok(());
         }
+    }
+}
+
+/// They are in the supervisor's cgroup, which it puts back as it was once this process has ended.
+fn await_idle_keepers() {
+    let deadline = Instant::now() + IDLE_KEEPERS_TIMEOUT;
+    while spawn::reap(None).has_children && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
