@@ -57,7 +57,8 @@ fn the_demo_is_killed_for_memory_and_passes_on_retry(setup: Setup) {
     fs::write(site.path("demo.toml"), include_str!("../../../packaging/windows/demo.toml"))
         .unwrap();
     fs::write(site.path("demo.js"), include_str!("../../../packaging/windows/demo.js")).unwrap();
-    let run = site.output(&["run", "demo.toml", "--json"]);
+    // Wine's `cscript` opens its script unshared, and exits with 0 if another has it open.
+    let run = site.output(&["run", "demo.toml", "--json", "--host-cores", "1"]);
     assert_eq!(run.code, Some(0), "{run:?}");
     assert_eq!(
         columns(&run, &["frame", "exit_status", "cause"]),
