@@ -1,6 +1,6 @@
 //! Brief frames share a keeper, one after another, and nothing else.
 
-use std::fs;
+use std::{collections::HashSet, fs};
 
 use crate::rig::*;
 
@@ -36,14 +36,18 @@ fn a_frame_has_nothing_of_the_one_that_had_its_keeper(setup: Setup) {
     let (fresh, _) = inherited();
     // With an engine's calls, a frame is seldom brief.
     let is_reused = setup.backend != Backend::Image;
+    let mut used = HashSet::new();
     wait_until("two frames to have one keeper", || {
         let large = "echo $PPID; touch $TMPDIR/file; dd if=/dev/zero of=/dev/null bs=80M count=1 status=none";
-        let keeper = rig.output_of(rig.frame(large)).remove(0);
+        // Idle keepers take turns, so with one frame of each kind two would never swap.
+        for _ in 0..=used.len().min(8) {
+            used.insert(rig.output_of(rig.frame(large)).remove(0));
+        }
         wait_until("the keeper to finish", || rig.site.keepers().is_empty());
         let (lines, peak_mib) = inherited();
         assert_eq!(lines[1..], fresh[1..]);
         assert!(peak_mib < 30, "{peak_mib} MiB");
-        lines[0] == keeper || !is_reused
+        used.contains(&lines[0]) || !is_reused
     });
 }
 
