@@ -89,7 +89,8 @@ impl Run {
         let number = writing.frame?;
         let stopped = {
             let frame = self.ledger.frame(number);
-            frame.keeper.as_ref().filter(|keeper| Some(keeper.pid) != frame.cause_writer)?.stop()?
+            frame.keeper.as_ref().filter(|keeper| Some(keeper.pid) != frame.cause_writer)?;
+            frame.stop_keeper()?
         };
         drop(writing);
         self.wait_until("the cause to reach the disk", || {

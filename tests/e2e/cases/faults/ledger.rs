@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
     ops::{Deref, DerefMut},
     path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
@@ -9,7 +10,7 @@ use std::{
 
 use super::{
     gate::Step,
-    kernel::Pidfd,
+    kernel::{Pidfd, Stopped},
     plan::{self, Plan},
 };
 
@@ -71,11 +72,20 @@ impl Frame {
         self.attempt.as_ref().is_some_and(|attempt| attempt.join(name).exists())
     }
 
+    /// `None` if that has ended, or has gone on to another frame. While it is stopped it cannot.
+    pub(super) fn stop_keeper(&self) -> Option<Stopped> {
+        let keeper = self.keeper.as_ref()?;
+        let stopped = keeper.stop()?;
+        let command = fs::read_to_string(format!("/proc/{}/cmdline", keeper.pid)).ok()?;
+        command.contains(self.attempt.as_ref()?.to_str()?).then_some(stopped)
+    }
+
     /// False if it has no live keeper.
     pub(super) fn kill_keeper(&mut self, step: Option<Step>) -> bool {
         let had_cause = self.is_kill_acknowledged || self.has_record("kill.json");
         let had_started = self.has_record("started.json");
-        let is_killed = self.keeper.take().is_some_and(|keeper| keeper.kill());
+        let stopped = self.stop_keeper();
+        let is_killed = self.keeper.take().is_some_and(|keeper| stopped.is_some() && keeper.kill());
         self.keeper_kills.extend(is_killed.then_some(KeeperKill { step, had_started, had_cause }));
         is_killed
     }
