@@ -18,7 +18,7 @@ use std::{
 };
 
 use crate::{
-    Account, Exit, Prolog, SharedMemory, Spec,
+    Account, Exit, Prolog, Spec,
     containment::{Enclosure, MARKER},
     image,
     store::AttemptDir,
@@ -33,7 +33,7 @@ pub(super) use os::{
 
 /// Whether [`surroundings`] may move its thread to other namespaces.
 pub(super) fn sets_apart(spec: &Spec) -> bool {
-    spec.shared_memory == SharedMemory::Private || spec.limits.gpus.is_some()
+    os::Namespaces::new(spec).may_move_thread()
 }
 
 /// Returns what must precede the first spawn, for the thread that will spawn. It may wait for a disk.

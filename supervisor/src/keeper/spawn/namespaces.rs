@@ -56,6 +56,11 @@ impl Namespaces {
         }
     }
 
+    pub(in crate::keeper) fn may_move_thread(&self) -> bool {
+        let Self { has_own_segments, has_own_files, gpus } = self;
+        *has_own_segments || *has_own_files || gpus.is_some()
+    }
+
     /// Moves the calling thread. Without the privilege, that stays where it is.
     pub(in crate::keeper) fn enter(&self) -> io::Result<()> {
         if self.has_own_segments {

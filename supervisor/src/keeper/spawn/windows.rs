@@ -232,6 +232,10 @@ impl Namespaces {
         Self
     }
 
+    pub(super) fn may_move_thread(&self) -> bool {
+        false
+    }
+
     pub(super) fn enter(&self) -> io::Result<()> {
         Ok(())
     }
