@@ -32,6 +32,8 @@ mod footprint;
 #[cfg(unix)]
 mod forecasts;
 #[cfg(unix)]
+mod fuzzing;
+#[cfg(unix)]
 mod gpus;
 #[cfg(unix)]
 mod health;
