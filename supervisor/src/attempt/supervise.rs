@@ -19,7 +19,7 @@ const REMOVAL_DELAY: Duration = Duration::from_secs(2);
 pub(super) async fn supervise(attempt: Arc<Inner>, mut on_status: impl FnMut(Status)) -> Outcome {
     let outcome = match follow_keeper(&attempt, &mut on_status).await {
         Ok(outcome) => {
-            tokio::spawn(remove_what_is_left(Remains(attempt.placement.clone())));
+            tokio::spawn(remove_what_is_left(CgroupRemoval(attempt.placement.clone())));
             outcome
         }
         Err(ending) => cleanup::clean_up(&attempt, ending, on_status).await,
@@ -29,18 +29,18 @@ pub(super) async fn supervise(attempt: Arc<Inner>, mut on_status: impl FnMut(Sta
 }
 
 /// A keeper may die between handing over the outcome and clearing up.
-async fn remove_what_is_left(remains: Remains) {
+async fn remove_what_is_left(removal: CgroupRemoval) {
     tokio::time::sleep(REMOVAL_DELAY).await;
-    remains.0.temp_dir().into_iter().for_each(remove_when_free);
-    if remains.0.has_cgroups() {
-        blocking(move || drop(remains)).await;
+    removal.0.temp_dir().into_iter().for_each(remove_when_free);
+    if removal.0.has_cgroups() {
+        blocking(move || drop(removal)).await;
     }
 }
 
 /// Removes its cgroups when dropped, and so also when the runtime stops before the delay is over.
-struct Remains(Placement);
+struct CgroupRemoval(Placement);
 
-impl Drop for Remains {
+impl Drop for CgroupRemoval {
     fn drop(&mut self) {
         if self.0.has_cgroups()
             && let Err(error) = self.0.remove_enclosure()
